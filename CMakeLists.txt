@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.25)
+project(gpubench VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Checks and times GPU activation kernels")
+
+option(GPUBENCH_CUDA "Build the CUDA device when a toolkit is found" ON)
+option(GPUBENCH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(GPUBENCH_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Layers.cmake)
+
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
+
+add_subdirectory(kernels)
+foreach(layer core ops sweep verify measure results report host cuda providers run cli)
+  add_subdirectory(src/${layer})
+endforeach()
+
+if(GPUBENCH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,2 @@
+gpubench_layer(core SOURCES accuracy.cpp case.cpp names.cpp)
+target_link_libraries(gpubench_core PUBLIC gpubench_kernel_math fmt::fmt)

@@ -1,0 +1,28 @@
+#include "core/accuracy.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+namespace gpubench {
+namespace {
+
+// Whole numbers in full, so that integer ops read exactly; nine digits identify any fp32 value.
+std::string value_text(double value) {
+  const bool whole = value > -1e19 && value < 1e19 && value == std::trunc(value);
+  return whole ? fmt::format("{:.0f}", value) : fmt::format("{:.9g}", value);
+}
+
+}  // namespace
+
+std::string to_text(const Element& element) {
+  std::vector<std::string> index;
+  for (const std::int64_t position : element.index) index.push_back(std::to_string(position));
+  std::vector<std::string> inputs;
+  for (const auto& [name, value] : element.inputs) inputs.push_back(name + " = " + value_text(value));
+  const std::string text = fmt::format("{}[{}] is {}, expected {}", element.tensor, join(index, ", "),
+                                       value_text(element.got), value_text(element.expected));
+  return inputs.empty() ? text : fmt::format("{} ({})", text, join(inputs, ", "));
+}
+
+}  // namespace gpubench

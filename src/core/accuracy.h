@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/names.h"
+
+namespace gpubench {
+
+// From best to worst, so a grade passes when it is at most the one asked for.
+enum class Grade { strict, standard, loose, wrong };
+constexpr auto names_of(Grade) { return name_list("strict", "standard", "loose", "wrong"); }
+
+// One output element, with all that is needed to reproduce it. The values may be NaN or infinite.
+struct Element {
+  std::string tensor;
+  std::vector<std::int64_t> index;
+  std::vector<std::pair<std::string, double>> inputs;
+  double expected = 0;
+  double got = 0;
+};
+
+// "out[3, 17] is 0.5, expected 0.731 (gate = 1, up = 1)"
+std::string to_text(const Element& element);
+
+// Outputs against the fp64 reference. The errors are infinite where a NaN or an infinity is out of place.
+struct Accuracy {
+  Grade grade = Grade::strict;
+  double max_ulp = 0;
+  double max_abs = 0;
+  double max_rel = 0;
+  std::optional<Element> worst;      // where max_ulp occurs
+  std::optional<Element> first_bad;  // the first element that misses the grade asked for
+};
+
+// Outputs against the baseline provider's outputs.
+struct Difference {
+  std::int64_t elements = 0;  // how many differ
+  double max_abs = 0;
+  double max_rel = 0;
+};
+
+}  // namespace gpubench

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/accuracy.h"
+#include "core/contents.h"
+#include "core/device_info.h"
+#include "core/settings.h"
+#include "core/tensor.h"
+
+namespace gpubench {
+
+// Device memory, aligned to at least 256 bytes.
+using Buffer = std::shared_ptr<std::byte>;
+
+// A cudaStream_t; null on the host.
+using Stream = void*;
+
+struct BatchSpec {
+  std::function<void(int)> launch;  // enqueues the launch with this number
+  int launches = 1;
+  Timer timer = Timer::graph;
+  CacheMode cache = CacheMode::cold;
+  bool spacer = false;
+  Traffic traffic;              // of one launch
+  std::span<std::byte> memory;  // all that the launches touch
+};
+
+// A fixed series of launches that can be timed again and again.
+class Batch {
+ public:
+  virtual ~Batch() = default;
+
+  // Puts the cache in its mode's state, runs the series, waits, and gives the mean time of a launch.
+  virtual double time_us() = 0;
+
+  // What a reader of the times must know.
+  virtual std::vector<std::string> warnings() const { return {}; }
+};
+
+// Where kernels run. Work is ordered on one stream; the calls that return a value wait for that stream.
+// Any call may throw DeviceLost.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  virtual std::optional<DeviceState> state() = 0;
+  virtual int sm_clock_mhz() = 0;  // cheap enough to poll; 0 where it is not known
+  virtual Stream stream() const = 0;
+
+  virtual std::int64_t free_bytes() = 0;
+  virtual Buffer allocate(std::int64_t bytes) = 0;                        // throws OutOfMemory
+  virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;  // either side may be host memory
+
+  // Waits for every stream. Throws ProviderError if a launch was refused.
+  virtual void synchronize() = 0;
+
+  // Keeps the stream from starting anything until `enqueue` has returned, so that work which `enqueue` puts
+  // on another stream runs too early.
+  virtual void hold_stream(const std::function<void()>& enqueue) = 0;
+
+  virtual void fill(const Frame& frame, const Contents& contents) = 0;
+  virtual Damage audit(const Frame& frame, const Contents& contents) = 0;
+
+  // Compares every output element of every slot with the op's fp64 reference.
+  virtual Accuracy grade(const Case& problem, const Tensors& first_slot, const Slots& slots,
+                         Grade needed) = 0;
+  virtual Difference difference(const TensorView& tensor, const TensorView& baseline) = 0;
+
+  // The limit kernel: moves this traffic through aligned, contiguous vectors and does no arithmetic.
+  // Both sides must have room for their bytes rounded up to 16.
+  virtual void move_bytes(void* to, const void* from, Traffic traffic, bool dependent_launch) = 0;
+
+  virtual std::unique_ptr<Batch> record(const BatchSpec& spec) = 0;
+
+  // Names the work done while the returned token lives, for a profiler.
+  virtual std::shared_ptr<void> profiler_range(const std::string& /*name*/) { return nullptr; }
+};
+
+}  // namespace gpubench

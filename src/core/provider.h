@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <variant>
+
+#include "core/case.h"
+#include "core/device.h"
+#include "core/tensor.h"
+
+namespace gpubench {
+
+// A provider that is ready for one case: it has compiled and allocated all that it needs.
+struct Launcher {
+  // Enqueues the op on the stream. Throws ProviderError if it cannot.
+  std::function<void(const Tensors&, Stream)> launch;
+  bool dependent_launch = false;               // if so, it is held to a dependent-launch limit
+  std::map<std::string, std::string> details;  // recorded in its row
+};
+
+struct Unsupported {
+  std::string reason;
+};
+
+using Prepared = std::variant<Launcher, Unsupported>;
+
+// One implementation of some ops. It may throw ProviderError or OutOfMemory.
+using Provider = std::function<Prepared(const Case&, Device&)>;
+
+}  // namespace gpubench

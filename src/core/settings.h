@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/accuracy.h"
+#include "core/case.h"
+
+namespace gpubench {
+
+// `clock` is the host's only timer; the others are CUDA's.
+enum class Timer { graph, events, cupti, clock };
+constexpr auto names_of(Timer) { return name_list("graph", "events", "cupti", "clock"); }
+
+enum class CacheMode { cold, warm };
+constexpr auto names_of(CacheMode) { return name_list("cold", "warm"); }
+
+// What holds for every case of a run.
+struct Settings {
+  Timer timer = Timer::graph;
+  CacheMode cache = CacheMode::cold;
+  std::string baseline = "naive";  // a provider's label
+  std::uint64_t seed = 0;
+  Grade accuracy = Grade::standard;
+  bool timed = true;                   // false for `gpubench check`
+  bool full_check = false;             // also grade the op's hard inputs
+  bool spacer = false;                 // an ordinary empty kernel precedes each launch, and is timed with it
+  std::optional<std::int64_t> warmup;  // launches, in place of the adaptive rule
+  std::optional<std::int64_t> iters;
+  double budget_ms = 100;  // sampling time for each provider of a case, if the interval stays wide
+  double timeout_s = 60;   // how long one step of a provider may take
+};
+
+// A provider as the user named it: `label=source`, or the source alone, which is then its label.
+struct ProviderSpec {
+  std::string label;
+  std::string source;
+  bool operator==(const ProviderSpec&) const = default;
+};
+
+// A case and the providers that are compared on it.
+struct Job {
+  Case problem;
+  std::vector<ProviderSpec> providers;
+};
+
+}  // namespace gpubench

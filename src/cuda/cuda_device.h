@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/device.h"
+
+namespace gpubench {
+
+// These also exist in a host-only build, where they say so.
+
+// Whether the machine has an NVIDIA driver, working or not. It does not start CUDA.
+bool nvidia_driver_present();
+
+// The architectures compiled in, as "90" or "80,90"; empty in a host-only build.
+std::string cuda_architectures();
+
+// Throws MachineError, with the cause, if CUDA cannot start.
+std::vector<DeviceInfo> list_cuda_devices();
+
+// Throws MachineError if there is no such card, or if this build has no code for it.
+std::unique_ptr<Device> open_cuda_device(int index);
+
+}  // namespace gpubench

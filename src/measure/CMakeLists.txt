@@ -1,0 +1,1 @@
+gpubench_layer(measure SOURCES estimate.cpp USES core)

@@ -1,0 +1,1 @@
+gpubench_layer(results SOURCES result.cpp USES ops measure)
