@@ -12,7 +12,17 @@ std::vector<TensorShape> shapes_of(const std::vector<TensorSpec>& tensors) {
   return shapes;
 }
 
+double per_microsecond(double amount, const std::optional<Timing>& timing) {
+  return timing && timing->latency_us.median > 0 ? amount / timing->latency_us.median : 0;
+}
+
 }  // namespace
+
+double Row::gbps() const { return per_microsecond(static_cast<double>(bytes), timing) / 1e3; }
+
+double Row::tflops() const { return per_microsecond(static_cast<double>(flops), timing) / 1e6; }
+
+double Row::pct_of_limit() const { return timing ? 100 * per_microsecond(timing->limit_us, timing) : 0; }
 
 Row blank_row(const Case& problem, const std::string& provider) {
   const Op& op = op_of(problem);

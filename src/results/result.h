@@ -53,6 +53,18 @@ struct Row {
   std::map<std::string, std::string> details;  // what the provider says of itself
 
   std::string id() const { return case_id + "/" + provider; }
+
+  // All three are 0 on a row with no timing.
+  double gbps() const;
+  double tflops() const;
+  double pct_of_limit() const;
+};
+
+// Part `index` of a sweep that was split into `count` parts, counting from 1.
+struct Shard {
+  int index = 1;
+  int count = 1;
+  bool operator==(const Shard&) const = default;
 };
 
 // A whole run.
@@ -61,6 +73,10 @@ struct Results {
   std::string version;
   std::string commit;
   std::vector<std::string> command;
+  std::string started;    // UTC, "2025-01-31T12:00:00Z"
+  std::string ci_commit;  // of the code under test, where a CI system names one
+  std::map<std::string, std::string> tags;
+  std::optional<Shard> shard;
   DeviceInfo device;
   Settings settings;
   std::vector<Row> rows;

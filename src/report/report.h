@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/names.h"
+#include "results/result.h"
+
+namespace gpubench {
+
+enum class Format { table, json, csv, markdown, html, gbench, github, bencher, pytorch, junit };
+constexpr auto names_of(Format) {
+  return name_list("table", "json", "csv", "markdown", "html", "gbench", "github", "bencher", "pytorch",
+                   "junit");
+}
+
+// From .txt, .json, .csv, .md, .html or .xml; empty for any other extension.
+std::optional<Format> format_of_path(const std::filesystem::path& path);
+
+enum class Metric { latency, gbps, tflops, limit, speedup, accuracy };
+constexpr auto names_of(Metric) {
+  return name_list("latency", "gbps", "tflops", "limit", "speedup", "accuracy");
+}
+
+struct ReportOptions {
+  std::vector<Metric> metrics;  // the columns of tables; if empty, all that suit the op
+  bool colour = false;
+};
+
+// The whole text, which ends with a newline.
+std::string render(const Results& results, Format format, const ReportOptions& options = {});
+
+}  // namespace gpubench

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "results/result.h"
+
+namespace gpubench {
+
+constexpr int kSchemaVersion = 1;
+
+// A results file, with one row a line. It ends with a newline.
+std::string to_json(const Results& results);
+
+// One line each, without the newline.
+std::string to_json_line(const Row& row);
+std::string to_json_line(const Job& job);
+std::string to_json_line(const Settings& settings);
+std::string to_json_line(const DeviceInfo& device);
+
+// These throw UsageError, which names the key at fault.
+Row row_from_json(std::string_view line);
+Job job_from_json(std::string_view line);
+Settings settings_from_json(std::string_view line);
+DeviceInfo device_from_json(std::string_view line);
+
+// A journal is what a run keeps on disk in case it is killed: this line, then to_json_line() of each row.
+// It is `results` as an incomplete run with no rows, and has no newline.
+std::string journal_first_line(const Results& results);
+
+// Reads a results file or a journal, whose last line may be cut off. `source` names the text in errors.
+// Throws UsageError with the place and the cause.
+Results parse_results(std::string_view text, const std::string& source);
+Results read_results(const std::filesystem::path& path);
+
+}  // namespace gpubench
