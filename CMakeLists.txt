@@ -6,6 +6,7 @@ option(GPUBENCH_CUDA "Build the CUDA device when a toolkit is found" ON)
 option(GPUBENCH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GPUBENCH_WERROR "Treat compiler warnings as errors" OFF)
 
+set(GPUBENCH_GENERATED ${PROJECT_BINARY_DIR}/generated)
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
 

@@ -40,6 +40,8 @@ if(GPUBENCH_CUDA AND (CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX}))
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
     set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   endif()
+  # The host side of a .cu file only launches, and optimising it harder doubles the build time.
+  set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")
   find_package(CUDAToolkit 12.3 REQUIRED)
   set(GPUBENCH_HAS_CUDA ON)
   message(STATUS "gpubench: CUDA ${CUDAToolkit_VERSION}, architectures ${CMAKE_CUDA_ARCHITECTURES}")

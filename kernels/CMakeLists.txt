@@ -1,2 +1,41 @@
+# The public enum and the dispatch over ops both come from the one list.
+include(op_list.cmake)
+function(gpubench_write_op_headers folder)
+  list(JOIN GPUBENCH_ELEMENTWISE_OPS ", " op_names)
+  list(TRANSFORM GPUBENCH_ELEMENTWISE_OPS REPLACE ".+" "\"\\0\"" OUTPUT_VARIABLE op_strings)
+  list(JOIN op_strings ", " op_strings)
+  foreach(op ${GPUBENCH_ELEMENTWISE_OPS})
+    string(APPEND op_cases "    case Activation::${op}: visitor(ops::${op}{}); return true;\n")
+  endforeach()
+  file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ops/*.h)
+  foreach(header ${headers})
+    string(APPEND op_includes "#include \"${header}\"\n")
+  endforeach()
+  configure_file(activation.h.in ${folder}/gpubench/activation.h @ONLY)
+  configure_file(op_list.h.in ${folder}/kernels/op_list.h @ONLY)
+endfunction()
+gpubench_write_op_headers(${GPUBENCH_GENERATED})
+
 add_library(gpubench_kernel_math INTERFACE)
-target_include_directories(gpubench_kernel_math INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(gpubench_kernel_math INTERFACE
+  ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${GPUBENCH_GENERATED})
+
+add_library(gpubench_kernel_arguments OBJECT arguments.cpp)
+target_link_libraries(gpubench_kernel_arguments PRIVATE gpubench_kernel_math)
+
+add_library(gpubench_kernels_on_host STATIC on_host.cpp $<TARGET_OBJECTS:gpubench_kernel_arguments>)
+target_link_libraries(gpubench_kernels_on_host PUBLIC gpubench_kernel_math)
+target_compile_options(gpubench_kernels_on_host PRIVATE $<$<CONFIG:Release>:-O2>)
+
+if(GPUBENCH_HAS_CUDA)
+  add_library(gpubench_kernels STATIC elementwise/forward.cu elementwise/backward.cu quantize/quantize.cu
+              $<TARGET_OBJECTS:gpubench_kernel_arguments>)
+  add_library(gpubench::kernels ALIAS gpubench_kernels)
+  set_target_properties(gpubench_kernels PROPERTIES EXPORT_NAME kernels)
+  target_include_directories(gpubench_kernels
+    PRIVATE ${PROJECT_SOURCE_DIR}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${GPUBENCH_GENERATED}>
+           $<INSTALL_INTERFACE:include>)
+  target_compile_features(gpubench_kernels INTERFACE cxx_std_17)
+  target_link_libraries(gpubench_kernels PUBLIC CUDA::cudart_static)
+endif()

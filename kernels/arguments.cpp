@@ -1,0 +1,75 @@
+#include "kernels/arguments.h"
+
+#include "kernels/op_list.h"
+
+namespace gpubench::kernels {
+namespace {
+
+// Far beyond any memory, and small enough that no offset in bytes overflows.
+constexpr std::int64_t kMostElements = std::int64_t{1} << 56;
+
+bool fits(std::int64_t rows, std::int64_t columns) { return columns <= kMostElements / std::max<std::int64_t>(rows, 1); }
+
+}  // namespace
+
+const char* describe(Status status) {
+  switch (status) {
+    case Status::ok:
+      return "ok";
+    case Status::unknown_op:
+      return "the op is not a value of Activation";
+    case Status::unsupported_dtype:
+      return "the op does not take this dtype";
+    case Status::bad_shape:
+      return "the rows or the width are negative or too many";
+    case Status::bad_stride:
+      return "a row stride is less than the row's width, or too large";
+    case Status::bad_pointer:
+      return "a pointer is null, is not aligned to its element, or is one too many for the op or the layout";
+    case Status::bad_parameter:
+      return "a parameter is out of its range";
+    case Status::launch_failed:
+      return "CUDA refused the launch";
+  }
+  return "unknown status";
+}
+
+Parameters default_parameters(Activation op) {
+  Parameters defaults;
+  visit_op(op, [&]<class Op>(Op) { defaults = {Op::kParameters[0].default_value, Op::kParameters[1].default_value}; });
+  return defaults;
+}
+
+Status first_failure(std::initializer_list<Status> statuses) {
+  for (const Status status : statuses) {
+    if (status != Status::ok) return status;
+  }
+  return Status::ok;
+}
+
+Status check_extent(Extent extent) {
+  return extent.rows >= 0 && extent.width >= 0 && fits(extent.rows, extent.width) ? Status::ok : Status::bad_shape;
+}
+
+Status check_matrix(Claim claim, std::int64_t rows) {
+  if (claim.data == nullptr || misalignment<16>(claim.data) % claim.element_bytes != 0) return Status::bad_pointer;
+  const bool far_enough = claim.row_stride >= (rows == 1 ? 0 : claim.columns);
+  return far_enough && fits(rows, claim.row_stride) ? Status::ok : Status::bad_stride;
+}
+
+Status check_parameters(Parameters parameters, const std::array<ParameterInfo, 2>& infos) {
+  const auto valid = [](float value, const ParameterInfo& info) {
+    return info.name.empty() || (value >= info.minimum && value <= info.maximum);
+  };
+  return valid(parameters.first, infos[0]) && valid(parameters.second, infos[1]) ? Status::ok : Status::bad_parameter;
+}
+
+Status check_scaling(Scaling scaling) {
+  const void* scales = scaling.fixed != nullptr ? scaling.fixed : scaling.computed;
+  if ((scaling.fixed == nullptr) == (scaling.computed == nullptr) || misalignment<4>(scales) != 0) {
+    return Status::bad_pointer;
+  }
+  return scaling.fixed != nullptr || scaling.group > 0 ? Status::ok : Status::bad_parameter;
+}
+
+}  // namespace gpubench::kernels

@@ -1,0 +1,82 @@
+#pragma once
+
+// Every launch of the library goes through here.
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "gpubench/kernels.h"
+#include "kernels/tuning.h"
+
+namespace gpubench::kernels {
+
+// All zeros if there is no usable device; the launch then fails with the cause.
+inline Card current_card() {
+  int device = 0;
+  Card card;
+  if (cudaGetDevice(&device) != cudaSuccess) return card;
+  cudaDeviceGetAttribute(&card.sm_count, cudaDevAttrMultiProcessorCount, device);
+  cudaDeviceGetAttribute(&card.threads_per_sm, cudaDevAttrMaxThreadsPerMultiProcessor, device);
+  cudaDeviceGetAttribute(&card.major, cudaDevAttrComputeCapabilityMajor, device);
+#ifdef __CUDA_ARCH_LIST__
+  // A newer card that runs older PTX has none of Hopper's instructions, the dependent launch's wait included.
+  constexpr int kCompiled[] = {__CUDA_ARCH_LIST__};
+  int best = 0;
+  for (const int architecture : kCompiled) {
+    if (architecture / 100 <= card.major) best = std::max(best, architecture / 100);
+  }
+  card.major = best;
+#endif
+  return card;
+}
+
+struct Grid {
+  std::uint32_t blocks;
+  int threads;
+  int cluster = 1;
+};
+
+// What a kernel knows of its dependent launch. With no dependent launch, it is 0.
+// Only the blocks that start while the previous kernel runs gain from a prefetch; in later ones it costs.
+struct Overlap {
+  std::uint32_t early_blocks;
+
+  // Lets the next kernel start, calls prefetch() if that helps, and waits until the previous kernel's
+  // writes are visible. Nothing may be loaded or stored before it returns.
+  template <class Prefetch>
+  __device__ __forceinline__ void begin(const Prefetch& prefetch) const {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    if (early_blocks == 0) return;
+    asm volatile("griddepcontrol.launch_dependents;");
+    if (blockIdx.x < early_blocks) prefetch();
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#else
+    static_cast<void>(prefetch);
+#endif
+  }
+};
+
+// L2 is the point of coherence, so a line fetched too early is still updated by its writer.
+__device__ __forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+template <class Arguments>
+Status launch_kernel(void (*kernel)(Overlap, Arguments), const Card& card, Grid grid, Launch launch, const Arguments& arguments) {
+  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchConfig_t config{grid.blocks, grid.threads, 0, launch.stream, attributes, 0};
+  Overlap overlap{0};
+  if (launch.dependent && card.is_hopper_or_later()) {
+    overlap.early_blocks = early_blocks(card, grid.threads);
+    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+    attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  }
+  return cudaLaunchKernelEx(&config, kernel, overlap, arguments) == cudaSuccess ? Status::ok : Status::launch_failed;
+}
+
+}  // namespace gpubench::kernels

@@ -1,0 +1,67 @@
+#pragma once
+
+// What a file in kernels/ops is made of. An op's Math has three independent versions of its activation:
+//   tuned<Number>(x, p), tuned_with_slope(x, p)   our kernels
+//   library(x, p), library_slope(x, p)            fp32 with library maths, for `naive` and `rowwise`
+//   reference(x, p), reference_slope(x, p)        fp64, for the checker
+
+#include <array>
+#include <cmath>
+#include <string_view>
+
+#include "gpubench/parameters.h"
+#include "kernels/math/fast_math.h"
+#include "kernels/math/numbers.h"
+
+namespace gpubench::kernels {
+
+// Where the gate is in an op's packed input.
+enum class Form { unary, gate_then_up, up_then_gate, interleaved };
+
+// What multiplies the activation, as a function of the other operand.
+struct PlainMultiplier {
+  static GPUBENCH_INLINE float value(float up, Parameters /*p*/) { return up; }
+  static GPUBENCH_INLINE float slope(float /*up*/, Parameters /*p*/) { return 1; }
+  static GPUBENCH_INLINE double reference(double up, Parameters /*p*/) { return up; }
+  static GPUBENCH_INLINE double reference_slope(double /*up*/, Parameters /*p*/) { return 1; }
+};
+
+struct ParameterInfo {
+  std::string_view name;  // empty if the op does not use this one
+  float default_value = 0;
+  float minimum = -FLT_MAX;
+  float maximum = FLT_MAX;
+};
+
+// An op derives from this, adds kSummary, and overrides what it needs.
+template <class MathType, Form kFormValue>
+struct ElementwiseOp {
+  using Math = MathType;
+  using Multiplier = PlainMultiplier;
+  static constexpr Form kForm = kFormValue;
+  static constexpr std::string_view kAlias{};
+  static constexpr std::array<ParameterInfo, 2> kParameters{};
+};
+
+GPUBENCH_INLINE float library_sigmoid(float z) { return 1 / (1 + expf(-z)); }
+GPUBENCH_INLINE double reference_sigmoid(double z) { return 1 / (1 + exp(-z)); }
+
+// x·σ(k·x), which several ops share. In each slope x meets the vanishing σ' first, so k·x cannot overflow.
+struct ScaledSwish {
+  static GPUBENCH_INLINE float tuned(float x, float k) { return x * sigmoid_of_log2(x * (k * kLog2E)); }
+  static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, float k) {
+    const ValueAndSlope sigmoid = sigmoid_and_slope_of_log2(x * (k * kLog2E));
+    return {x * sigmoid.value, fmaf(x * sigmoid.slope, k, sigmoid.value)};
+  }
+  static GPUBENCH_INLINE float library(float x, float k) { return x / (1 + expf(-k * x)); }
+  static GPUBENCH_INLINE float library_slope(float x, float k) {
+    const float sigmoid = library_sigmoid(k * x);
+    return sigmoid + x * (sigmoid * (1 - sigmoid)) * k;
+  }
+  static GPUBENCH_INLINE double reference(double x, double k) { return x * reference_sigmoid(k * x); }
+  static GPUBENCH_INLINE double reference_slope(double x, double k) {
+    return reference_sigmoid(k * x) * (1 + k * x * reference_sigmoid(-k * x));
+  }
+};
+
+}  // namespace gpubench::kernels

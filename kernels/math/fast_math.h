@@ -1,0 +1,77 @@
+#pragma once
+
+// Single instructions of the GPU, with host versions that flush subnormals as they do.
+
+#include <cfloat>
+#include <cmath>
+
+#include "kernels/math/portable.h"
+
+namespace gpubench::kernels {
+
+constexpr float kLog2E = 1.44269504089F;
+
+GPUBENCH_INLINE float fast_exp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return x < -126 ? 0 : exp2f(x);
+#endif
+}
+
+GPUBENCH_INLINE float fast_reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return fabsf(1 / x) < FLT_MIN ? 0 : 1 / x;
+#endif
+}
+
+// fminf and fmaxf swallow NaN; these two keep it.
+GPUBENCH_INLINE float at_most(float x, float bound) {
+#ifdef __CUDA_ARCH__
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+#else
+  return x > bound ? bound : x;
+#endif
+}
+
+GPUBENCH_INLINE float at_least(float x, float bound) {
+#ifdef __CUDA_ARCH__
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+#else
+  return x < bound ? bound : x;
+#endif
+}
+
+// first + x·second + x²·third + ...
+template <class... Rest>
+GPUBENCH_INLINE float polynomial(float x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return first;
+  } else {
+    return fmaf(polynomial(x, rest...), x, first);
+  }
+}
+
+struct ValueAndSlope {
+  float value;
+  float slope;
+};
+
+// σ(z), given z·log2(e). Unlike tanh.approx, it keeps its relative accuracy in the negative tail.
+GPUBENCH_INLINE float sigmoid_of_log2(float z) { return fast_reciprocal(1 + fast_exp2(-z)); }
+
+// σ(z) and σ'(z), given z·log2(e). Working from −|z| avoids the cancellation in 1 − σ.
+GPUBENCH_INLINE ValueAndSlope sigmoid_and_slope_of_log2(float z) {
+  const float tail = fast_exp2(-fabsf(z));
+  const float larger = fast_reciprocal(1 + tail);
+  const float smaller = tail * larger;
+  return {z < 0 ? smaller : larger, smaller * larger};
+}
+
+}  // namespace gpubench::kernels

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "kernels/math/portable.h"
+
+namespace gpubench::kernels {
+
+// A launch covers at most this many items, so that its threads can count them in 32 bits.
+constexpr std::int64_t kMaxItemsPerLaunch = std::int64_t{1} << 30;
+
+// Division by a multiplication and a shift. It is exact for dividends and divisors below 2^31.
+class Divider {
+ public:
+  Divider() = default;
+  explicit Divider(std::uint32_t divisor)
+      : divisor_(divisor),
+        shift_(31 + std::bit_width(divisor - 1)),
+        multiplier_(static_cast<std::uint32_t>((std::uint64_t{1} << shift_) / divisor + 1)) {}
+
+  struct Result {
+    std::uint32_t quotient;
+    std::uint32_t remainder;
+  };
+
+  GPUBENCH_INLINE Result divide(std::uint32_t dividend) const {
+    const auto quotient = static_cast<std::uint32_t>(std::uint64_t{dividend} * multiplier_ >> shift_);
+    return {quotient, dividend - quotient * divisor_};
+  }
+
+ private:
+  std::uint32_t divisor_ = 1;
+  std::uint32_t shift_ = 0;
+  std::uint32_t multiplier_ = 1;
+};
+
+struct Tile {
+  std::int64_t first_row;
+  std::int64_t first_column;
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+// Covers a matrix with tiles of at most `most` cells: whole rows where one fits, else pieces of a row.
+template <class Visitor>
+void for_each_tile(std::int64_t rows, std::int64_t columns, std::int64_t most, const Visitor& visitor) {
+  if (columns == 0) return;
+  const std::int64_t tile_columns = std::min(columns, most);
+  const std::int64_t tile_rows = most / tile_columns;
+  for (std::int64_t row = 0; row < rows; row += tile_rows) {
+    for (std::int64_t column = 0; column < columns; column += tile_columns) {
+      visitor(Tile{row, column, std::min(tile_rows, rows - row), std::min(tile_columns, columns - column)});
+    }
+  }
+}
+
+}  // namespace gpubench::kernels

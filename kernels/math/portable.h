@@ -1,0 +1,46 @@
+#pragma once
+
+// The kernels' arithmetic and index logic also compile for the host, where tests run them with no GPU.
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#ifdef __CUDACC__
+#define GPUBENCH_INLINE __host__ __device__ __forceinline__
+#else
+#define GPUBENCH_INLINE inline
+#endif
+
+#ifdef __CUDA_ARCH__
+#define GPUBENCH_UNROLL _Pragma("unroll")
+#else
+#define GPUBENCH_UNROLL
+#endif
+
+namespace gpubench::kernels {
+
+template <class To, class From>
+GPUBENCH_INLINE To bits_as(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
+template <class Integer>
+GPUBENCH_INLINE constexpr Integer divide_up(Integer amount, std::type_identity_t<Integer> divisor) {
+  return (amount + divisor - 1) / divisor;
+}
+
+// A loop whose index is a constant expression: body(std::integral_constant<int, 0>{}), and so on.
+template <int kCount, int kIndex = 0, class Body>
+GPUBENCH_INLINE void static_for(const Body& body) {
+  if constexpr (kIndex < kCount) {
+    body(std::integral_constant<int, kIndex>{});
+    static_for<kCount, kIndex + 1>(body);
+  }
+}
+
+}  // namespace gpubench::kernels

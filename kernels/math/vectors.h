@@ -1,0 +1,179 @@
+#pragma once
+
+// Moving 8 or 16 bytes at a time, from and to any address. Memory is only ever touched in aligned vectors,
+// which are shifted into place in registers, except at the very ends of what may be touched.
+
+#include <cstdint>
+
+#include "kernels/math/numbers.h"
+#include "kernels/math/portable.h"
+
+namespace gpubench::kernels {
+
+// An 8-byte vector uses the first two words.
+struct Vector {
+  std::uint32_t word[4];
+};
+
+// A matrix as bytes.
+template <class Byte>
+struct Strip {
+  Byte* data;
+  std::int64_t row_bytes;  // from one row to the next
+};
+
+using Source = Strip<const char>;
+using Target = Strip<char>;
+
+template <int kBytes>
+GPUBENCH_INLINE std::uint32_t misalignment(const void* address) {
+  return static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(address)) % kBytes;
+}
+
+// Volatile and coherent, so that it can never move ahead of a dependent launch's wait.
+template <int kBytes>
+GPUBENCH_INLINE Vector load_aligned(const char* from) {
+  Vector v{};
+#ifdef __CUDA_ARCH__
+  if constexpr (kBytes == 16) {
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+                 : "l"(from));
+  } else {
+    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v.word[0]), "=r"(v.word[1]) : "l"(from));
+  }
+#else
+  memcpy(&v, from, kBytes);
+#endif
+  return v;
+}
+
+template <int kBytes>
+GPUBENCH_INLINE void store_aligned(char* to, const Vector& v) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kBytes == 16) {
+    *reinterpret_cast<uint4*>(to) = make_uint4(v.word[0], v.word[1], v.word[2], v.word[3]);
+  } else {
+    *reinterpret_cast<uint2*>(to) = make_uint2(v.word[0], v.word[1]);
+  }
+#else
+  memcpy(to, &v, kBytes);
+#endif
+}
+
+// One aligned piece of 1, 2 or 4 bytes.
+template <class Bits>
+GPUBENCH_INLINE Bits load_piece(const char* from) {
+#ifdef __CUDA_ARCH__
+  return *reinterpret_cast<const Bits*>(from);
+#else
+  Bits bits;
+  memcpy(&bits, from, sizeof(bits));
+  return bits;
+#endif
+}
+
+template <class Bits>
+GPUBENCH_INLINE void store_piece(char* to, std::uint32_t value) {
+  const auto bits = static_cast<Bits>(value);
+#ifdef __CUDA_ARCH__
+  *reinterpret_cast<Bits*>(to) = bits;
+#else
+  memcpy(to, &bits, sizeof(bits));
+#endif
+}
+
+// Bytes [shift, shift + kBytes) of `low` followed by `high`. Selects keep it in registers; an index would not.
+template <int kBytes, class Piece>
+GPUBENCH_INLINE Vector window(const Vector& low, const Vector& high, std::uint32_t shift) {
+  constexpr int kWords = kBytes / 4;
+  std::uint32_t word[2 * kWords];
+  GPUBENCH_UNROLL
+  for (int i = 0; i < kWords; ++i) {
+    word[i] = low.word[i];
+    word[kWords + i] = high.word[i];
+  }
+  GPUBENCH_UNROLL
+  for (int step = kWords / 2; step > 0; step /= 2) {
+    GPUBENCH_UNROLL
+    for (int i = 0; i < kWords + step; ++i) word[i] = (shift & (4 * step)) != 0 ? word[i + step] : word[i];
+  }
+  const std::uint32_t bits = sizeof(Piece) == 4 ? 0 : shift % 4 * 8;
+  Vector v{};
+  GPUBENCH_UNROLL
+  for (int i = 0; i < kWords; ++i) {
+#ifdef __CUDA_ARCH__
+    v.word[i] = __funnelshift_r(word[i], word[i + 1], bits);
+#else
+    v.word[i] = static_cast<std::uint32_t>((std::uint64_t{word[i + 1]} << 32 | word[i]) >> bits);
+#endif
+  }
+  return v;
+}
+
+// A load from any address. Fetching is apart from shifting, so that several loads can be in flight at once.
+template <int kBytes, class Piece>
+struct ShiftedLoad {
+  Vector low{};
+  Vector high{};
+  std::uint32_t shift = 0;
+
+  // The bytes at `offset` of a tensor that spans `span` bytes. Those past its end read as zero.
+  GPUBENCH_INLINE void fetch(const char* tensor, std::int64_t span, std::int64_t offset) {
+    const char* from = tensor + offset;
+    if (offset >= kBytes && offset <= span - std::int64_t{2} * kBytes) {
+      shift = misalignment<kBytes>(from);
+      low = load_aligned<kBytes>(from - shift);
+      if (shift != 0) high = load_aligned<kBytes>(from - shift + kBytes);
+      return;
+    }
+    const int available = span - offset < kBytes ? static_cast<int>(span - offset) : kBytes;
+    GPUBENCH_UNROLL
+    for (int at = 0; at < kBytes; at += sizeof(Piece)) {
+      if (at < available) low.word[at / 4] |= std::uint32_t{load_piece<Piece>(from + at)} << (at % 4 * 8);
+    }
+  }
+
+  GPUBENCH_INLINE Vector value() const { return window<kBytes, Piece>(low, high, shift); }
+};
+
+// Stores bytes [begin, end) of the vector, a piece at a time.
+template <int kBytes, class Piece>
+GPUBENCH_INLINE void store_part(char* to, const Vector& v, int begin, int end) {
+  GPUBENCH_UNROLL
+  for (int at = 0; at < kBytes; at += sizeof(Piece)) {
+    if (at >= begin && at < end) store_piece<Piece>(to + at, v.word[at / 4] >> (at % 4 * 8));
+  }
+}
+
+// Stores the aligned vector that `to` lies in: the end of `previous`, then the start of `current`, which
+// belongs at `to`. It keeps within the row, which has `remaining` bytes from `to` on; that may be negative.
+template <int kBytes, class Piece>
+GPUBENCH_INLINE void store_shifted(char* to, const Vector& previous, const Vector& current, bool starts_row,
+                                   int remaining) {
+  const auto carried = static_cast<int>(misalignment<kBytes>(to));
+  const Vector v = carried == 0 ? current : window<kBytes, Piece>(previous, current, kBytes - carried);
+  const int begin = starts_row ? carried : 0;
+  const int end = carried + remaining;
+  if (begin == 0 && end >= kBytes) {
+    store_aligned<kBytes>(to - carried, v);
+  } else {
+    store_part<kBytes, Piece>(to - carried, v, begin, end);
+  }
+}
+
+template <class Number, int kBytes>
+GPUBENCH_INLINE void decode_vector(const Vector& v, float* values) {
+  GPUBENCH_UNROLL
+  for (int i = 0; i < kBytes / 4; ++i) Number::decode_word(v.word[i], &values[i * 4 / kBytesOf<Number>]);
+}
+
+template <class Number, int kBytes>
+GPUBENCH_INLINE Vector encode_vector(const float* values) {
+  Vector v{};
+  GPUBENCH_UNROLL
+  for (int i = 0; i < kBytes / 4; ++i) v.word[i] = Number::encode_word(&values[i * 4 / kBytesOf<Number>]);
+  return v;
+}
+
+}  // namespace gpubench::kernels

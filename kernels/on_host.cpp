@@ -1,0 +1,85 @@
+#include "kernels/on_host.h"
+
+#include "kernels/elementwise/dispatch.h"
+#include "kernels/quantize/groups.h"
+
+namespace gpubench::kernels::on_host {
+namespace {
+
+// Far fewer than on the GPU, so that everyday sizes exercise the cutting into launches.
+constexpr std::int64_t kItemsPerLaunch = 1 << 12;
+
+template <class Item, class Pass>
+void run_items(const Items<Pass>& items) {
+  Vector previous[Pass::kOutputs] = {};
+  for (std::uint32_t index = 0; index < items.count; ++index) {
+    Item item{items.per_row.divide(index)};
+    Vector out[Pass::kOutputs];
+    item.fetch(items);
+    item.compute(items, out);
+    item.store(items, previous, out);
+    std::copy_n(out, Pass::kOutputs, previous);
+  }
+}
+
+template <bool kAligned, class Values>
+void run_group(const Groups<Values>& groups, std::uint32_t group) {
+  const GroupPlace place = place_of(groups, group);
+  const auto for_each_item = [&](const auto& use) {
+    for (std::int64_t at = 0; at * kGroupItemColumns < place.columns; ++at) {
+      GroupItem<Values, kAligned> item{};
+      item.locate(place, at);
+      item.fetch(groups, place);
+      use(item, item.compute());
+    }
+  };
+  if (groups.fixed_scale == nullptr) {
+    float amax = 0;
+    for_each_item([&](auto& /*item*/, float largest) { amax = fmaxf(amax, largest); });
+    groups.scales[group] = fp8_scale(amax);
+  }
+  const float scale = groups.fixed_scale != nullptr ? *groups.fixed_scale : groups.scales[group];
+  for_each_item([&](auto& item, float /*largest*/) { item.store(groups, place, 1 / scale); });
+}
+
+struct Run {
+  template <class Pass>
+  Status operator()(const Work<Pass>& work) const {
+    for_each_launch(work, kItemsPerLaunch, [](const Items<Pass>& items, bool aligned) {
+      aligned ? run_items<AlignedItem<Pass>>(items) : run_items<ShiftedItem<Pass>>(items);
+    });
+    return Status::ok;
+  }
+
+  template <class Values>
+  Status operator()(const Groups<Values>& groups, bool aligned) const {
+    for (std::uint32_t group = 0; group < groups.count; ++group) {
+      aligned ? run_group<true>(groups, group) : run_group<false>(groups, group);
+    }
+    return Status::ok;
+  }
+};
+
+}  // namespace
+
+Status forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y, Launch /*launch*/) {
+  return dispatch_forward(op, parameters, extent, x, y, Run{});
+}
+
+Status backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy, Operands<Output> dx, Launch /*launch*/) {
+  return dispatch_backward(op, parameters, extent, x, dy, dx, Run{});
+}
+
+Status silu_and_mul_fp8(Extent extent, Operands<Input> x, Output y, Scaling scaling, Launch /*launch*/) {
+  return dispatch_fp8<SiluAndMulValues>(Form::gate_then_up, extent, x, y, scaling, Run{});
+}
+
+Status quantize_fp8(Extent extent, Input x, Output y, Scaling scaling, Launch /*launch*/) {
+  return dispatch_fp8<StoredValues>(Form::unary, extent, {x}, y, scaling, Run{});
+}
+
+Status clamp_position(DType dtype, std::int64_t count, const void* x, void* y, Launch /*launch*/) {
+  return dispatch_clamp_position(dtype, count, x, y, Run{});
+}
+
+}  // namespace gpubench::kernels::on_host

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "kernels/math/activation.h"
+
+namespace gpubench::kernels::ops {
+
+// x·Φ(x). The usual ½x(1 + erf) cancels in the negative tail, so the tuned forms compute
+// max(x, 0) − a·Φ(−a) with a = |x|. The coefficients are minimax fits.
+struct Gelu {
+  // Φ(−14) is below fp32's normal range, so nothing is lost by stopping there.
+  static constexpr float kTailEnd = 14;
+
+  template <class Number>
+  static GPUBENCH_INLINE float tuned(float x, Parameters p) {
+    if constexpr (kBytesOf<Number> == 4) {
+      return tuned_with_slope(x, p).value;
+    } else {
+      const float a = at_most(fabsf(x), kTailEnd);
+      return fmaf(-a, fast_exp2(log2_of_tail<Number>(a)), fmaxf(x, 0));
+    }
+  }
+
+  // Φ(−a) = exp(−a²/2)·Q(t), with t = 1/(1 + a/4), to 1e-8. The density shares the exponential.
+  static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, Parameters /*p*/) {
+    const float a = at_most(fabsf(x), kTailEnd);
+    const float t = fast_reciprocal(fmaf(a, 0.25F, 1));
+    const float bell = fast_exp2(a * a * (-0.5F * kLog2E));
+    const float q = t * polynomial(t, 0.0988215966F, 0.112024465F, 0.0258434898F, 0.278545461F, -0.263667026F,
+                                   0.339502224F, -0.0910702005F);
+    const float negative_slope = bell * fmaf(a, -0.398942280F, q);
+    return {fmaf(-a * q, bell, fmaxf(x, 0)), x > 0 ? 1 - negative_slope : negative_slope};
+  }
+
+  static GPUBENCH_INLINE float library(float x, Parameters /*p*/) { return 0.5F * x * (1 + erff(x * 0.707106781F)); }
+  static GPUBENCH_INLINE float library_slope(float x, Parameters /*p*/) {
+    return 0.5F * (1 + erff(x * 0.707106781F)) + x * expf(-0.5F * x * x) * 0.398942280F;
+  }
+
+  static GPUBENCH_INLINE double reference(double x, Parameters /*p*/) { return x * distribution(x); }
+  static GPUBENCH_INLINE double reference_slope(double x, Parameters /*p*/) {
+    return distribution(x) + x * exp(-0.5 * x * x) * 0.3989422804014327;
+  }
+
+ private:
+  static GPUBENCH_INLINE double distribution(double x) { return 0.5 * erfc(-x * 0.7071067811865476); }
+
+  // log2 Φ(−a). bf16 needs 0.08 ULP over the whole tail; fp16 needs a closer fit over a shorter one.
+  template <class Number>
+  static GPUBENCH_INLINE float log2_of_tail(float a) {
+    if constexpr (Number::kDType == DType::bf16) {
+      return polynomial(a, -1.0F, -1.14782565F, -0.466315394F, -0.0479172671F, 0.00634719907F,
+                        -0.000534474775F, 2.52774275e-05F, -5.07179991e-07F);
+    } else {
+      return polynomial(a, -1.0F, -1.15096454F, -0.459253767F, -0.0531979806F, 0.00816384686F,
+                        -0.000851442256F, 5.26277289e-05F, -1.43635834e-06F);
+    }
+  }
+};
+
+struct gelu_and_mul : ElementwiseOp<Gelu, Form::gate_then_up> {
+  static constexpr std::string_view kSummary = "g * Phi(g) * u, the exact GELU";
+};
+
+struct gelu : ElementwiseOp<Gelu, Form::unary> {
+  static constexpr std::string_view kSummary = "x * Phi(x), the exact GELU";
+};
+
+}  // namespace gpubench::kernels::ops
