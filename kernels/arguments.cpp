@@ -8,7 +8,9 @@ namespace {
 // Far beyond any memory, and small enough that no offset in bytes overflows.
 constexpr std::int64_t kMostElements = std::int64_t{1} << 56;
 
-bool fits(std::int64_t rows, std::int64_t columns) { return columns <= kMostElements / std::max<std::int64_t>(rows, 1); }
+bool fits(std::int64_t rows, std::int64_t columns) {
+  return columns <= kMostElements / std::max<std::int64_t>(rows, 1);
+}
 
 }  // namespace
 
@@ -36,7 +38,9 @@ const char* describe(Status status) {
 
 Parameters default_parameters(Activation op) {
   Parameters defaults;
-  visit_op(op, [&]<class Op>(Op) { defaults = {Op::kParameters[0].default_value, Op::kParameters[1].default_value}; });
+  visit_op(op, [&]<class Op>(Op) {
+    defaults = {Op::kParameters[0].default_value, Op::kParameters[1].default_value};
+  });
   return defaults;
 }
 
@@ -48,11 +52,13 @@ Status first_failure(std::initializer_list<Status> statuses) {
 }
 
 Status check_extent(Extent extent) {
-  return extent.rows >= 0 && extent.width >= 0 && fits(extent.rows, extent.width) ? Status::ok : Status::bad_shape;
+  return extent.rows >= 0 && extent.width >= 0 && fits(extent.rows, extent.width) ? Status::ok
+                                                                                  : Status::bad_shape;
 }
 
 Status check_matrix(Claim claim, std::int64_t rows) {
-  if (claim.data == nullptr || misalignment<16>(claim.data) % claim.element_bytes != 0) return Status::bad_pointer;
+  if (claim.data == nullptr || misalignment<16>(claim.data) % claim.element_bytes != 0)
+    return Status::bad_pointer;
   const bool far_enough = claim.row_stride >= (rows == 1 ? 0 : claim.columns);
   return far_enough && fits(rows, claim.row_stride) ? Status::ok : Status::bad_stride;
 }
@@ -61,7 +67,8 @@ Status check_parameters(Parameters parameters, const std::array<ParameterInfo, 2
   const auto valid = [](float value, const ParameterInfo& info) {
     return info.name.empty() || (value >= info.minimum && value <= info.maximum);
   };
-  return valid(parameters.first, infos[0]) && valid(parameters.second, infos[1]) ? Status::ok : Status::bad_parameter;
+  return valid(parameters.first, infos[0]) && valid(parameters.second, infos[1]) ? Status::ok
+                                                                                 : Status::bad_parameter;
 }
 
 Status check_scaling(Scaling scaling) {

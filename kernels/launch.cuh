@@ -63,7 +63,8 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
 }
 
 template <class Arguments>
-Status launch_kernel(void (*kernel)(Overlap, Arguments), const Card& card, Grid grid, Launch launch, const Arguments& arguments) {
+Status launch_kernel(void (*kernel)(Overlap, Arguments), const Card& card, Grid grid, Launch launch,
+                     const Arguments& arguments) {
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config{grid.blocks, grid.threads, 0, launch.stream, attributes, 0};
   Overlap overlap{0};
@@ -76,7 +77,8 @@ Status launch_kernel(void (*kernel)(Overlap, Arguments), const Card& card, Grid 
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
     attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
-  return cudaLaunchKernelEx(&config, kernel, overlap, arguments) == cudaSuccess ? Status::ok : Status::launch_failed;
+  return cudaLaunchKernelEx(&config, kernel, overlap, arguments) == cudaSuccess ? Status::ok
+                                                                                : Status::launch_failed;
 }
 
 }  // namespace gpubench::kernels

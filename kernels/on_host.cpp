@@ -62,11 +62,13 @@ struct Run {
 
 }  // namespace
 
-Status forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y, Launch /*launch*/) {
+Status forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y,
+               Launch /*launch*/) {
   return dispatch_forward(op, parameters, extent, x, y, Run{});
 }
 
-Status backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy, Operands<Output> dx, Launch /*launch*/) {
+Status backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy,
+                Operands<Output> dx, Launch /*launch*/) {
   return dispatch_backward(op, parameters, extent, x, dy, dx, Run{});
 }
 

@@ -6,8 +6,10 @@
 
 namespace gpubench::kernels::on_host {
 
-Status forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y, Launch launch = {});
-Status backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy, Operands<Output> dx, Launch launch = {});
+Status forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y,
+               Launch launch = {});
+Status backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy,
+                Operands<Output> dx, Launch launch = {});
 Status silu_and_mul_fp8(Extent extent, Operands<Input> x, Output y, Scaling scaling, Launch launch = {});
 Status quantize_fp8(Extent extent, Input x, Output y, Scaling scaling, Launch launch = {});
 Status clamp_position(DType dtype, std::int64_t count, const void* x, void* y, Launch launch = {});

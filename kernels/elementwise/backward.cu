@@ -3,7 +3,8 @@
 
 namespace gpubench::kernels {
 
-Status backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy, Operands<Output> dx, Launch launch) {
+Status backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy,
+                Operands<Output> dx, Launch launch) {
   return dispatch_backward(op, parameters, extent, x, dy, dx, RunOnGpu{launch});
 }
 

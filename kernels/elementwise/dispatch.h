@@ -35,14 +35,16 @@ Status with_pass(Activation op, Parameters parameters, Extent extent, bool packe
 }
 
 template <class Run>
-Status dispatch_forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y, const Run& run) {
-  return with_pass<ForwardPass>(op, parameters, extent, x.up.data == nullptr, [&]<class Pass>(Pass, Form form) {
-    const Status status = first_failure({check_operands(x, form, extent), check_plain(y, extent)});
-    if (status != Status::ok) return status;
-    Work<Pass> work{{}, {as_bytes(y, extent.dtype)}, extent.rows, extent.width, parameters};
-    place_operands<Pass::kOperands>(x, form, extent, work.input);
-    return run(work);
-  });
+Status dispatch_forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y,
+                        const Run& run) {
+  return with_pass<ForwardPass>(
+      op, parameters, extent, x.up.data == nullptr, [&]<class Pass>(Pass, Form form) {
+        const Status status = first_failure({check_operands(x, form, extent), check_plain(y, extent)});
+        if (status != Status::ok) return status;
+        Work<Pass> work{{}, {as_bytes(y, extent.dtype)}, extent.rows, extent.width, parameters};
+        place_operands<Pass::kOperands>(x, form, extent, work.input);
+        return run(work);
+      });
 }
 
 template <class Run>
@@ -51,7 +53,8 @@ Status dispatch_backward(Activation op, Parameters parameters, Extent extent, Op
   const bool packed = x.up.data == nullptr;
   return with_pass<BackwardPass>(op, parameters, extent, packed, [&]<class Pass>(Pass, Form form) {
     if (packed != (dx.up.data == nullptr)) return Status::bad_pointer;
-    const Status status = first_failure({check_operands(x, form, extent), check_plain(dy, extent), check_operands(dx, form, extent)});
+    const Status status = first_failure(
+        {check_operands(x, form, extent), check_plain(dy, extent), check_operands(dx, form, extent)});
     if (status != Status::ok) return status;
     Work<Pass> work{{}, {}, extent.rows, extent.width, parameters};
     place_operands<Pass::kOperands>(x, form, extent, work.input);
@@ -68,10 +71,12 @@ Status dispatch_clamp_position(DType dtype, std::int64_t count, const void* x, v
   if (count <= 0) return check_extent(extent);
   const Input input{x};
   const Output output{y};
-  const Status status = first_failure({check_extent(extent), check_plain(input, extent), check_plain(output, extent)});
+  const Status status =
+      first_failure({check_extent(extent), check_plain(input, extent), check_plain(output, extent)});
   if (status != Status::ok) return status;
   const auto run_as = [&]<class Integer>(Integer) {
-    return run(Work<ClampPositionPass<Integer>>{{as_bytes(input, dtype)}, {as_bytes(output, dtype)}, 1, count, {}});
+    return run(
+        Work<ClampPositionPass<Integer>>{{as_bytes(input, dtype)}, {as_bytes(output, dtype)}, 1, count, {}});
   };
   return dtype == DType::int32 ? run_as(std::int32_t{}) : run_as(std::int64_t{});
 }

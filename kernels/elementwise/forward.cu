@@ -3,7 +3,8 @@
 
 namespace gpubench::kernels {
 
-Status forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y, Launch launch) {
+Status forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y,
+               Launch launch) {
   return dispatch_forward(op, parameters, extent, x, y, RunOnGpu{launch});
 }
 

@@ -52,13 +52,16 @@ struct AlignedItem {
     static_for<Pass::kInputs>([&](auto i) { in[i] = load_aligned<Pass::input_bytes(i)>(address(items, i)); });
   }
 
-  GPUBENCH_INLINE void compute(const Items<Pass>& items, Vector* out) const { Pass::apply(in, out, items.parameters); }
+  GPUBENCH_INLINE void compute(const Items<Pass>& items, Vector* out) const {
+    Pass::apply(in, out, items.parameters);
+  }
 
   GPUBENCH_INLINE void store(const Items<Pass>& items, const Vector* /*previous*/, const Vector* out) const {
     static_for<Pass::kOutputs>([&](auto i) {
       constexpr int kBytes = Pass::output_bytes(i);
       const Target& target = items.output[i];
-      store_aligned<kBytes>(target.data + place.quotient * target.row_bytes + std::int64_t{place.remainder} * kBytes, out[i]);
+      store_aligned<kBytes>(
+          target.data + place.quotient * target.row_bytes + std::int64_t{place.remainder} * kBytes, out[i]);
     });
   }
 };
@@ -76,7 +79,8 @@ struct ShiftedItem {
   ShiftedLoad<kLastBytes, Piece> others[Pass::kInputs];  // [0] is unused, as `first` may be wider
 
   GPUBENCH_INLINE std::int64_t offset(const Items<Pass>& items, int input) const {
-    return place.quotient * items.input[input].row_bytes + std::int64_t{place.remainder} * Pass::input_bytes(input);
+    return place.quotient * items.input[input].row_bytes +
+           std::int64_t{place.remainder} * Pass::input_bytes(input);
   }
 
   GPUBENCH_INLINE const char* address(const Items<Pass>& items, int input) const {
@@ -93,7 +97,8 @@ struct ShiftedItem {
     if (!has_input(items)) return;
     first.fetch(items.input[0].data, items.input_span[0], offset(items, 0));
     GPUBENCH_UNROLL
-    for (int i = 1; i < Pass::kInputs; ++i) others[i].fetch(items.input[i].data, items.input_span[i], offset(items, i));
+    for (int i = 1; i < Pass::kInputs; ++i)
+      others[i].fetch(items.input[i].data, items.input_span[i], offset(items, i));
   }
 
   GPUBENCH_INLINE void compute(const Items<Pass>& items, Vector* out) const {
@@ -104,12 +109,14 @@ struct ShiftedItem {
   }
 
   GPUBENCH_INLINE void store(const Items<Pass>& items, const Vector* previous, const Vector* out) const {
-    const int left = columns_left(items) < Pass::kColumns ? static_cast<int>(columns_left(items)) : Pass::kColumns;
+    const int left =
+        columns_left(items) < Pass::kColumns ? static_cast<int>(columns_left(items)) : Pass::kColumns;
     static_for<Pass::kOutputs>([&](auto i) {
       constexpr int kBytes = Pass::output_bytes(i);
       const Target& target = items.output[i];
       char* to = target.data + place.quotient * target.row_bytes + std::int64_t{place.remainder} * kBytes;
-      store_shifted<kBytes, Piece>(to, previous[i], out[i], place.remainder == 0, left * (kBytes / Pass::kColumns));
+      store_shifted<kBytes, Piece>(to, previous[i], out[i], place.remainder == 0,
+                                   left * (kBytes / Pass::kColumns));
     });
   }
 };
@@ -156,14 +163,16 @@ void for_each_launch(Work<Pass> work, std::int64_t most, const Visitor& visitor)
     items.count = static_cast<std::uint32_t>(tile.rows * (tile.columns + spare));
     items.per_row = Divider(static_cast<std::uint32_t>(tile.columns + spare));
     items.parameters = work.parameters;
-    items.columns = std::min(tile.columns * Pass::kColumns, work.columns - tile.first_column * Pass::kColumns);
+    items.columns =
+        std::min(tile.columns * Pass::kColumns, work.columns - tile.first_column * Pass::kColumns);
     std::copy_n(work.input, Pass::kInputs, items.input);
     std::copy_n(work.output, Pass::kOutputs, items.output);
     for_each_matrix<Pass>(items, [&](auto& matrix, int item_bytes) {
       matrix.data += tile.first_row * matrix.row_bytes + tile.first_column * item_bytes;
     });
     for (int i = 0; i < Pass::kInputs; ++i) {
-      items.input_span[i] = (tile.rows - 1) * items.input[i].row_bytes + items.columns * (Pass::input_bytes(i) / Pass::kColumns);
+      items.input_span[i] = (tile.rows - 1) * items.input[i].row_bytes +
+                            items.columns * (Pass::input_bytes(i) / Pass::kColumns);
     }
     visitor(items, aligned);
   });

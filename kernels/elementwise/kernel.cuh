@@ -43,7 +43,8 @@ __global__ void elementwise_kernel(Overlap overlap, const __grid_constant__ Item
 #pragma unroll
       for (int i = 0; i < Pass::kOutputs; ++i) {
 #pragma unroll
-        for (int w = 0; w < Pass::output_bytes(i) / 4; ++w) previous[i].word[w] = __shfl_up_sync(~0U, out[i].word[w], 1);
+        for (int w = 0; w < Pass::output_bytes(i) / 4; ++w)
+          previous[i].word[w] = __shfl_up_sync(~0U, out[i].word[w], 1);
       }
       if (!active[k] || lane == 0) continue;
     }
@@ -68,7 +69,8 @@ Status launch_items(const Items<Pass>& items, const Card& card, Launch launch) {
   } else {
     tuning.items_per_thread = 1;
   }
-  const int per_block = tuning.threads / kWarp * (Item::kShifted ? kShiftedItemsPerWarp : kWarp) * tuning.items_per_thread;
+  const int per_block =
+      tuning.threads / kWarp * (Item::kShifted ? kShiftedItemsPerWarp : kWarp) * tuning.items_per_thread;
   return launch_kernel(kernel, card, {divide_up(items.count, per_block), tuning.threads}, launch, items);
 }
 

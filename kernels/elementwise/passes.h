@@ -30,7 +30,9 @@ struct ActivationShape {
   // The operands of an item, or their gradients, are an array of this many floats.
   static constexpr int kValues = 2 * kColumns;
   static constexpr int kPerVector = 16 / kElementBytes;
-  static GPUBENCH_INLINE constexpr int gate_at(int column) { return kFeed == Feed::interleaved ? 2 * column : column; }
+  static GPUBENCH_INLINE constexpr int gate_at(int column) {
+    return kFeed == Feed::interleaved ? 2 * column : column;
+  }
   static GPUBENCH_INLINE constexpr int up_at(int column) {
     return kFeed == Feed::interleaved ? 2 * column + 1 : kColumns + column;
   }
@@ -91,7 +93,9 @@ struct BackwardPass : ActivationShape<Number, kFeed, true> {
 
 // Comparing first keeps the most negative value from wrapping.
 template <class Integer>
-GPUBENCH_INLINE Integer previous_position(Integer x) { return x > 0 ? x - 1 : 0; }
+GPUBENCH_INLINE Integer previous_position(Integer x) {
+  return x > 0 ? x - 1 : 0;
+}
 
 template <class Integer>
 struct ClampPositionPass {

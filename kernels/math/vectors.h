@@ -83,7 +83,8 @@ GPUBENCH_INLINE void store_piece(char* to, std::uint32_t value) {
 #endif
 }
 
-// Bytes [shift, shift + kBytes) of `low` followed by `high`. Selects keep it in registers; an index would not.
+// Bytes [shift, shift + kBytes) of `low` followed by `high`. Selects keep it in registers; an index would
+// not.
 template <int kBytes, class Piece>
 GPUBENCH_INLINE Vector window(const Vector& low, const Vector& high, std::uint32_t shift) {
   constexpr int kWords = kBytes / 4;

@@ -7,7 +7,9 @@ namespace gpubench::kernels::ops {
 // p.first is the threshold.
 struct FatRelu {
   template <class Number>
-  static GPUBENCH_INLINE float tuned(float x, Parameters p) { return library(x, p); }
+  static GPUBENCH_INLINE float tuned(float x, Parameters p) {
+    return library(x, p);
+  }
   static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, Parameters p) {
     return {library(x, p), library_slope(x, p)};
   }

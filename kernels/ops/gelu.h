@@ -31,7 +31,9 @@ struct Gelu {
     return {fmaf(-a * q, bell, fmaxf(x, 0)), x > 0 ? 1 - negative_slope : negative_slope};
   }
 
-  static GPUBENCH_INLINE float library(float x, Parameters /*p*/) { return 0.5F * x * (1 + erff(x * 0.707106781F)); }
+  static GPUBENCH_INLINE float library(float x, Parameters /*p*/) {
+    return 0.5F * x * (1 + erff(x * 0.707106781F));
+  }
   static GPUBENCH_INLINE float library_slope(float x, Parameters /*p*/) {
     return 0.5F * (1 + erff(x * 0.707106781F)) + x * expf(-0.5F * x * x) * 0.398942280F;
   }

@@ -10,7 +10,9 @@ struct GeluTanh {
   static constexpr double kCubic = kLinear * 0.044715;
 
   template <class Number>
-  static GPUBENCH_INLINE float tuned(float x, Parameters /*p*/) { return x * sigmoid_of_log2(twice_z_log2(x)); }
+  static GPUBENCH_INLINE float tuned(float x, Parameters /*p*/) {
+    return x * sigmoid_of_log2(twice_z_log2(x));
+  }
   static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, Parameters /*p*/) {
     const ValueAndSlope sigmoid = sigmoid_and_slope_of_log2(twice_z_log2(x));
     return {x * sigmoid.value, fmaf(x * sigmoid.slope, 2 * z_slope(x), sigmoid.value)};
@@ -28,7 +30,8 @@ struct GeluTanh {
   }
   static GPUBENCH_INLINE double reference_slope(double x, Parameters /*p*/) {
     const double z = kLinear * x + kCubic * x * x * x;
-    return reference_sigmoid(2 * z) * (1 + 2 * x * (kLinear + 3 * kCubic * x * x) * reference_sigmoid(-2 * z));
+    return reference_sigmoid(2 * z) *
+           (1 + 2 * x * (kLinear + 3 * kCubic * x * x) * reference_sigmoid(-2 * z));
   }
 
  private:

@@ -39,13 +39,17 @@ struct ClampedPlusOne {
   static GPUBENCH_INLINE double reference(double up, Parameters p) {
     return (fabs(up) > p.second ? copysign(static_cast<double>(p.second), up) : up) + 1;
   }
-  static GPUBENCH_INLINE double reference_slope(double up, Parameters p) { return fabs(up) > p.second ? 0 : 1; }
+  static GPUBENCH_INLINE double reference_slope(double up, Parameters p) {
+    return fabs(up) > p.second ? 0 : 1;
+  }
 };
 
 struct swigluoai_and_mul : ElementwiseOp<ClampedSwish, Form::interleaved> {
   using Multiplier = ClampedPlusOne;
-  static constexpr std::string_view kSummary = "gpt-oss: (clamp(u) + 1) * g * sigmoid(alpha g), g = min(g, limit)";
-  static constexpr std::array<ParameterInfo, 2> kParameters{{{"alpha", 1.702F, 1e-3F, 1e3F}, {"limit", 7, 0}}};
+  static constexpr std::string_view kSummary =
+      "gpt-oss: (clamp(u) + 1) * g * sigmoid(alpha g), g = min(g, limit)";
+  static constexpr std::array<ParameterInfo, 2> kParameters{
+      {{"alpha", 1.702F, 1e-3F, 1e3F}, {"limit", 7, 0}}};
 };
 
 }  // namespace gpubench::kernels::ops

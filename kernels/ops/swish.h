@@ -11,7 +11,9 @@ struct Swish {
   static constexpr float kFactor = static_cast<float>(kExact);
 
   template <class Number>
-  static GPUBENCH_INLINE float tuned(float x, Parameters /*p*/) { return ScaledSwish::tuned(x, kFactor); }
+  static GPUBENCH_INLINE float tuned(float x, Parameters /*p*/) {
+    return ScaledSwish::tuned(x, kFactor);
+  }
   static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, Parameters /*p*/) {
     return ScaledSwish::tuned_with_slope(x, kFactor);
   }
@@ -21,7 +23,9 @@ struct Swish {
     return ScaledSwish::library_slope(x, kFactor);
   }
 
-  static GPUBENCH_INLINE double reference(double x, Parameters /*p*/) { return ScaledSwish::reference(x, kExact); }
+  static GPUBENCH_INLINE double reference(double x, Parameters /*p*/) {
+    return ScaledSwish::reference(x, kExact);
+  }
   static GPUBENCH_INLINE double reference_slope(double x, Parameters /*p*/) {
     return ScaledSwish::reference_slope(x, kExact);
   }

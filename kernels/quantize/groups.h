@@ -14,7 +14,9 @@ namespace gpubench::kernels {
 constexpr int kGroupItemColumns = 8;
 
 // The floor keeps an all-zero group from dividing 0 by 0.
-GPUBENCH_INLINE float fp8_scale(float amax) { return fmaxf(amax * (1 / E4m3::kLargest), 1 / (E4m3::kLargest * 512)); }
+GPUBENCH_INLINE float fp8_scale(float amax) {
+  return fmaxf(amax * (1 / E4m3::kLargest), 1 / (E4m3::kLargest * 512));
+}
 
 template <class Number>
 using SiluAndMulValues = ForwardPass<ops::Silu, PlainMultiplier, Number, Feed::apart>;
@@ -22,7 +24,9 @@ using SiluAndMulValues = ForwardPass<ops::Silu, PlainMultiplier, Number, Feed::a
 template <class Number>
 struct StoredValues {
   static constexpr int kInputs = 1;
-  static GPUBENCH_INLINE void compute(const Vector* in, float* y, Parameters /*p*/) { decode_vector<Number, 16>(in[0], y); }
+  static GPUBENCH_INLINE void compute(const Vector* in, float* y, Parameters /*p*/) {
+    decode_vector<Number, 16>(in[0], y);
+  }
 };
 
 // One launch.
@@ -35,7 +39,7 @@ struct Groups {
   Source input[Values::kInputs];
   Target output;
   const float* fixed_scale;
-  float* scales;  // one for each group, in order
+  float* scales;   // one for each group, in order
   int team_shift;  // log2 of the lanes, or of the blocks, that share a group
   std::int64_t input_span[Values::kInputs];
 };
@@ -51,7 +55,10 @@ GPUBENCH_INLINE GroupPlace place_of(const Groups<Values>& groups, std::uint32_t 
   const Divider::Result at = groups.per_row.divide(group);
   const std::int64_t first = at.remainder * groups.group_columns;
   const std::int64_t left = groups.columns - first;
-  return {at.quotient, first, group >= groups.count ? 0 : left < groups.group_columns ? left : groups.group_columns};
+  return {at.quotient, first,
+          group >= groups.count         ? 0
+          : left < groups.group_columns ? left
+                                        : groups.group_columns};
 }
 
 template <class Values, bool kAligned>
@@ -67,7 +74,8 @@ struct GroupItem {
     columns = left < kGroupItemColumns ? static_cast<int>(left) : kGroupItemColumns;
   }
 
-  GPUBENCH_INLINE std::int64_t offset(const Groups<Values>& groups, const GroupPlace& place, int input) const {
+  GPUBENCH_INLINE std::int64_t offset(const Groups<Values>& groups, const GroupPlace& place,
+                                      int input) const {
     return place.row * groups.input[input].row_bytes + column * 2;
   }
 
@@ -143,8 +151,10 @@ Status run_groups(Groups<Values> whole, Extent extent, Output y, Scaling scaling
   whole.group_columns = std::min<std::int64_t>(scaling.fixed != nullptr ? 256 : scaling.group, extent.width);
   whole.output = as_bytes(y, DType::fp8_e4m3);
   whole.fixed_scale = scaling.fixed;
-  bool aligned = extent.width % 8 == 0 && whole.group_columns % 8 == 0 && misalignment<8>(whole.output.data) == 0 && whole.output.row_bytes % 8 == 0;
-  for (const Source& input : whole.input) aligned = aligned && misalignment<16>(input.data) == 0 && input.row_bytes % 16 == 0;
+  bool aligned = extent.width % 8 == 0 && whole.group_columns % 8 == 0 &&
+                 misalignment<8>(whole.output.data) == 0 && whole.output.row_bytes % 8 == 0;
+  for (const Source& input : whole.input)
+    aligned = aligned && misalignment<16>(input.data) == 0 && input.row_bytes % 16 == 0;
 
   const std::int64_t per_row = divide_up(extent.width, whole.group_columns);
   Status status = Status::ok;
@@ -155,7 +165,8 @@ Status run_groups(Groups<Values> whole, Extent extent, Output y, Scaling scaling
     groups.per_row = Divider(static_cast<std::uint32_t>(tile.columns));
     groups.columns = std::min(tile.columns * whole.group_columns, extent.width - first_column);
     groups.output.data += tile.first_row * whole.output.row_bytes + first_column;
-    if (scaling.computed != nullptr) groups.scales = scaling.computed + tile.first_row * per_row + tile.first_column;
+    if (scaling.computed != nullptr)
+      groups.scales = scaling.computed + tile.first_row * per_row + tile.first_column;
     for (int i = 0; i < Values::kInputs; ++i) {
       groups.input[i].data += tile.first_row * whole.input[i].row_bytes + first_column * 2;
       groups.input_span[i] = (tile.rows - 1) * whole.input[i].row_bytes + groups.columns * 2;
@@ -172,7 +183,9 @@ Status dispatch_fp8(Form form, Extent extent, Operands<Input> x, Output y, Scali
   visit_16_bit(extent.dtype, [&]<class Number>(Number) {
     status = check_extent(extent);
     if (status != Status::ok || is_empty(extent)) return;
-    status = first_failure({check_operands(x, form, extent), check_plain(y, {DType::fp8_e4m3, extent.rows, extent.width}), check_scaling(scaling)});
+    status =
+        first_failure({check_operands(x, form, extent),
+                       check_plain(y, {DType::fp8_e4m3, extent.rows, extent.width}), check_scaling(scaling)});
     if (status != Status::ok) return;
     Groups<Values<Number>> whole{};
     place_operands<Values<Number>::kInputs>(x, form, extent, whole.input);

@@ -7,8 +7,9 @@ namespace {
 
 // Loads and computes this thread's items of a group, and returns their largest magnitude.
 template <class Values, class Item, int kPerThread>
-__device__ __forceinline__ float hold_items(Overlap overlap, const Groups<Values>& groups, const GroupPlace& place,
-                                            std::uint32_t member, std::uint32_t team, Item (&item)[kPerThread]) {
+__device__ __forceinline__ float hold_items(Overlap overlap, const Groups<Values>& groups,
+                                            const GroupPlace& place, std::uint32_t member, std::uint32_t team,
+                                            Item (&item)[kPerThread]) {
 #pragma unroll
   for (int k = 0; k < kPerThread; ++k) item[k].locate(place, member + k * team);
   overlap.begin([&] {
@@ -16,7 +17,8 @@ __device__ __forceinline__ float hold_items(Overlap overlap, const Groups<Values
     for (int k = 0; k < kPerThread; ++k) {
       if (item[k].columns <= 0) continue;
 #pragma unroll
-      for (int i = 0; i < Values::kInputs; ++i) prefetch_to_l2(groups.input[i].data + item[k].offset(groups, place, i));
+      for (int i = 0; i < Values::kInputs; ++i)
+        prefetch_to_l2(groups.input[i].data + item[k].offset(groups, place, i));
     }
   });
 #pragma unroll
@@ -51,7 +53,8 @@ __global__ void quantize_by_lanes(Overlap overlap, const __grid_constant__ Group
 
 // Large groups: a block or a cluster for each. What its registers cannot hold is read a second time.
 template <class Values, bool kAligned, int kPerThread>
-__global__ void __launch_bounds__(kMaxTeamThreads, 2) quantize_by_blocks(Overlap overlap, const __grid_constant__ Groups<Values> groups) {
+__global__ void __launch_bounds__(kMaxTeamThreads, 2)
+    quantize_by_blocks(Overlap overlap, const __grid_constant__ Groups<Values> groups) {
   const ClusterMax cluster;
   const std::uint32_t team = ClusterMax::blocks() * blockDim.x;
   const std::uint32_t group = blockIdx.x >> groups.team_shift;
@@ -79,11 +82,14 @@ __global__ void __launch_bounds__(kMaxTeamThreads, 2) quantize_by_blocks(Overlap
 template <class Values, bool kAligned>
 Status launch_groups(Groups<Values> groups, Launch launch) {
   const Card card = current_card();
-  const QuantizeTuning tuning = tune_quantize(card, divide_up(groups.group_columns, kGroupItemColumns), Values::kInputs);
+  const QuantizeTuning tuning =
+      tune_quantize(card, divide_up(groups.group_columns, kGroupItemColumns), Values::kInputs);
   if (tuning.block_team) {
     groups.team_shift = std::countr_zero(static_cast<unsigned>(tuning.cluster));
-    auto* kernel = tuning.items_per_thread == 2 ? quantize_by_blocks<Values, kAligned, 2> : quantize_by_blocks<Values, kAligned, 4>;
-    return launch_kernel(kernel, card, {groups.count * tuning.cluster, tuning.team_threads, tuning.cluster}, launch, groups);
+    auto* kernel = tuning.items_per_thread == 2 ? quantize_by_blocks<Values, kAligned, 2>
+                                                : quantize_by_blocks<Values, kAligned, 4>;
+    return launch_kernel(kernel, card, {groups.count * tuning.cluster, tuning.team_threads, tuning.cluster},
+                         launch, groups);
   }
   groups.team_shift = std::countr_zero(static_cast<unsigned>(tuning.team_threads));
   const std::uint32_t threads = groups.count * tuning.team_threads;
@@ -99,7 +105,8 @@ struct RunOnGpu {
 
   template <class Values>
   Status operator()(const Groups<Values>& groups, bool aligned) const {
-    return aligned ? launch_groups<Values, true>(groups, launch) : launch_groups<Values, false>(groups, launch);
+    return aligned ? launch_groups<Values, true>(groups, launch)
+                   : launch_groups<Values, false>(groups, launch);
   }
 };
 

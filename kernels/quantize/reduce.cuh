@@ -55,7 +55,8 @@ class ClusterMax {
     __shared__ float of_block[kMaxCluster];
     __cluster_barrier_wait();
     if (threadIdx.x < blocks()) {
-      *static_cast<float*>(__cluster_map_shared_rank(&of_block[__clusterRelativeBlockRank()], threadIdx.x)) = value;
+      *static_cast<float*>(__cluster_map_shared_rank(&of_block[__clusterRelativeBlockRank()], threadIdx.x)) =
+          value;
     }
     __cluster_barrier_arrive();
     __cluster_barrier_wait();

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace gpubench {
@@ -14,6 +15,15 @@ std::string value_text(double value) {
 }
 
 }  // namespace
+
+void merge(Accuracy& total, const Accuracy& more) {
+  if (more.worst && (!total.worst || more.max_ulp > total.max_ulp)) total.worst = more.worst;
+  if (!total.first_bad) total.first_bad = more.first_bad;
+  total.grade = std::max(total.grade, more.grade);
+  total.max_ulp = std::max(total.max_ulp, more.max_ulp);
+  total.max_abs = std::max(total.max_abs, more.max_abs);
+  total.max_rel = std::max(total.max_rel, more.max_rel);
+}
 
 std::string to_text(const Element& element) {
   std::vector<std::string> index;

@@ -36,6 +36,9 @@ struct Accuracy {
   std::optional<Element> first_bad;  // the first element that misses the grade asked for
 };
 
+// Makes `total` cover the outputs of `more` as well.
+void merge(Accuracy& total, const Accuracy& more);
+
 // Outputs against the baseline provider's outputs.
 struct Difference {
   std::int64_t elements = 0;  // how many differ

@@ -24,6 +24,9 @@ constexpr auto names_of(Layout) { return name_list("packed", "split"); }
 enum class Distribution { normal, zeros, hard };
 constexpr auto names_of(Distribution) { return name_list("normal", "zeros", "hard"); }
 
+constexpr std::int64_t kHardColumns = 65536;  // the gates
+constexpr std::int64_t kHardRows = 16;        // the values of the other operand
+
 struct Inputs {
   Distribution distribution = Distribution::normal;
   double scale = 1;  // the standard deviation of `normal`

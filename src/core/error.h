@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cerrno>
+#include <cstdint>
 #include <stdexcept>
+#include <string>
 
 namespace gpubench {
 
@@ -19,19 +22,18 @@ struct OutOfMemory : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+OutOfMemory out_of_memory(std::int64_t needed_bytes, std::int64_t free_bytes);
+
 // A provider failed and left the device usable. It costs that provider's row.
 struct ProviderError : std::runtime_error {
   using std::runtime_error::runtime_error;
-};
-
-// A provider's work is not ordered on the stream it was given, so no timer can see it. The row is wrong.
-struct StrayWork : ProviderError {
-  using ProviderError::ProviderError;
 };
 
 // A fault ruined the device's context. Only a new process can go on.
 struct DeviceLost : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
+
+std::string errno_text(int code = errno);
 
 }  // namespace gpubench

@@ -17,6 +17,15 @@ struct Launcher {
   std::function<void(const Tensors&, Stream)> launch;
   bool dependent_launch = false;               // if so, it is held to a dependent-launch limit
   std::map<std::string, std::string> details;  // recorded in its row
+
+  // The rest are optional, and never timed.
+
+  // Called when a slot's inputs have changed, before its launches: autograd runs its forward pass here.
+  std::function<void(const Tensors&, Stream)> bind;
+
+  // For a provider that allocates its outputs: copies them to the tensors of their launches, then poisons
+  // them.
+  std::function<void(Stream)> collect;
 };
 
 struct Unsupported {

@@ -27,6 +27,11 @@ struct TensorView {
     return count;
   }
   constexpr std::int64_t elements() const { return rows() * columns(); }
+
+  // Elements from the first to the last, with the padding between rows.
+  constexpr std::int64_t span() const {
+    return elements() == 0 ? 0 : (rows() - 1) * row_stride() + columns();
+  }
 };
 
 // The tensors of one launch, in the order of the op's signature.

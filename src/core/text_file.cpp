@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdio>
 #include <memory>
-#include <system_error>
 
 #include "core/error.h"
 
@@ -99,8 +97,8 @@ std::string limit_text(std::int64_t bytes) {
 }
 
 [[noreturn]] void throw_unreadable(const std::filesystem::path& path) {
-  const int cause = errno;
-  throw UsageError(fmt::format("{}: cannot read: {}", path.string(), std::generic_category().message(cause)));
+  const std::string cause = errno_text();
+  throw UsageError(fmt::format("{}: cannot read: {}", path.string(), cause));
 }
 
 struct FileCloser {

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "core/device.h"
 
@@ -16,10 +15,9 @@ bool nvidia_driver_present();
 // The architectures compiled in, as "90" or "80,90"; empty in a host-only build.
 std::string cuda_architectures();
 
-// Throws MachineError, with the cause, if CUDA cannot start.
-std::vector<DeviceInfo> list_cuda_devices();
-
-// Throws MachineError if there is no such card, or if this build has no code for it.
+// These throw MachineError, with the cause, if CUDA cannot start or the card cannot be used.
+int count_cuda_devices();
+DeviceInfo describe_cuda_device(int index);
 std::unique_ptr<Device> open_cuda_device(int index);
 
 }  // namespace gpubench

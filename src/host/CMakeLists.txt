@@ -1,0 +1,1 @@
+gpubench_layer(host SOURCES host_device.cpp USES ops HOT)

@@ -1,0 +1,7 @@
+gpubench_layer(providers SOURCES builtin.cpp fused.cpp naive_host.cpp USES ops LIBRARIES gpubench_kernels_on_host)
+set_property(SOURCE naive_host.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)  # as the host's `fused`
+if(GPUBENCH_HAS_CUDA)
+  target_sources(gpubench_providers PRIVATE naive_cuda.cu rowwise.cu)
+  target_link_libraries(gpubench_providers PRIVATE gpubench_kernels)
+  target_compile_definitions(gpubench_providers PRIVATE GPUBENCH_HAS_CUDA)
+endif()

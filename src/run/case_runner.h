@@ -1,46 +1,36 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <optional>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "core/device.h"
-#include "core/provider.h"
-#include "core/settings.h"
-#include "results/result.h"
+#include "measure/sampler.h"
+#include "run/entry.h"
+#include "verify/checker.h"
 
 namespace gpubench {
-
-struct Contender {
-  std::string label;
-  Provider provider;
-};
-
-enum class Step { preparing, checking, timing };
-constexpr auto names_of(Step) { return name_list("preparing", "checking", "timing"); }
-
-// Called before every step, so that a crash or a hang can be laid at the right door. `contender` is an index
-// into the case's contenders, or empty for the harness's own work. It runs between samples: keep it cheap.
-using Activity = std::function<void(std::optional<int> contender, Step step)>;
 
 // Checks and times cases on one device, in this process.
 class CaseRunner {
  public:
   CaseRunner(Device& device, Settings settings, Activity activity = {});
-  ~CaseRunner();
 
-  // One row for each contender, in their order. Throws DeviceLost; other failures become rows.
+  // One row for each contender, in their order. Throws DeviceLost and MachineError; other failures become
+  // rows.
   std::vector<Row> run(const Case& problem, const std::vector<Contender>& contenders);
 
  private:
-  struct Memory;
+  void run_entries(const Case& problem, std::vector<Entry>& entries);
+  void prepare(const Case& problem, Entry& entry);
+  Finding check_hard_cases(const Case& problem, const Contender& contender);
+  void check(Workspace& workspace, Checker& checker, std::vector<Entry>& entries) const;
 
   Device& device_;
   Settings settings_;
   Activity activity_;
-  std::unique_ptr<Memory> memory_;  // what is kept from case to case
+  Arena arena_;
+  Sampler sampler_;
+  std::map<std::string, Finding> hard_findings_;  // by provider and first hard case, which many cases share
 };
 
 }  // namespace gpubench

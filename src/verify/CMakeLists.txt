@@ -1,0 +1,1 @@
+gpubench_layer(verify SOURCES checker.cpp workspace.cpp USES ops)

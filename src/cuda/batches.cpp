@@ -1,0 +1,175 @@
+#include "cuda/batches.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "cuda/cupti_trace.h"
+
+namespace gpubench {
+namespace {
+
+double elapsed_us(const OwnedEvent& start, const OwnedEvent& stop) {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "reading the events");
+  return 1e3 * milliseconds;
+}
+
+class GatedBatch : public Batch {
+ public:
+  GatedBatch(const Bench& bench, BatchSpec spec) : bench_(bench), spec_(std::move(spec)) {}
+
+  std::vector<std::string> warnings() const override {
+    if (gated_) return {};
+    return {"its launcher waits for the GPU, so these times include the host's; remove the synchronisation"};
+  }
+
+ protected:
+  cudaStream_t stream() const { return bench_.stream; }
+  int launches() const { return spec_.launches; }
+
+  void launch(int number) const {
+    if (spec_.spacer) launch_spacer(stream());
+    spec_.launch(number);
+  }
+
+  void mark(const OwnedEvent& event) const {
+    check(cudaEventRecord(event.get(), stream()), "recording an event");
+  }
+
+  // Runs what `enqueue` adds, from the cache's proper state, and waits. Returns how many kernels of the
+  // harness ran first.
+  int run(const std::function<void()>& enqueue) {
+    const bool cold = spec_.cache == CacheMode::cold;
+    // Lines that a provider pinned would survive the eviction. Some setups refuse the call, and have none.
+    if (cold && cudaCtxResetPersistingL2Cache() != cudaSuccess) cudaGetLastError();
+    const auto sample = [&] {
+      if (cold) bench_.evict(spec_.traffic);
+      enqueue();
+    };
+    const int own_kernels = (cold ? 1 : 0) + (gated_ ? 1 : 0);
+    if (gated_) {
+      // One timeout can be a stalled host; only a launcher that waits causes them in a row.
+      timeouts_ = bench_.gate.hold(sample) ? 0 : timeouts_ + 1;
+      gated_ = timeouts_ < 2;
+    } else {
+      sample();
+    }
+    check(cudaStreamSynchronize(stream()), "running the launches");
+    return own_kernels;
+  }
+
+  double mean_us(double total_us) const {
+    constexpr double kOneTick = 1e-3;  // a ratio must never divide by zero
+    return std::max(total_us, kOneTick) / launches();
+  }
+
+ private:
+  const Bench& bench_;
+  BatchSpec spec_;
+  int timeouts_ = 0;
+  bool gated_ = true;
+};
+
+// One pair of events round a graph of all the launches.
+class GraphBatch : public GatedBatch {
+ public:
+  GraphBatch(const Bench& bench, const BatchSpec& spec) : GatedBatch(bench, spec) {
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, capture().get(), 0), "instantiating the graph");
+    executable_.reset(executable);
+    check(cudaGraphUpload(executable, stream()), "uploading the graph");
+  }
+
+  double time_us() override {
+    run([&] {
+      mark(start_);
+      check(cudaGraphLaunch(executable_.get(), stream()), "launching the graph");
+      mark(stop_);
+    });
+    return mean_us(elapsed_us(start_, stop_));
+  }
+
+ private:
+  OwnedGraph capture() const {
+    // Relaxed, so that a framework's allocator may grow.
+    check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "starting the capture");
+    std::string failure;
+    try {
+      for (int number = 0; number < launches(); ++number) launch(number);
+    } catch (const std::runtime_error& error) {
+      failure = error.what();
+    }
+    cudaGraph_t graph = nullptr;
+    const cudaError_t ended = cudaStreamEndCapture(stream(), &graph);
+    OwnedGraph owned(graph);
+    if (ended == cudaSuccess && failure.empty()) return owned;
+    cudaGetLastError();
+    throw ProviderError(
+        "it cannot be captured in a CUDA graph, as when it synchronises; use --timer events. " +
+        (failure.empty() ? describe(ended) : failure));
+  }
+
+  OwnedGraphExec executable_;
+  OwnedEvent start_ = make_event();
+  OwnedEvent stop_ = make_event();
+};
+
+// A pair of events round each launch.
+class EventsBatch : public GatedBatch {
+ public:
+  EventsBatch(const Bench& bench, const BatchSpec& spec)
+      : GatedBatch(bench, spec), events_(2 * std::size_t(spec.launches)) {
+    std::ranges::generate(events_, make_event);
+  }
+
+  double time_us() override {
+    run([&] {
+      for (std::size_t at = 0; at < events_.size(); at += 2) {
+        mark(events_[at]);
+        launch(static_cast<int>(at / 2));
+        mark(events_[at + 1]);
+      }
+    });
+    double total = 0;
+    for (std::size_t at = 0; at < events_.size(); at += 2) total += elapsed_us(events_[at], events_[at + 1]);
+    return mean_us(total);
+  }
+
+ private:
+  std::vector<OwnedEvent> events_;
+};
+
+// The time during which any of the launches' work was running.
+class CuptiBatch : public GatedBatch {
+ public:
+  using GatedBatch::GatedBatch;
+
+  double time_us() override {
+    std::size_t own_kernels = 0;
+    const std::vector<Interval> intervals = trace_with_cupti([&] {
+      own_kernels = run([&] {
+        for (int number = 0; number < launches(); ++number) launch(number);
+      });
+    });
+    if (intervals.size() < own_kernels) throw MachineError("CUPTI reported no kernels; use --timer graph");
+    std::uint64_t busy_ns = 0;
+    std::uint64_t covered_to = 0;
+    for (const Interval& interval : std::span(intervals).subspan(own_kernels)) {
+      covered_to = std::max(covered_to, interval.start_ns);
+      if (interval.end_ns <= covered_to) continue;
+      busy_ns += interval.end_ns - covered_to;
+      covered_to = interval.end_ns;
+    }
+    return mean_us(static_cast<double>(busy_ns) / 1e3);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Batch> record_batch(const Bench& bench, const BatchSpec& spec) {
+  if (spec.timer == Timer::events) return std::make_unique<EventsBatch>(bench, spec);
+  if (spec.timer == Timer::cupti) return std::make_unique<CuptiBatch>(bench, spec);
+  return std::make_unique<GraphBatch>(bench, spec);
+}
+
+}  // namespace gpubench

@@ -1,0 +1,126 @@
+#include <nvtx3/nvToolsExt.h>
+
+#include "core/error.h"
+#include "cuda/batches.h"
+#include "cuda/cuda_device.h"
+#include "cuda/limit.h"
+#include "cuda/nvml.h"
+#include "cuda/scanner.cuh"
+#include "ops/checking/checking_device.h"
+
+namespace gpubench {
+namespace {
+
+// L2 does not evict strictly by age, so one pass of its size is not enough.
+constexpr std::int64_t kEvictionOfL2 = 4;
+
+class CudaDevice : public CheckingDevice<CudaScanner> {
+ public:
+  explicit CudaDevice(DeviceInfo info)
+      : info_(std::move(info)),
+        nvml_(info_.id.index),
+        gate_(stream_.get()),
+        scanner_(stream_.get(), info_.sm_count),
+        bench_{stream_.get(), gate_, [this](Traffic traffic) { evict(traffic); }} {
+    info_.driver = nvml_.driver_version().empty() ? info_.driver : nvml_.driver_version();
+    check(cudaGetLastError(), "launching a kernel");
+    eviction_ = CudaDevice::allocate(eviction_bytes());
+    // Zeros would let a memory that compresses them off lightly.
+    const TensorView words{eviction_.get(), DType::fp32, 1, {eviction_bytes() / 4}, {1}};
+    fill({words}, {Role::gate});
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  std::optional<DeviceState> state() override { return nvml_.state(); }
+  int sm_clock_mhz() override { return nvml_.sm_clock_mhz(); }
+  Stream stream() const override { return stream_.get(); }
+
+  std::int64_t free_bytes() override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "asking for the free memory");
+    return static_cast<std::int64_t>(free);
+  }
+
+  Buffer allocate(std::int64_t bytes) override {
+    void* memory = nullptr;
+    const cudaError_t error = cudaMalloc(&memory, bytes);
+    if (error == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      throw out_of_memory(bytes, CudaDevice::free_bytes());
+    }
+    check(error, "allocating");
+    return {static_cast<std::byte*>(memory), cudaFree};
+  }
+
+  void copy(void* to, const void* from, std::int64_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "copying");
+    check(cudaStreamSynchronize(stream_.get()), "copying");
+  }
+
+  void synchronize() override {
+    check(cudaGetLastError(), "launching");
+    check(cudaDeviceSynchronize(), "running");
+  }
+
+  void hold_stream(const std::function<void()>& enqueue) override { gate_.hold(enqueue); }
+
+  void move_bytes(void* to, const void* from, Traffic traffic, bool dependent_launch) override {
+    launch_limit(to, from, traffic, stream_.get(), dependent_launch);
+  }
+
+  std::unique_ptr<Batch> record(const BatchSpec& spec) override {
+    // A window that one provider left on the stream must not help or hinder the next.
+    const cudaStreamAttrValue no_window{};
+    if (cudaStreamSetAttribute(stream_.get(), cudaStreamAttributeAccessPolicyWindow, &no_window) !=
+        cudaSuccess)
+      cudaGetLastError();
+    // Loading a kernel waits for the device, so each runs once before it runs behind the gate.
+    if (spec.cache == CacheMode::cold) evict(spec.traffic);
+    if (spec.timer != Timer::graph) spec.launch(0);
+    return record_batch(bench_, spec);
+  }
+
+  std::shared_ptr<void> profiler_range(const std::string& name) override {
+    nvtxRangePushA(name.c_str());
+    return {nullptr, [](void*) { nvtxRangePop(); }};
+  }
+
+ private:
+  CudaScanner& scanner() override { return scanner_; }
+  std::int64_t eviction_bytes() const { return kEvictionOfL2 * info_.l2_bytes; }
+
+  // It reads and writes in the case's own proportion, which leaves L2 as dirty as a steady run of the case
+  // would. All clean, the case's writes would stay in L2 uncounted; all dirty, it would pay for ours.
+  void evict(Traffic traffic) {
+    const double share =
+        std::clamp(static_cast<double>(traffic.write_bytes) / static_cast<double>(traffic.total()), 0.1, 0.5);
+    const std::int64_t written =
+        static_cast<std::int64_t>(share * static_cast<double>(eviction_bytes())) / 4096 * 4096;
+    move_bytes(eviction_.get(), eviction_.get() + written, {eviction_bytes() - written, written}, false);
+  }
+
+  DeviceInfo info_;
+  Nvml nvml_;
+  OwnedStream stream_ = make_stream();
+  Gate gate_;
+  CudaScanner scanner_;
+  Buffer eviction_;
+  Bench bench_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cuda_device(int index) {
+  const DeviceInfo info = describe_cuda_device(index);
+  try {
+    check(cudaSetDevice(index), "starting it");
+    return std::make_unique<CudaDevice>(info);
+  } catch (const std::runtime_error& error) {
+    throw MachineError("cannot use cuda:" + std::to_string(index) + " (" + info.name + ", sm_" +
+                       std::to_string(info.compute_capability) + ") with this build for " +
+                       cuda_architectures() + ": " + error.what());
+  }
+}
+
+}  // namespace gpubench

@@ -1,0 +1,19 @@
+#include "core/error.h"
+#include "cuda/cuda_device.h"
+
+namespace gpubench {
+namespace {
+
+[[noreturn]] void refuse() {
+  throw MachineError(
+      "this gpubench was built without a CUDA toolkit; rebuild with nvcc on PATH, or use --device host");
+}
+
+}  // namespace
+
+std::string cuda_architectures() { return ""; }
+int count_cuda_devices() { refuse(); }
+DeviceInfo describe_cuda_device(int /*index*/) { refuse(); }
+std::unique_ptr<Device> open_cuda_device(int /*index*/) { refuse(); }
+
+}  // namespace gpubench

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/tensor.h"
+#include "cuda/runtime.h"
+
+namespace gpubench {
+
+// See Device::move_bytes().
+void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, bool dependent_launch);
+
+}  // namespace gpubench

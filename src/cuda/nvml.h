@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/device_info.h"
+#include "core/shared_library.h"
+
+namespace gpubench {
+
+// Read-only queries of the driver's management library. Where it is missing they give nothing.
+class Nvml {
+ public:
+  explicit Nvml(int cuda_device);
+
+  std::string driver_version() const;
+  int sm_clock_mhz() const;
+  std::optional<DeviceState> state() const;
+
+ private:
+  template <class... Arguments>
+  int call(const char* name, Arguments... arguments) const;
+  int number(const char* name, int which) const;
+
+  SharedLibrary library_;
+  void* card_ = nullptr;
+};
+
+}  // namespace gpubench

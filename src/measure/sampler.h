@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "core/settings.h"
+#include "measure/estimate.h"
+
+namespace gpubench {
+
+struct Subject {
+  std::function<std::optional<double>()> sample_us;  // empty once it has failed; it then leaves the rounds
+  int launches = 1;                                  // in a sample
+};
+
+struct Samples {
+  std::vector<std::vector<double>> of_subject;  // one from each round; none for a subject that failed
+  StopReason stop = StopReason::converged;
+};
+
+struct SamplerClocks {
+  std::function<double()> now_ms;
+  std::function<int()> sm_clock_mhz;
+};
+
+double steady_now_ms();
+
+// Warms subjects up and samples them in rounds, each in a new order, so that drift hits all alike.
+class Sampler {
+ public:
+  Sampler(Settings settings, SamplerClocks clocks)
+      : settings_(std::move(settings)), clocks_(std::move(clocks)) {}
+
+  // Every subject's ratio to `reference` must become precise.
+  Samples sample(const std::vector<Subject>& subjects, std::size_t reference);
+
+ private:
+  class Rounds;
+
+  void warm_up(Rounds& rounds) const;
+  StopReason collect(Rounds& rounds, std::size_t reference) const;
+
+  Settings settings_;
+  SamplerClocks clocks_;
+  std::optional<double> last_busy_ms_;
+  std::uint64_t calls_ = 0;
+};
+
+}  // namespace gpubench

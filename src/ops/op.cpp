@@ -1,0 +1,29 @@
+#include "ops/op.h"
+
+namespace gpubench {
+namespace {
+
+std::int64_t bytes_of(const std::vector<TensorSpec>& tensors) {
+  std::int64_t total = 0;
+  for (const TensorSpec& tensor : tensors) {
+    std::int64_t bytes = size_of(tensor.dtype);
+    for (const std::int64_t size : tensor.shape) bytes *= size;
+    total += bytes;
+  }
+  return total;
+}
+
+}  // namespace
+
+Params Op::default_params() const {
+  Params params;
+  for (const ParamInfo& param : info_.params) params[param.name] = param.default_value;
+  return params;
+}
+
+Traffic Op::traffic(const Case& problem) const {
+  const Signature tensors = signature(problem);
+  return {bytes_of(tensors.inputs), bytes_of(tensors.outputs)};
+}
+
+}  // namespace gpubench

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/provider.h"
+
+namespace gpubench {
+
+// These call the public kernel library and nothing else.
+Prepared prepare_fused(const Case& problem, Device& device);
+Prepared prepare_fused_pdl(const Case& problem, Device& device);
+Prepared prepare_fused_then_quantize(const Case& problem, Device& device);
+
+}  // namespace gpubench
