@@ -9,6 +9,7 @@ option(GPUBENCH_WERROR "Treat compiler warnings as errors" OFF)
 set(GPUBENCH_GENERATED ${PROJECT_BINARY_DIR}/generated)
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Embed.cmake)
 
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)

@@ -51,7 +51,7 @@ struct ScaledSwish {
   static GPUBENCH_INLINE float tuned(float x, float k) { return x * sigmoid_of_log2(x * (k * kLog2E)); }
   static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, float k) {
     const ValueAndSlope sigmoid = sigmoid_and_slope_of_log2(x * (k * kLog2E));
-    return {x * sigmoid.value, fmaf(x * sigmoid.slope, k, sigmoid.value)};
+    return {x * sigmoid.value, multiply_add(x * sigmoid.slope, k, sigmoid.value)};
   }
   static GPUBENCH_INLINE float library(float x, float k) { return x / (1 + expf(-k * x)); }
   static GPUBENCH_INLINE float library_slope(float x, float k) {

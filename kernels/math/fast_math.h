@@ -29,6 +29,15 @@ GPUBENCH_INLINE float fast_reciprocal(float x) {
 #endif
 }
 
+// On the host fmaf is a slow library call. The product is exact in double, which serves as well.
+GPUBENCH_INLINE float multiply_add(float a, float b, float c) {
+#ifdef __CUDA_ARCH__
+  return fmaf(a, b, c);
+#else
+  return static_cast<float>(static_cast<double>(a) * b + c);
+#endif
+}
+
 // fminf and fmaxf swallow NaN; these two keep it.
 GPUBENCH_INLINE float at_most(float x, float bound) {
 #ifdef __CUDA_ARCH__
@@ -54,7 +63,7 @@ GPUBENCH_INLINE float polynomial(float x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return first;
   } else {
-    return fmaf(polynomial(x, rest...), x, first);
+    return multiply_add(polynomial(x, rest...), x, first);
   }
 }
 

@@ -16,19 +16,19 @@ struct Gelu {
       return tuned_with_slope(x, p).value;
     } else {
       const float a = at_most(fabsf(x), kTailEnd);
-      return fmaf(-a, fast_exp2(log2_of_tail<Number>(a)), fmaxf(x, 0));
+      return multiply_add(-a, fast_exp2(log2_of_tail<Number>(a)), at_least(x, 0));
     }
   }
 
   // Φ(−a) = exp(−a²/2)·Q(t), with t = 1/(1 + a/4), to 1e-8. The density shares the exponential.
   static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, Parameters /*p*/) {
     const float a = at_most(fabsf(x), kTailEnd);
-    const float t = fast_reciprocal(fmaf(a, 0.25F, 1));
+    const float t = fast_reciprocal(multiply_add(a, 0.25F, 1));
     const float bell = fast_exp2(a * a * (-0.5F * kLog2E));
     const float q = t * polynomial(t, 0.0988215966F, 0.112024465F, 0.0258434898F, 0.278545461F, -0.263667026F,
                                    0.339502224F, -0.0910702005F);
-    const float negative_slope = bell * fmaf(a, -0.398942280F, q);
-    return {fmaf(-a * q, bell, fmaxf(x, 0)), x > 0 ? 1 - negative_slope : negative_slope};
+    const float negative_slope = bell * multiply_add(a, -0.398942280F, q);
+    return {multiply_add(-a * q, bell, at_least(x, 0)), x > 0 ? 1 - negative_slope : negative_slope};
   }
 
   static GPUBENCH_INLINE float library(float x, Parameters /*p*/) {

@@ -15,7 +15,7 @@ struct GeluTanh {
   }
   static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, Parameters /*p*/) {
     const ValueAndSlope sigmoid = sigmoid_and_slope_of_log2(twice_z_log2(x));
-    return {x * sigmoid.value, fmaf(x * sigmoid.slope, 2 * z_slope(x), sigmoid.value)};
+    return {x * sigmoid.value, multiply_add(x * sigmoid.slope, 2 * z_slope(x), sigmoid.value)};
   }
 
   static GPUBENCH_INLINE float library(float x, Parameters /*p*/) { return 0.5F * x * (1 + library_tanh(x)); }
@@ -36,11 +36,12 @@ struct GeluTanh {
 
  private:
   static GPUBENCH_INLINE float twice_z_log2(float x) {
-    return x * fmaf(x * x, static_cast<float>(2 * kCubic * kLog2E), static_cast<float>(2 * kLinear * kLog2E));
+    return x * multiply_add(x * x, static_cast<float>(2 * kCubic * kLog2E),
+                            static_cast<float>(2 * kLinear * kLog2E));
   }
   // The bound keeps an overflowing x² from meeting a zero σ'.
   static GPUBENCH_INLINE float z_slope(float x) {
-    return fmaf(fminf(x * x, 1e4F), static_cast<float>(3 * kCubic), static_cast<float>(kLinear));
+    return multiply_add(at_most(x * x, 1e4F), static_cast<float>(3 * kCubic), static_cast<float>(kLinear));
   }
   static GPUBENCH_INLINE float library_tanh(float x) {
     return tanhf(static_cast<float>(kLinear) * (x + 0.044715F * x * x * x));

@@ -46,8 +46,7 @@ struct ClampedPlusOne {
 
 struct swigluoai_and_mul : ElementwiseOp<ClampedSwish, Form::interleaved> {
   using Multiplier = ClampedPlusOne;
-  static constexpr std::string_view kSummary =
-      "gpt-oss: (clamp(u) + 1) * g * sigmoid(alpha g), g = min(g, limit)";
+  static constexpr std::string_view kSummary = "(u + 1) * g * sigmoid(alpha g), both clamped";
   static constexpr std::array<ParameterInfo, 2> kParameters{
       {{"alpha", 1.702F, 1e-3F, 1e3F}, {"limit", 7, 0}}};
 };

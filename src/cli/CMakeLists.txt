@@ -1,0 +1,17 @@
+set(version_file ${GPUBENCH_GENERATED}/version.cpp)
+add_custom_target(gpubench_version BYPRODUCTS ${version_file} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION} -DOUTPUT=${version_file}
+          -P ${PROJECT_SOURCE_DIR}/cmake/WriteVersion.cmake)
+
+# What the executable and the Python package's engine share.
+gpubench_layer(setup SOURCES parse.cpp setup.cpp ${version_file} USES cuda host providers run sweep
+               LIBRARIES CLI11::CLI11)
+add_dependencies(gpubench_setup gpubench_version)
+
+gpubench_layer(cli USES report setup
+  SOURCES command.cpp list_command.cpp outputs.cpp progress.cpp report_command.cpp run_command.cpp)
+set_property(SOURCE parse.cpp PROPERTY COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise, and runs once
+
+add_executable(gpubench main.cpp)
+target_link_libraries(gpubench PRIVATE gpubench_cli)
+set_target_properties(gpubench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

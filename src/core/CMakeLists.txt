@@ -1,2 +1,4 @@
-gpubench_layer(core SOURCES accuracy.cpp case.cpp error.cpp names.cpp text_file.cpp)
-target_link_libraries(gpubench_core PUBLIC gpubench_kernel_math fmt::fmt)
+gpubench_layer(core
+  SOURCES accuracy.cpp case.cpp descriptor.cpp error.cpp json_input.cpp names.cpp program.cpp provider.cpp
+          text_file.cpp)
+target_link_libraries(gpubench_core PUBLIC gpubench_kernel_math fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

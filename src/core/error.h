@@ -29,6 +29,11 @@ struct ProviderError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A provider saw the tensors and does not support them. Its row is `unsupported`.
+struct Declined : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 // A fault ruined the device's context. Only a new process can go on.
 struct DeviceLost : std::runtime_error {
   using std::runtime_error::runtime_error;

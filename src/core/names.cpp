@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdint>
 #include <numeric>
 
 namespace gpubench {
@@ -49,10 +50,43 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return text;
 }
 
+std::vector<std::string> split(std::string_view text, char separator) {
+  constexpr std::string_view kSpaces = " \t\n";
+  std::vector<std::string> parts;
+  while (!text.empty()) {
+    const std::string_view part = text.substr(0, text.find(separator));
+    text.remove_prefix(std::min(part.size() + 1, text.size()));
+    const std::size_t first = part.find_first_not_of(kSpaces);
+    if (first != std::string_view::npos)
+      parts.emplace_back(part.substr(first, part.find_last_not_of(kSpaces) + 1 - first));
+  }
+  return parts;
+}
+
+std::string printable(std::string_view text) {
+  std::string plain(text);
+  std::ranges::replace_if(
+      plain, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, ' ');
+  return plain;
+}
+
+std::string shortened(std::string_view text, std::size_t most_bytes) {
+  if (text.size() <= most_bytes) return printable(text);
+  while (most_bytes > 0 && (text[most_bytes] & 0xC0) == 0x80) --most_bytes;  // not inside a character
+  return printable(text.substr(0, most_bytes)) + "...";
+}
+
+std::string digest_of(std::string_view text) {
+  std::uint64_t hash = 0xCBF29CE484222325;
+  for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100000001B3;
+  return fmt::format("{:016x}", hash);
+}
+
 std::string unknown_name_message(std::string_view kind, std::string_view name,
                                  const std::vector<std::string>& valid) {
-  if (valid.empty()) return fmt::format("unknown {} '{}'; there are none", kind, name);
-  return fmt::format("unknown {} '{}'; did you mean '{}'? Valid: {}", kind, name, nearest_name(name, valid),
+  const std::string shown = shortened(name);
+  if (valid.empty()) return fmt::format("unknown {} '{}'; there are none", kind, shown);
+  return fmt::format("unknown {} '{}'; did you mean '{}'? Valid: {}", kind, shown, nearest_name(shown, valid),
                      join(valid, ", "));
 }
 

@@ -17,6 +17,18 @@ std::string nearest_name(std::string_view name, const std::vector<std::string>& 
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
+// Split at each separator, with the spaces round each part removed, and without the empty parts.
+std::vector<std::string> split(std::string_view text, char separator);
+
+// With control characters as spaces, so that it stays on one line and cannot steer a terminal.
+std::string printable(std::string_view text);
+
+// A user's text for a message: printable, and cut short if it is long.
+std::string shortened(std::string_view text, std::size_t most_bytes = 80);
+
+// 16 hex digits of FNV-1a, which is the same on every machine.
+std::string digest_of(std::string_view text);
+
 // "unknown dtype 'bf61'; did you mean 'bf16'? Valid: bf16, fp16"
 std::string unknown_name_message(std::string_view kind, std::string_view name,
                                  const std::vector<std::string>& valid);

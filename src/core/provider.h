@@ -11,14 +11,20 @@
 
 namespace gpubench {
 
+// What a provider says of itself, which its row records.
+using Details = std::map<std::string, std::string>;
+
 // A provider that is ready for one case: it has compiled and allocated all that it needs.
 struct Launcher {
-  // Enqueues the op on the stream. Throws ProviderError if it cannot.
+  // Enqueues the op on the stream. Throws Declined or ProviderError if it cannot.
   std::function<void(const Tensors&, Stream)> launch;
-  bool dependent_launch = false;               // if so, it is held to a dependent-launch limit
-  std::map<std::string, std::string> details;  // recorded in its row
+  bool dependent_launch = false;          // if so, it is held to a dependent-launch limit
+  bool compiles_at_first_launch = false;  // if so, that launch may take as long as preparing
 
   // The rest are optional, and never timed.
+
+  // Called after the first launch, which may have tuned it.
+  std::function<Details()> details;
 
   // Called when a slot's inputs have changed, before its launches: autograd runs its forward pass here.
   std::function<void(const Tensors&, Stream)> bind;
@@ -36,5 +42,8 @@ using Prepared = std::variant<Launcher, Unsupported>;
 
 // One implementation of some ops. It may throw ProviderError or OutOfMemory.
 using Provider = std::function<Prepared(const Case&, Device&)>;
+
+// Resolves on its first use, and only then: a ProviderError is kept, and repeated for every case.
+Provider lazy_provider(std::function<Provider()> resolve);
 
 }  // namespace gpubench

@@ -37,7 +37,18 @@ struct Settings {
 struct ProviderSpec {
   std::string label;
   std::string source;
+  std::vector<std::string> compiler_flags;
+  std::string tuned_from;  // the label of the provider that this is a variant of, if it is one
   bool operator==(const ProviderSpec&) const = default;
+};
+
+constexpr int kMaxShards = 100'000;
+
+// Part `index` of a sweep that was split into `count` parts, counting from 1.
+struct Shard {
+  int index = 1;
+  int count = 1;
+  std::string sweep;  // a digest of the whole sweep, which all its parts share
 };
 
 // A case and the providers that are compared on it.

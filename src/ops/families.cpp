@@ -12,10 +12,7 @@ namespace {
 
 using kernels::Form;
 
-const std::vector<std::int64_t>& popular_widths() {
-  static const std::vector<std::int64_t> widths = {2048, 4096, 14336};
-  return widths;
-}
+std::vector<Shape> popular_widths() { return {{2048}, {4096}, {14336}}; }
 
 // A case like this one, with plain inputs at aligned addresses.
 Case reshaped(Case problem, Shape shape, Inputs inputs = {}) {
@@ -146,7 +143,7 @@ std::unique_ptr<Op> make_activation_op(kernels::Activation activation) {
 std::unique_ptr<Op> make_fp8_op() {
   return std::make_unique<Fp8Op>(OpInfo{
       .name = kFp8Op,
-      .summary = "silu_and_mul stored as e4m3, with one scale, a scale a row or a scale a group",
+      .summary = "silu_and_mul stored as e4m3, with its scales",
       .dtypes = {DType::bf16, DType::fp16},
       .modes = {Mode::fwd},
       .layouts = {Layout::packed, Layout::split},
@@ -163,7 +160,7 @@ std::unique_ptr<Op> make_clamp_op() {
                                           .modes = {Mode::fwd},
                                           .layouts = {Layout::packed},
                                           .dimensions = {"n"},
-                                          .default_sizes = {16, 256, 4096, 32768}});
+                                          .default_sizes = {{16}, {256}, {4096}, {32768}}});
 }
 
 std::optional<kernels::Activation> activation_of(const Case& problem) {

@@ -27,9 +27,10 @@ struct OpInfo {
   std::string summary;
   std::vector<DType> dtypes;  // the first is the default
   std::vector<Mode> modes;
-  std::vector<Layout> layouts;              // only `packed` for an op with no choice
-  std::vector<std::string> dimensions;      // of its shape: {"rows", "d"} or {"n"}
-  std::vector<std::int64_t> default_sizes;  // of the last dimension
+  std::vector<Layout> layouts;          // only `packed` for an op with no choice
+  std::vector<std::string> dimensions;  // of its shape: {"rows", "d"} or {"n"}
+  std::vector<Shape> default_sizes;     // as entries of --sizes: a width, or a whole shape
+  std::vector<Shape> host_sizes;        // the host's, where those are too large for it
   std::vector<ParamInfo> params;
   bool gated = false;  // its packed input is twice as wide as its output
 };

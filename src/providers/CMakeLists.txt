@@ -1,4 +1,7 @@
-gpubench_layer(providers SOURCES builtin.cpp fused.cpp naive_host.cpp USES ops LIBRARIES gpubench_kernels_on_host)
+gpubench_layer(providers USES ops LIBRARIES gpubench_kernels_on_host
+  SOURCES builtin.cpp compiler.cpp fused.cpp naive_host.cpp plugin.cpp source.cpp)
+file(GLOB starters CONFIGURE_DEPENDS starters/*)
+gpubench_embed(gpubench_providers plugin_files ${PROJECT_SOURCE_DIR}/include/gpubench/plugin.h ${starters})
 set_property(SOURCE naive_host.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)  # as the host's `fused`
 if(GPUBENCH_HAS_CUDA)
   target_sources(gpubench_providers PRIVATE naive_cuda.cu rowwise.cu)

@@ -1,1 +1,2 @@
-gpubench_layer(results SOURCES result.cpp USES ops measure)
+gpubench_layer(results USES ops measure
+  SOURCES json_input.cpp json_output.cpp result.cpp summary.cpp)

@@ -19,6 +19,9 @@ std::string to_json_line(const Job& job);
 std::string to_json_line(const Settings& settings);
 std::string to_json_line(const DeviceInfo& device);
 
+// A job as `--dry-run --json` lists it.
+std::string dry_run_json(const Job& job, std::int64_t memory_bytes);
+
 // These throw UsageError, which names the key at fault.
 Row row_from_json(std::string_view line);
 Job job_from_json(std::string_view line);
@@ -31,7 +34,7 @@ std::string journal_first_line(const Results& results);
 
 // Reads a results file or a journal, whose last line may be cut off. `source` names the text in errors.
 // Throws UsageError with the place and the cause.
-Results parse_results(std::string_view text, const std::string& source);
+Results parse_results(std::string text, const std::string& source);
 Results read_results(const std::filesystem::path& path);
 
 }  // namespace gpubench

@@ -60,13 +60,6 @@ struct Row {
   double pct_of_limit() const;
 };
 
-// Part `index` of a sweep that was split into `count` parts, counting from 1.
-struct Shard {
-  int index = 1;
-  int count = 1;
-  bool operator==(const Shard&) const = default;
-};
-
 // A whole run.
 struct Results {
   bool complete = true;

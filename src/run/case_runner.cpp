@@ -9,6 +9,14 @@
 
 namespace gpubench {
 
+namespace {
+
+Step first_step(const Launcher& launcher) {
+  return launcher.compiles_at_first_launch ? Step::preparing : Step::checking;
+}
+
+}  // namespace
+
 CaseRunner::CaseRunner(Device& device, Settings settings, Activity activity)
     : device_(device),
       settings_(std::move(settings)),
@@ -48,7 +56,8 @@ void CaseRunner::run_entries(const Case& problem, std::vector<Entry>& entries) {
   for (Entry& entry : entries) {
     entry.attempt(Step::preparing, [&] { prepare(problem, entry); });
     if (settings_.full_check)
-      entry.attempt(Step::checking, [&] { entry.record(check_hard_cases(problem, *entry.contender)); });
+      entry.attempt(first_step(entry.launcher),
+                    [&] { entry.record(check_hard_cases(problem, *entry.contender)); });
   }
   if (std::ranges::none_of(entries, &Entry::running)) return;
 
@@ -70,7 +79,6 @@ void CaseRunner::prepare(const Case& problem, Entry& entry) {
   if (const auto* unsupported = std::get_if<Unsupported>(&prepared))
     return entry.fail(Status::unsupported, unsupported->reason);
   entry.launcher = std::get<Launcher>(std::move(prepared));
-  entry.row.details = entry.launcher.details;
 }
 
 Finding CaseRunner::check_hard_cases(const Case& problem, const Contender& contender) {
@@ -79,16 +87,18 @@ Finding CaseRunner::check_hard_cases(const Case& problem, const Contender& conte
   if (const auto known = hard_findings_.find(key); known != hard_findings_.end()) return known->second;
   Finding total;
   for (const Case& hard : cases) {
-    const Prepared prepared = contender.provider(hard, device_);
-    const auto* launcher = std::get_if<Launcher>(&prepared);
-    if (launcher == nullptr) {
+    try {
+      const Prepared prepared = contender.provider(hard, device_);
+      if (const auto* unsupported = std::get_if<Unsupported>(&prepared)) throw Declined(unsupported->reason);
+      Workspace workspace(device_, arena_, hard, 1);
+      Finding finding = Checker(workspace, settings_).check_first_launch(std::get<Launcher>(prepared));
+      if (!finding.passed()) finding.fault = "on the hard case " + case_id(hard) + ": " + finding.fault;
+      total.merge(finding);
+    } catch (const Declined&) {
       total.declined.push_back(case_id(hard));
-      continue;
+    } catch (const ProviderError& error) {
+      throw ProviderError("on the hard case " + case_id(hard) + ": " + error.what());
     }
-    Workspace workspace(device_, arena_, hard, 1);
-    Finding finding = Checker(workspace, settings_).check_first_launch(*launcher);
-    if (!finding.passed()) finding.fault = "on the hard case " + case_id(hard) + ": " + finding.fault;
-    total.merge(finding);
   }
   return hard_findings_[key] = total;
 }
@@ -102,8 +112,9 @@ void CaseRunner::check(Workspace& workspace, Checker& checker, std::vector<Entry
   bool baseline_kept = false;
   for (Entry* entry : order) {
     const auto range = device_.profiler_range("check " + entry->row.provider);
-    entry->attempt(Step::checking, [&] {
+    entry->attempt(first_step(entry->launcher), [&] {
       entry->record(checker.check_first_launch(entry->launcher));
+      if (entry->launcher.details) entry->row.details = entry->launcher.details();
       if (baseline_kept) entry->row.baseline_difference = workspace.difference_from_baseline();
       if (!is_baseline(entry) || !entry->running()) return;
       workspace.keep_as_baseline();

@@ -29,6 +29,8 @@ void Entry::attempt(Step step, const std::function<void()>& work) {
     throw;
   } catch (const MachineError&) {
     throw;
+  } catch (const Declined& error) {
+    fail(Status::unsupported, error.what());
   } catch (const OutOfMemory& error) {
     fail(Status::skipped, error.what());
   } catch (const std::exception& error) {

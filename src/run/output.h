@@ -17,21 +17,15 @@ class Output {
   void write(std::string_view text) const;
 
   // The regular file that write() replaces; empty for anything else.
-  std::filesystem::path file() const;
+  const std::filesystem::path& file() const { return file_; }
 
  private:
-  enum class Kind { descriptor, stream, replaced_file, rewritten_file };
-
   Output() = default;
-  void check_descriptor() const;
-  void check_file();
-  void write_in_place(std::string_view text) const;
-  void replace(std::string_view text) const;
+  [[noreturn]] void fail(int cause) const;
+  bool replace_file(std::string_view text) const;
 
-  std::string name_;  // as the user gave it
-  std::filesystem::path target_;
-  Kind kind_ = Kind::descriptor;
-  int descriptor_ = -1;
+  std::string name_;  // as the user gave it; empty for standard output
+  std::filesystem::path file_;
 };
 
 }  // namespace gpubench

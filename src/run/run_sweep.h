@@ -16,13 +16,8 @@ struct Destination {
   std::function<std::string(const Results&)> render;
 };
 
-// Each is optional.
-struct SweepEvents {
-  std::function<void(const DeviceInfo&)> started;
-  std::function<void(std::size_t jobs_done)> progressed;  // after each job
-  std::function<void(const std::string&)> notice;         // one line for the user
-  std::function<void()> stopped;                          // before any output is written
-};
+// Writes every destination that it can, and then throws MachineError if one failed.
+void write_all(const std::vector<Destination>& destinations, const Results& results);
 
 struct SweepRun {
   Results header;  // all but `complete`, `device` and `rows`; its settings are the run's
@@ -30,7 +25,8 @@ struct SweepRun {
   std::vector<DeviceId> devices;  // a worker each
   WorkerEntry worker;
   std::vector<Destination> destinations;
-  SweepEvents events;
+  std::function<void(std::size_t jobs_done)> progressed;  // optional
+  std::function<void()> stopped;                          // optional; before any output is written
 };
 
 struct SweepOutcome {
@@ -40,8 +36,8 @@ struct SweepOutcome {
 
 // Runs the jobs in workers and writes every destination, also when SIGINT, SIGTERM or SIGHUP cuts the run
 // short. Meanwhile it keeps a journal beside the first destination that is a file.
-// Throws UsageError if two destinations are one file. Throws MachineError if a device cannot be opened or a
-// destination cannot be written, but only after it has saved the finished rows wherever it can.
+// Throws MachineError if a device cannot be opened or a destination cannot be written, but only after it has
+// saved the finished rows wherever it can.
 SweepOutcome run_sweep(const SweepRun& run);
 
 }  // namespace gpubench

@@ -1,0 +1,76 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "cli/parse.h"
+#include "cli/version.h"
+#include "core/error.h"
+#include "cuda/cuda_device.h"
+
+namespace gpubench {
+namespace {
+
+std::string overview(const std::vector<Command>& commands) {
+  std::string text =
+      "gpubench checks GPU activation kernels against an fp64 reference, and times them.\n\n"
+      "  gpubench --op gelu_and_mul --sizes 4096,8192 --dtype bf16\n"
+      "  gpubench new silu_and_mul > mine.cu && gpubench --op silu_and_mul --providers fused,mine.cu\n"
+      "  gpubench --preset headline -o new.json && gpubench compare old.json new.json\n\n";
+  for (const Command& command : commands) text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+  return text +
+         "\n`gpubench COMMAND --help` lists a command's flags. With no command, flags are those of `run`.\n";
+}
+
+std::string version_line() {
+  const std::string architectures = cuda_architectures();
+  return fmt::format("gpubench {} (commit {}, {})\n", kVersion, kCommit,
+                     architectures.empty() ? "host-only build" : "CUDA architectures " + architectures);
+}
+
+int dispatch(const std::vector<std::string>& words) {
+  const std::vector<Command> commands = {run_command(), check_command(), list_command(), report_command()};
+  if (words.size() == 1 || words[1] == "help" || words[1] == "--version") {
+    print(words.size() > 1 && words[1] == "--version" ? version_line() : overview(commands));
+    return kDone;
+  }
+  const bool named = !words[1].starts_with('-');
+  const auto command = std::ranges::find(commands, named ? canonical_name(words[1]) : "run", &Command::name);
+  if (command == commands.end()) {
+    std::vector<std::string> names(commands.size());
+    std::ranges::transform(commands, names.begin(), &Command::name);
+    throw UsageError(unknown_name_message("command", words[1], names));
+  }
+  auto parsed = parse_arguments(*command, {words.begin() + (named ? 2 : 1), words.end()});
+  if (const Help* help = std::get_if<Help>(&parsed)) {
+    print(named ? help->text : overview(commands) + "\n" + help->text);
+    return kDone;
+  }
+  auto& invocation = std::get<Invocation>(parsed);
+  invocation.words = words;
+  invocation.words[0] = "gpubench";
+  return command->run(invocation);
+}
+
+int failing(const std::exception& error, ExitStatus status) {
+  notice(error.what());
+  return status;
+}
+
+}  // namespace
+}  // namespace gpubench
+
+int main(int argc, char** argv) {
+  using namespace gpubench;
+  // A closed pipe or a file size limit then fails a write, which gets a message.
+  for (const int number : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(number, SIG_IGN));
+  try {
+    return dispatch({argv, argv + argc});
+  } catch (const UsageError& error) {
+    return failing(error, kBadInput);
+  } catch (const MachineError& error) {
+    return failing(error, kMachine);
+  } catch (const std::exception& error) {
+    return failing(error, kFailed);
+  }
+}

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "report/report.h"
+#include "run/run_sweep.h"
+#include "sweep/options.h"
+
+namespace gpubench {
+
+struct Target {
+  std::filesystem::path path;  // empty for standard output
+  Format format = Format::table;
+  ReportOptions options;
+
+  Output open() const { return path.empty() ? Output::standard() : Output(path); }
+};
+
+// From `format`, `json`, `output` and `metrics`; standard output is the first. It touches no file.
+// Throws UsageError, also if an output would replace one of `inputs`.
+std::vector<Target> choose_targets(const Options& options, Format fallback,
+                                   const std::vector<std::string>& inputs = {});
+
+// Throws MachineError if one cannot be written.
+std::vector<Destination> open_destinations(const std::vector<Target>& targets);
+
+bool is_colour_terminal(int descriptor);
+
+}  // namespace gpubench

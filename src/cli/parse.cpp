@@ -1,0 +1,98 @@
+#include "cli/parse.h"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace gpubench {
+namespace {
+
+// Flags are names like any other: --Row_Pad is --row-pad.
+void normalize_flag(std::string& argument) {
+  if (!argument.starts_with("--")) return;
+  const std::size_t length = std::min(argument.find('='), argument.size());
+  std::string flag = canonical_name(argument.substr(0, length));
+  std::ranges::replace(flag, '_', '-');
+  argument.replace(0, length, flag);
+}
+
+CLI::Option* add_option(CLI::App& app, const Command& command, const OptionInfo& info) {
+  const std::string names =
+      (info.letter.empty() ? "" : fmt::format("-{},", info.letter)) + fmt::format("--{}", info.name);
+  if (info.arity == Arity::flag) return app.add_flag(names)->description(std::string(info.help));
+  // `--sizes 4096, 8192` arrives as two words; with no operands, the second can only be the list's.
+  return app.add_option(names)
+      ->description(std::string(info.help))
+      ->option_text(std::string(info.value_name))
+      ->take_all()
+      ->allow_extra_args(command.most_operands == 0 && (info.arity == Arity::list || info.name == "shape"));
+}
+
+// Joins the words of `--shape 4096, 4096`.
+std::vector<std::string> joined_at_commas(const std::vector<std::string>& words) {
+  std::vector<std::string> joined;
+  for (const std::string& word : words) {
+    if (!joined.empty() && (joined.back().ends_with(',') || word.starts_with(','))) {
+      joined.back() += word;
+    } else {
+      joined.push_back(word);
+    }
+  }
+  return joined;
+}
+
+void check_operands(const Command& command, const std::vector<std::string>& operands) {
+  std::vector<std::string> flags;
+  flags.reserve(command.options.size());
+  for (const OptionInfo& info : command.options) flags.push_back(fmt::format("--{}", info.name));
+  for (const std::string& operand : operands) {
+    if (!operand.starts_with('-')) continue;
+    const std::string flag = shortened(operand.substr(0, operand.find('=')));
+    const std::string guess =
+        flags.empty() ? "" : fmt::format("did you mean '{}'? ", nearest_name(flag, flags));
+    throw UsageError(
+        fmt::format("unknown flag '{}'; {}`gpubench {} --help` lists the flags", flag, guess, command.name));
+  }
+  const std::string usage = fmt::format("usage: gpubench {} {}{}[flags]", command.name, command.operands,
+                                        command.operands.empty() ? "" : " ");
+  if (operands.size() < command.fewest_operands) throw UsageError("too few arguments; " + usage);
+  if (operands.size() > command.most_operands)
+    throw UsageError(
+        fmt::format("unexpected argument '{}'; {}", shortened(operands[command.most_operands]), usage));
+}
+
+}  // namespace
+
+std::variant<Invocation, Help> parse_arguments(const Command& command, std::vector<std::string> arguments) {
+  CLI::App app(std::string(command.summary), fmt::format("gpubench {} {}", command.name, command.operands));
+  app.allow_extras();
+  app.get_formatter()->column_width(32);
+  std::vector<CLI::Option*> options;
+  options.reserve(command.options.size());
+  for (const OptionInfo& info : command.options) options.push_back(add_option(app, command, info));
+
+  std::ranges::for_each(arguments, normalize_flag);
+  std::ranges::reverse(arguments);
+  try {
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    return Help{app.help()};
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  Invocation invocation{.operands = app.remaining()};
+  check_operands(command, invocation.operands);
+  for (std::size_t i = 0; i < options.size(); ++i) {
+    const OptionInfo& info = command.options[i];
+    if (options[i]->count() == 0) continue;
+    const std::vector<std::string>& words = options[i]->results();
+    invocation.options.set(std::string(info.name), {info.name == "shape" ? joined_at_commas(words) : words,
+                                                    fmt::format("--{}", info.name)});
+  }
+  return invocation;
+}
+
+}  // namespace gpubench

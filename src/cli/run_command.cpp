@@ -1,0 +1,97 @@
+#include <fmt/core.h>
+
+#include "cli/command.h"
+#include "cli/outputs.h"
+#include "cli/progress.h"
+#include "cli/setup.h"
+#include "ops/catalogue.h"
+#include "results/json.h"
+#include "results/summary.h"
+#include "verify/workspace.h"
+
+namespace gpubench {
+namespace {
+
+// The memory is the least that a case needs: a cold run adds copies of a small one, and providers add
+// scratch.
+std::string dry_run_text(const std::vector<Job>& jobs, bool as_json) {
+  std::vector<std::string> lines;
+  std::size_t rows = 0;
+  std::int64_t most = 0;
+  for (const Job& job : jobs) {
+    const std::int64_t memory = Placement(job.problem).bytes(1);
+    std::vector<std::string> labels;
+    labels.reserve(job.providers.size());
+    for (const ProviderSpec& provider : job.providers) labels.push_back(provider.label);
+    lines.push_back(as_json ? dry_run_json(job, memory)
+                            : fmt::format("{:<60} {:>9}  {}", case_id(job.problem),
+                                          bytes_to_text(static_cast<double>(memory)), join(labels, ", ")));
+    rows += labels.size();
+    most = std::max(most, memory);
+  }
+  if (as_json) return "{\"cases\": [\n  " + join(lines, ",\n  ") + "\n]}\n";
+  lines.push_back(fmt::format("{} cases, {} rows; the largest needs {}\n", jobs.size(), rows,
+                              bytes_to_text(static_cast<double>(most))));
+  return join(lines, "\n");
+}
+
+std::vector<std::string> input_files(const Options& run) {
+  std::vector<std::string> files;
+  for (const char* name : {"config", "model"}) {
+    if (const Given* given = run.find(name)) files.push_back(given->path(given->single()));
+  }
+  return files;
+}
+
+int execute(const Invocation& invocation, bool timed) {
+  const Request request = read_request(invocation.options);
+  const std::vector<DeviceId> devices = choose_devices(request.run);
+  Sweep sweep = plan_sweep(request, kind_of(devices), timed, find_provider);
+  const std::vector<Target> targets = choose_targets(request.run, Format::table, input_files(request.run));
+  const bool require_all = request.run.is_true("require-all");
+  SweepRun run{.header = results_header(sweep, request.run, invocation.words),
+               .worker = choose_worker(sweep.jobs, request.run)};
+  const bool dry_run = request.run.is_true("dry-run");
+
+  for (const std::string& text : sweep.notices) notice(text);
+  if (dry_run) {
+    print(dry_run_text(sweep.jobs, targets[0].format == Format::json));
+    return kDone;
+  }
+  run.destinations = open_destinations(targets);
+  if (fell_back_to_host(request.run, devices)) {
+    notice(timed ? "this machine has no NVIDIA driver, so these are CPU timings"
+                 : "this machine has no NVIDIA driver, so this checks the CPU providers");
+  }
+  run.jobs = std::move(sweep.jobs);
+  run.devices = devices.empty() ? all_cuda_devices() : devices;
+  ProgressLine progress(run.jobs);
+  run.progressed = [&](std::size_t jobs_done) { progress.show(jobs_done); };
+  run.stopped = [&] { progress.clear(); };
+  progress.show(0);
+
+  const SweepOutcome outcome = run_sweep(run);
+  if (outcome.signal != 0) {
+    notice(fmt::format("interrupted; the {} finished rows were written", outcome.results.rows.size()));
+    return kSignalBase + outcome.signal;
+  }
+  const std::optional<std::string> failure = failure_of(outcome.results, require_all);
+  if (failure) notice(*failure);
+  return failure ? kFailed : kDone;
+}
+
+}  // namespace
+
+Command run_command() {
+  return {"run", "Check and time a sweep", option_table(),
+          [](const Invocation& invocation) { return execute(invocation, true); }};
+}
+
+Command check_command() {
+  std::vector<OptionInfo> options = option_table();
+  std::erase_if(options, [](const OptionInfo& info) { return info.scope == Scope::timing; });
+  return {"check", "Check a sweep, on the hard inputs too, without timing it", options,
+          [](const Invocation& invocation) { return execute(invocation, false); }};
+}
+
+}  // namespace gpubench

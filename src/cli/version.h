@@ -1,0 +1,8 @@
+#pragma once
+
+namespace gpubench {
+
+extern const char* const kVersion;
+extern const char* const kCommit;  // "unknown" outside a git checkout
+
+}  // namespace gpubench

@@ -1,0 +1,172 @@
+#include "providers/compiler.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "core/error.h"
+#include "core/program.h"
+
+namespace gpubench {
+namespace {
+
+namespace fs = std::filesystem;
+using Words = std::vector<std::string>;
+
+constexpr std::size_t kMostErrorBytes = 8000;
+
+std::string contents_of(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path, std::ios::binary).rdbuf();
+  return text.str();
+}
+
+// A folder of this process alone, so that several runs can share a cache.
+class Scratch {
+ public:
+  explicit Scratch(const fs::path& parent) {
+    std::string name = parent / "gpubench-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr)
+      throw ProviderError(
+          fmt::format("cannot write to {}: {}; set GPUBENCH_CACHE", parent.string(), errno_text()));
+    path_ = name;
+  }
+  ~Scratch() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  const fs::path& path() const { return path_; }
+
+  void publish(const std::string& text, const fs::path& target) const {
+    if (!(std::ofstream(path_ / "text") << text << std::flush))
+      throw ProviderError("cannot write to " + path_.string());
+    fs::rename(path_ / "text", target);
+  }
+
+ private:
+  fs::path path_;
+};
+
+fs::path cache_folder() {
+  const std::string home = environment("HOME");
+  const std::string shared = environment("XDG_CACHE_HOME");
+  std::error_code ignored;
+  for (const std::string& folder : {environment("GPUBENCH_CACHE"), shared.empty() ? "" : shared + "/gpubench",
+                                    home.empty() ? "" : home + "/.cache/gpubench"}) {
+    fs::create_directories(folder, ignored);
+    if (access(folder.c_str(), W_OK) == 0) return fs::absolute(folder);
+  }
+  // Not a fixed name under /tmp, where another user could plant a library.
+  static const Scratch for_this_process(fs::temp_directory_path());
+  return for_this_process.path();
+}
+
+Words compiler_command(const DeviceInfo& device) {
+  const bool cuda = device.id.kind == DeviceKind::cuda;
+  const Words candidates = cuda ? Words{environment("CUDACXX"), "nvcc",
+                                        environment("CUDA_HOME") + "/bin/nvcc", "/usr/local/cuda/bin/nvcc"}
+                                : Words{environment("CXX"), "c++", "g++", "clang++"};
+  for (const std::string& candidate : candidates) {
+    const std::optional<fs::path> program = find_program(candidate);
+    if (!program) continue;
+    // Hidden symbols let two versions of a file use the same names.
+    if (!cuda) return {*program, "-std=c++17", "-O3", "-shared", "-fPIC", "-fvisibility=hidden"};
+    // The `a` targets add the card's own instructions, such as wgmma.
+    const std::string target =
+        std::to_string(device.compute_capability) + (device.compute_capability >= 90 ? "a" : "");
+    return {*program,
+            "-std=c++17",
+            "-O3",
+            "-shared",
+            "-Xcompiler=-fPIC,-fvisibility=hidden",
+            "-Xptxas=-v",
+            "-lineinfo",
+            fmt::format("-gencode=arch=compute_{0},code=sm_{0}", target)};
+  }
+  throw ProviderError(cuda ? "there is no nvcc on PATH; set CUDACXX to it"
+                           : "there is no C++ compiler on PATH; set CXX to one");
+}
+
+// Of every file in a make rule, by name and contents.
+std::string digest_of_dependencies(const std::string& rule) {
+  std::string digests;
+  std::string path;
+  for (std::size_t at = rule.find(": ") + 1; at <= rule.size(); ++at) {
+    const char letter = at < rule.size() ? rule[at] : '\n';
+    const bool escape = (letter == '\\' || letter == '$') && at + 1 < rule.size() &&
+                        std::string_view(" #$\n").find(rule[at + 1]) != std::string_view::npos;
+    if (escape && rule[++at] != '\n') {
+      path += rule[at];
+    } else if (!escape && letter != ' ' && letter != '\n') {
+      path += letter;
+    } else if (!path.empty()) {
+      digests += path + digest_of(contents_of(path));
+      path.clear();
+    }
+  }
+  return digest_of(digests);
+}
+
+// The largest of each figure over the file's kernels.
+Details resources_in(const std::string& log) {
+  Details details;
+  for (const auto& [key, suffix] :
+       {std::pair("registers", " registers"), std::pair("spill_bytes", " bytes spill stores")}) {
+    long most = -1;
+    for (std::size_t at = log.find(suffix); at != std::string::npos; at = log.find(suffix, at + 1)) {
+      most = std::max(most, std::strtol(&log[log.rfind(' ', at - 1) + 1], nullptr, 10));
+    }
+    if (most >= 0) details[key] = std::to_string(most);
+  }
+  return details;
+}
+
+}  // namespace
+
+Compiled compile_cached(const fs::path& source, const Words& flags, const DeviceInfo& device) {
+  const fs::path cache = cache_folder();
+  const Scratch scratch(cache);
+  const std::string header = text_of(plugin_files(), "plugin.h");
+  const fs::path headers = cache / ("include-" + digest_of(header));
+  fs::create_directories(headers / "gpubench");
+  if (contents_of(headers / "gpubench/plugin.h") != header)
+    scratch.publish(header, headers / "gpubench/plugin.h");
+
+  Words command = compiler_command(device);
+  const auto compiler_age = fs::last_write_time(command[0]).time_since_epoch().count();
+  // The user's flags come last, where libraries must stand and where they override ours.
+  command.insert(command.end(), {"-I" + headers.string(), source});
+  command.insert(command.end(), flags.begin(), flags.end());
+  const std::string recipe = digest_of(
+      fmt::format("{}\n{}\n{}\n{}\n{}\n{}", join(command, "\n"), compiler_age,
+                  flags.empty() ? "" : fs::current_path().string(), environment("NVCC_PREPEND_FLAGS"),
+                  environment("NVCC_APPEND_FLAGS"), environment("CPATH")));
+  const fs::path rule = cache / (recipe + ".d");
+  const auto product = [&](const char* extension) {
+    return cache / (recipe + digest_of_dependencies(contents_of(rule)) + extension);
+  };
+
+  if (!fs::exists(rule) || !fs::exists(product(".so"))) {
+    const std::string before = contents_of(source);
+    command.insert(command.end(),
+                   {"-MD", "-MF", scratch.path() / "rule", "-o", scratch.path() / "library.so"});
+    const ProgramRun run = run_program(command);
+    if (!run.succeeded) throw ProviderError("it does not compile:\n" + run.output.substr(0, kMostErrorBytes));
+    if (contents_of(source) != before)
+      throw ProviderError("it changed while it was being compiled; run again");
+    fs::rename(scratch.path() / "rule", rule);
+    scratch.publish(run.output, product(".log"));
+    fs::rename(scratch.path() / "library.so", product(".so"));
+  }
+  const fs::path library = product(".so");
+  return {library, resources_in(contents_of(fs::path(library).replace_extension(".log")))};
+}
+
+}  // namespace gpubench

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "report/report.h"
+
+namespace gpubench {
+
+std::string to_csv(const Results& results);
+std::string to_junit(const Results& results);
+std::string to_html(const Results& results, const ReportOptions& options);
+
+// For dashboards. They leave failed rows out, since a zero would read as a great speedup.
+std::string to_gbench(const Results& results);
+std::string to_github(const Results& results);
+std::string to_bencher(const Results& results);
+std::string to_pytorch(const Results& results);
+
+// Safe as the text or an attribute of XML and HTML.
+std::string xml_escaped(const std::string& text);
+
+// What a series shares with no run that it must not be compared with: "NVIDIA H100/graph/cold".
+std::string series_prefix(const Results& results);
+
+}  // namespace gpubench

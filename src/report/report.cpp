@@ -1,0 +1,63 @@
+#include "report/report.h"
+
+#include <map>
+
+#include "report/formats.h"
+#include "report/results_page.h"
+#include "results/json.h"
+
+namespace gpubench {
+
+std::optional<Format> format_of_path(const std::filesystem::path& path) {
+  static const std::map<std::string, Format> formats = {{".txt", Format::table}, {".json", Format::json},
+                                                        {".csv", Format::csv},   {".md", Format::markdown},
+                                                        {".html", Format::html}, {".xml", Format::junit}};
+  const auto found = formats.find(canonical_name(path.extension().string()));
+  return found == formats.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string xml_escaped(const std::string& text) {
+  std::string safe;
+  for (const char letter : text) {
+    if (std::string_view("<>&\"'\n").find(letter) != std::string_view::npos) {
+      safe += "&#" + std::to_string(int{letter}) + ";";
+    } else {
+      safe += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;  // XML has no way to write these
+    }
+  }
+  return safe;
+}
+
+std::string series_prefix(const Results& results) {
+  const Settings& settings = results.settings;
+  return (results.device.id.kind == DeviceKind::host ? "CPU " : "") + results.device.name + "/" +
+         name_of(settings.timer) + (settings.spacer ? "+spacer/" : "/") + name_of(settings.cache);
+}
+
+std::string render(const Results& results, Format format, const ReportOptions& options) {
+  switch (format) {
+    case Format::table:
+      return to_terminal(results_page(results, options.metrics), options.colour);
+    case Format::markdown:
+      return to_markdown(results_page(results, options.metrics));
+    case Format::html:
+      return to_html(results, options);
+    case Format::csv:
+      return to_csv(results);
+    case Format::junit:
+      return to_junit(results);
+    case Format::gbench:
+      return to_gbench(results);
+    case Format::github:
+      return to_github(results);
+    case Format::bencher:
+      return to_bencher(results);
+    case Format::pytorch:
+      return to_pytorch(results);
+    case Format::json:
+      break;
+  }
+  return to_json(results);
+}
+
+}  // namespace gpubench

@@ -1,0 +1,215 @@
+#include "report/results_page.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <unordered_map>
+
+#include "results/summary.h"
+
+namespace gpubench {
+namespace {
+
+struct RowColumn {
+  Column column;
+  std::function<Cell(const Row&)> cell;
+};
+
+Cell number_cell(double value, const std::string& text) { return {text, Tone::plain, value}; }
+
+Cell shape_cell(const Row& row, const std::vector<TensorShape>& tensors, bool pair) {
+  const Shape& shape = tensors.empty() ? row.problem.shape : tensors[0].shape;
+  return number_cell(static_cast<double>(row.bytes), (pair ? "2 of " : "") + to_text(shape));
+}
+
+Cell speedup_cell(const Row& row, const std::string& baseline) {
+  if (!row.speedup) return {};
+  if (row.provider == baseline) return {"baseline", Tone::faint, 1};
+  const Speedup& speedup = *row.speedup;
+  const Tone tone = speedup.verdict == Verdict::faster   ? Tone::good
+                    : speedup.verdict == Verdict::slower ? Tone::bad
+                                                         : Tone::plain;
+  const double margin = std::max(speedup.ci_high - speedup.value, speedup.value - speedup.ci_low);
+  const int digits = speedup.value < 10 ? 3 : 1;
+  return {
+      fmt::format("{:.{}f}× ±{:.{}f} {:<7}", speedup.value, digits, margin, digits, name_of(speedup.verdict)),
+      tone, speedup.value};
+}
+
+Cell accuracy_cell(const Row& row) {
+  if (row.status != Status::ok) {
+    const bool absent = row.status == Status::skipped || row.status == Status::unsupported;
+    return {name_of(row.status), absent ? Tone::faint : Tone::bad};
+  }
+  if (!row.accuracy) return {"ok"};
+  const double ulp = row.accuracy->max_ulp;
+  return {fmt::format("{} {} ULP", name_of(row.accuracy->grade),
+                      ulp < 10 ? fmt::format("{:.2f}", ulp) : fmt::format("{:.3g}", ulp))};
+}
+
+std::vector<RowColumn> columns_for(const Family& family, const Settings& settings,
+                                   const std::vector<Metric>& metrics) {
+  const auto any = [&](const auto& holds) {
+    return std::ranges::any_of(family.rows, [&](const Row* row) { return holds(*row); });
+  };
+  const bool has_flops = any([](const Row& row) { return row.flops > 0; });
+  const auto wanted = [&](Metric metric) {
+    if (!settings.timed) return metric == Metric::accuracy;
+    if (!metrics.empty()) return std::ranges::count(metrics, metric) > 0;
+    return metric == Metric::tflops ? has_flops : metric != Metric::gbps || !has_flops;
+  };
+  std::vector<RowColumn> columns = {
+      {{"input", true},
+       [](const Row& row) { return shape_cell(row, row.inputs, row.problem.layout == Layout::split); }},
+      {{"output", true},
+       [](const Row& row) {
+         return shape_cell(row, row.outputs,
+                           row.problem.layout == Layout::split && row.problem.mode == Mode::bwd);
+       }},
+      {{"provider"}, [](const Row& row) { return Cell{row.provider}; }}};
+  if (family.rows[0]->problem.shape.size() > 2)
+    columns[0] = {{"shape", true}, [](const Row& row) { return shape_cell(row, {}, false); }};
+  const auto add_timed = [&](Metric metric, const std::string& heading,
+                             const std::function<Cell(const Row&, const Latency&)>& cell) {
+    if (wanted(metric))
+      columns.push_back({{heading, true}, [cell](const Row& row) {
+                           return row.timing ? cell(row, row.timing->latency_us) : Cell{};
+                         }});
+  };
+  add_timed(Metric::latency, "µs",
+            [](const Row&, const Latency& time) { return number_cell(time.median, figure(time.median)); });
+  add_timed(Metric::latency, "p20–p80", [](const Row&, const Latency& time) {
+    return Cell{figure(time.p20) + "–" + figure(time.p80), Tone::faint, time.p80};
+  });
+  add_timed(Metric::gbps, "GB/s", [](const Row& row, const Latency&) {
+    return number_cell(row.gbps(), fmt::format("{:.{}f}", row.gbps(), row.gbps() < 100 ? 1 : 0));
+  });
+  add_timed(Metric::tflops, "TFLOPS", [](const Row& row, const Latency&) {
+    return number_cell(row.tflops(), row.flops > 0 ? figure(row.tflops()) : "-");
+  });
+  add_timed(Metric::limit, "of limit", [](const Row& row, const Latency&) {
+    return number_cell(row.pct_of_limit(), fmt::format("{:.1f}%", row.pct_of_limit()));
+  });
+  add_timed(Metric::speedup, "speedup vs " + settings.baseline,
+            [&](const Row& row, const Latency&) { return speedup_cell(row, settings.baseline); });
+  // A failure shows whichever columns were asked for.
+  if (wanted(Metric::accuracy) || any([](const Row& row) { return row.status != Status::ok; }))
+    columns.push_back({{"accuracy"}, accuracy_cell});
+  return columns;
+}
+
+// A remark that many rows of a provider share is made once.
+class Remarks {
+ public:
+  void add(const Row& row, const std::string& text, Tone tone) {
+    const auto [at, added] = index_.emplace(row.provider + '\n' + text, remarks_.size());
+    if (added) remarks_.push_back({&row, text, tone});
+    ++remarks_[at->second].rows;
+  }
+
+  std::vector<Cell> cells() const {
+    std::vector<Cell> cells;
+    for (const Remark& remark : remarks_) {
+      const std::string more = remark.rows > 1 ? fmt::format(" and {} more", remark.rows - 1) : "";
+      cells.push_back({fmt::format("{} at {}{}: {}", remark.first->provider,
+                                   to_text(remark.first->problem.shape), more, remark.text),
+                       remark.tone});
+    }
+    return cells;
+  }
+
+ private:
+  struct Remark {
+    const Row* first;
+    std::string text;
+    Tone tone;
+    int rows = 0;
+  };
+  std::vector<Remark> remarks_;
+  std::unordered_map<std::string, std::size_t> index_;
+};
+
+std::vector<Cell> notes_for(const Family& family, const Settings& settings) {
+  Remarks remarks;
+  for (const Row* row : family.rows) {
+    if (row->status != Status::ok)
+      remarks.add(*row, name_of(row->status) + ": " + row->message, accuracy_cell(*row).tone);
+    for (const std::string& warning : row->warnings) remarks.add(*row, "warning: " + warning, Tone::plain);
+    if (row->details.contains(kBestVariant)) remarks.add(*row, "the best variant", Tone::good);
+    const bool shows_worst = !settings.timed && row->status == Status::ok;
+    if (shows_worst && row->accuracy && row->accuracy->worst && row->accuracy->max_ulp > 0)
+      remarks.add(*row, "worst: " + to_text(*row->accuracy->worst), Tone::plain);
+  }
+  return remarks.cells();
+}
+
+Section summary_section(const Results& results) {
+  Section section{"Speedup over " + results.settings.baseline,
+                  {{"op"}, {"provider"}, {"cases", true}, {"geometric mean", true}, {"total time", true}}};
+  section.repeated_columns = 1;
+  const auto times = [](double value) { return number_cell(value, fmt::format("{:.3f}×", value)); };
+  for (const Summary& summary : summarize(results)) {
+    if (summary.provider == results.settings.baseline) continue;
+    section.rows.push_back({{join({summary.op, name_of(summary.mode), name_of(summary.dtype)}, " ")},
+                            {summary.provider},
+                            number_cell(summary.cases, std::to_string(summary.cases)),
+                            times(summary.geomean_speedup),
+                            times(summary.total_time_speedup)});
+  }
+  return section;
+}
+
+}  // namespace
+
+std::string figure(double value) {
+  return fmt::format("{:.{}f}", value, value < 1 ? 3 : value < 100 ? 2 : value < 1000 ? 1 : 0);
+}
+
+std::string run_title(const DeviceInfo& device, const Settings& settings) {
+  const bool host = device.id.kind == DeviceKind::host;
+  if (!settings.timed)
+    return fmt::format("{}{}: correctness only, with the hard inputs", device.name, host ? " (CPU)" : "");
+  return fmt::format("{}{}: {} timer, {} cache{}", host ? "CPU timings, not GPU, on " : "", device.name,
+                     name_of(settings.timer), name_of(settings.cache),
+                     settings.spacer ? ", with a spacer kernel" : "");
+}
+
+std::vector<Family> families_of(const Results& results) {
+  std::vector<Family> families;
+  std::unordered_map<std::string, std::size_t> index;
+  for (const Row& row : results.rows) {
+    std::vector<std::string> parts = split(row.case_id, '/');
+    std::erase(parts, to_text(row.problem.shape));
+    const auto [at, added] = index.emplace(join(parts, " "), families.size());
+    if (added) families.push_back({at->first});
+    families[at->second].rows.push_back(&row);
+  }
+  return families;
+}
+
+Page results_page(const Results& results, const std::vector<Metric>& metrics) {
+  Page page{run_title(results.device, results.settings)};
+  if (!results.complete)
+    page.preamble.push_back({"The run is incomplete: these are the rows that it finished.", Tone::bad});
+  std::vector<std::string> tags;
+  for (const auto& [key, value] : results.tags) tags.push_back(fmt::format("{}={}", key, value));
+  if (!tags.empty()) page.preamble.push_back({"Tags: " + join(tags, ", ")});
+  for (const Family& family : families_of(results)) {
+    Section section{
+        .title = family.title, .notes = notes_for(family, results.settings), .repeated_columns = 2};
+    const std::vector<RowColumn> columns = columns_for(family, results.settings, metrics);
+    for (const RowColumn& column : columns) section.columns.push_back(column.column);
+    for (const Row* row : family.rows) {
+      std::vector<Cell>& cells = section.rows.emplace_back();
+      for (const RowColumn& column : columns) cells.push_back(column.cell(*row));
+    }
+    page.sections.push_back(std::move(section));
+  }
+  if (Section summary = summary_section(results); !summary.rows.empty())
+    page.sections.push_back(std::move(summary));
+  return page;
+}
+
+}  // namespace gpubench

@@ -1,0 +1,234 @@
+#include "results/json_output.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "ops/catalogue.h"
+#include "results/json.h"
+#include "results/summary.h"
+
+namespace gpubench {
+namespace {
+
+Json exact_number(double value) {
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
+  return value;
+}
+
+Json param_json(const ParamValue& value) {
+  const double* number = std::get_if<double>(&value);
+  if (number == nullptr) return std::get<std::string>(value);
+  return *number == std::trunc(*number) && std::abs(*number) < 1e15 ? Json(static_cast<std::int64_t>(*number))
+                                                                    : Json(*number);
+}
+
+void add_case(Json& json, const Case& problem) {
+  json["op"] = problem.op;
+  json["mode"] = name_of(problem.mode);
+  json["dtype"] = name_of(problem.dtype);
+  json["shape"] = problem.shape;
+  json["layout"] = name_of(problem.layout);
+  json["params"] = Json::object();
+  for (const auto& [name, value] : problem.params) json["params"][name] = param_json(value);
+  json["row_pad"] = problem.row_pad;
+  json["offset"] = problem.offset;
+  json["distribution"] = name_of(problem.inputs.distribution);
+  json["input_scale"] = problem.inputs.scale;
+}
+
+Json tensors_json(const std::vector<TensorShape>& tensors) {
+  Json list = Json::array();
+  for (const TensorShape& tensor : tensors)
+    list.push_back({{"name", tensor.name}, {"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}});
+  return list;
+}
+
+Json element_json(const Element& element) {
+  Json inputs = Json::array();
+  for (const auto& [name, value] : element.inputs)
+    inputs.push_back({{"name", name}, {"value", exact_number(value)}});
+  return {{"tensor", element.tensor},
+          {"index", element.index},
+          {"inputs", inputs},
+          {"expected", exact_number(element.expected)},
+          {"got", exact_number(element.got)}};
+}
+
+Json accuracy_json(const Accuracy& accuracy) {
+  Json json = {{"grade", name_of(accuracy.grade)},
+               {"max_ulp", json_number(accuracy.max_ulp)},
+               {"max_abs", json_number(accuracy.max_abs)},
+               {"max_rel", json_number(accuracy.max_rel)}};
+  if (accuracy.worst) json["worst"] = element_json(*accuracy.worst);
+  if (accuracy.first_bad) json["first_bad"] = element_json(*accuracy.first_bad);
+  return json;
+}
+
+void add_timing(Json& json, const Row& row, const Timing& timing) {
+  const Latency& latency = timing.latency_us;
+  json["latency_us"] = {{"median", json_number(latency.median)},
+                        {"p20", json_number(latency.p20)},
+                        {"p80", json_number(latency.p80)},
+                        {"ci_low", json_number(latency.ci_low)},
+                        {"ci_high", json_number(latency.ci_high)}};
+  Json samples = Json::array();
+  for (const double sample : timing.samples_us) samples.push_back(json_number(sample));
+  json["samples_us"] = std::move(samples);
+  json["launches_per_sample"] = timing.launches_per_sample;
+  json["stop"] = name_of(timing.stop);
+  json["gbps"] = json_number(row.gbps());
+  json["tflops"] = json_number(row.tflops());
+  json["limit_us"] = json_number(timing.limit_us);
+  json["pct_of_limit"] = json_number(row.pct_of_limit());
+}
+
+Json settings_json(const Settings& settings) {
+  Json json = {{"timer", name_of(settings.timer)},       {"cache", name_of(settings.cache)},
+               {"baseline", settings.baseline},          {"seed", settings.seed},
+               {"accuracy", name_of(settings.accuracy)}, {"timed", settings.timed},
+               {"full_check", settings.full_check},      {"spacer", settings.spacer},
+               {"budget_ms", settings.budget_ms},        {"timeout_s", settings.timeout_s}};
+  if (settings.warmup) json["warmup"] = *settings.warmup;
+  if (settings.iters) json["iters"] = *settings.iters;
+  return json;
+}
+
+Json header_json(const Results& results) {
+  Json json = {{"schema_version", kSchemaVersion},
+               {"complete", results.complete},
+               {"gpubench", {{"version", results.version}, {"commit", results.commit}}},
+               {"command", results.command},
+               {"started", results.started},
+               {"tags", results.tags}};
+  if (!results.ci_commit.empty()) json["ci_commit"] = results.ci_commit;
+  if (results.shard)
+    json["shard"] = {
+        {"index", results.shard->index}, {"count", results.shard->count}, {"sweep", results.shard->sweep}};
+  json["device"] = device_json(results.device);
+  json["settings"] = settings_json(results.settings);
+  return json;
+}
+
+std::string summary_line(const Summary& summary) {
+  return json_line({{"op", summary.op},
+                    {"mode", name_of(summary.mode)},
+                    {"dtype", name_of(summary.dtype)},
+                    {"provider", summary.provider},
+                    {"cases", summary.cases},
+                    {"geomean_speedup", json_number(summary.geomean_speedup)},
+                    {"total_time_speedup", json_number(summary.total_time_speedup)}});
+}
+
+}  // namespace
+
+Json json_number(double value) {
+  return exact_number(std::strtod(fmt::format("{:.6g}", value).c_str(), nullptr));
+}
+
+std::string json_line(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string json_list(const std::vector<std::string>& lines, const std::string& indent) {
+  return lines.empty() ? "[]" : "[\n  " + indent + join(lines, ",\n  " + indent) + "\n" + indent + "]";
+}
+
+Json device_json(const DeviceInfo& device) {
+  Json json = {
+      {"kind", name_of(device.id.kind)}, {"name", device.name}, {"memory_bytes", device.memory_bytes}};
+  if (device.id.kind == DeviceKind::host) return json;
+  json.update({{"index", device.id.index},
+               {"driver", device.driver},
+               {"runtime", device.runtime},
+               {"compute_capability",
+                fmt::format("{}.{}", device.compute_capability / 10, device.compute_capability % 10)},
+               {"sm_count", device.sm_count},
+               {"l2_bytes", device.l2_bytes},
+               {"sm_clock_mhz", device.sm_clock_mhz},
+               {"memory_clock_mhz", device.memory_clock_mhz},
+               {"peak_gbps", json_number(device.peak_gbps)}});
+  return json;
+}
+
+std::string to_json_line(const Row& row) {
+  Json json = {{"id", row.id()}};
+  add_case(json, row.problem);
+  json["provider"] = row.provider;
+  json["status"] = name_of(row.status);
+  if (row.status != Status::ok) json["message"] = row.message;
+  json["warnings"] = row.warnings;
+  json["inputs"] = tensors_json(row.inputs);
+  json["outputs"] = tensors_json(row.outputs);
+  json["bytes"] = row.bytes;
+  json["flops"] = row.flops;
+  if (row.timing) add_timing(json, row, *row.timing);
+  if (const auto& speedup = row.speedup) {
+    json["speedup"] = {{"value", json_number(speedup->value)},
+                       {"ci_low", json_number(speedup->ci_low)},
+                       {"ci_high", json_number(speedup->ci_high)},
+                       {"verdict", name_of(speedup->verdict)}};
+  }
+  if (row.accuracy) json["accuracy"] = accuracy_json(*row.accuracy);
+  if (const auto& difference = row.baseline_difference) {
+    json["baseline_difference"] = {{"elements", difference->elements},
+                                   {"max_abs", json_number(difference->max_abs)},
+                                   {"max_rel", json_number(difference->max_rel)}};
+  }
+  if (const auto& state = row.device_state) {
+    json["device_state"] = {{"sm_clock_mhz", state->sm_clock_mhz},
+                            {"memory_clock_mhz", state->memory_clock_mhz},
+                            {"temperature_c", state->temperature_c},
+                            {"throttle_reasons", state->throttle_reasons},
+                            {"other_processes", state->other_processes}};
+  }
+  if (!row.details.empty()) json["details"] = row.details;
+  return json_line(json);
+}
+
+std::string to_json_line(const Job& job) {
+  Json json;
+  add_case(json, job.problem);
+  for (const ProviderSpec& provider : job.providers) {
+    json["providers"].push_back({{"label", provider.label},
+                                 {"source", provider.source},
+                                 {"compiler_flags", provider.compiler_flags}});
+  }
+  return json_line(json);
+}
+
+std::string dry_run_json(const Job& job, std::int64_t memory_bytes) {
+  Json json = {{"id", case_id(job.problem)}};
+  add_case(json, job.problem);
+  json["memory_bytes"] = memory_bytes;
+  for (const ProviderSpec& provider : job.providers) json["providers"].push_back(provider.label);
+  return json_line(json);
+}
+
+std::string to_json_line(const Settings& settings) { return json_line(settings_json(settings)); }
+
+std::string to_json_line(const DeviceInfo& device) { return json_line(device_json(device)); }
+
+std::string journal_first_line(const Results& results) {
+  Json json = {{"journal", true}};
+  json.update(header_json(results));
+  json["complete"] = false;
+  return json_line(json);
+}
+
+std::string to_json(const Results& results) {
+  std::string text = "{\n";
+  const Json header = header_json(results);
+  for (const auto& [key, value] : header.items())
+    text += fmt::format("  \"{}\": {},\n", key, json_line(value));
+  std::vector<std::string> rows;
+  rows.reserve(results.rows.size());
+  for (const Row& row : results.rows) rows.push_back(to_json_line(row));
+  std::vector<std::string> summaries;
+  for (const Summary& summary : summarize(results)) summaries.push_back(summary_line(summary));
+  return text + "  \"results\": " + json_list(rows, "  ") +
+         ",\n  \"summary\": " + json_list(summaries, "  ") + "\n}\n";
+}
+
+}  // namespace gpubench

@@ -1,0 +1,88 @@
+#include "results/summary.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <set>
+#include <unordered_map>
+
+namespace gpubench {
+namespace {
+
+// Empty for a row that is no variant.
+std::string variant_family(const Row& row) {
+  const auto found = row.details.find(kTunedFrom);
+  return found == row.details.end() ? "" : row.case_id + "/" + found->second;
+}
+
+}  // namespace
+
+std::vector<Summary> summarize(const Results& results) {
+  struct Sums {
+    Summary summary;
+    double log_speedup = 0;
+    double own_us = 0;
+    double baseline_us = 0;
+  };
+  std::unordered_map<std::string, double> baseline_us;
+  for (const Row& row : results.rows) {
+    if (row.timing && row.provider == results.settings.baseline)
+      baseline_us[row.case_id] = row.timing->latency_us.median;
+  }
+  std::vector<Sums> all;
+  std::unordered_map<std::string, std::size_t> index;
+  for (const Row& row : results.rows) {
+    if (!row.timing || !row.speedup || !baseline_us.contains(row.case_id)) continue;
+    const Case& problem = row.problem;
+    const auto [at, added] = index.emplace(
+        join({problem.op, name_of(problem.mode), name_of(problem.dtype), row.provider}, "/"), all.size());
+    if (added) all.push_back({{problem.op, problem.mode, problem.dtype, row.provider}});
+    Sums& sums = all[at->second];
+    ++sums.summary.cases;
+    sums.log_speedup += std::log(row.speedup->value);
+    sums.own_us += row.timing->latency_us.median;
+    sums.baseline_us += baseline_us[row.case_id];
+  }
+  std::vector<Summary> summaries;
+  for (Sums& sums : all) {
+    sums.summary.geomean_speedup = std::exp(sums.log_speedup / sums.summary.cases);
+    sums.summary.total_time_speedup = sums.baseline_us / sums.own_us;
+    summaries.push_back(std::move(sums.summary));
+  }
+  return summaries;
+}
+
+void mark_best_variants(std::vector<Row>& rows) {
+  std::map<std::string, std::pair<double, Row*>> best;
+  for (Row& row : rows) {
+    if (!row.timing || variant_family(row).empty()) continue;
+    const std::pair candidate(row.timing->latency_us.median, &row);
+    auto& leader = best.try_emplace(variant_family(row), candidate).first->second;
+    leader = std::min(leader, candidate);
+  }
+  for (const auto& [family, leader] : best) leader.second->details[kBestVariant] = "true";
+}
+
+std::optional<std::string> failure_of(const Results& results, bool require_all) {
+  std::set<std::string> right_families;
+  std::size_t right = 0;
+  for (const Row& row : results.rows) {
+    if (row.status != Status::ok) continue;
+    ++right;
+    if (!variant_family(row).empty()) right_families.insert(variant_family(row));
+  }
+  std::map<Status, int> failures;
+  for (const Row& row : results.rows) {
+    const bool absent = row.status == Status::unsupported || row.status == Status::skipped;
+    if (row.status != Status::ok && (require_all || !absent) && !right_families.contains(variant_family(row)))
+      ++failures[row.status];
+  }
+  std::vector<std::string> counts;
+  counts.reserve(failures.size());
+  for (const auto& [status, count] : failures) counts.push_back(fmt::format("{} {}", count, name_of(status)));
+  if (!counts.empty()) return fmt::format("of {} rows: {}", results.rows.size(), join(counts, ", "));
+  if (right == 0 && !results.rows.empty()) return "no row could be measured";
+  return std::nullopt;
+}
+
+}  // namespace gpubench

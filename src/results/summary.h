@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "results/result.h"
+
+namespace gpubench {
+
+// One provider against the baseline, over the cases where both were right and timed.
+struct Summary {
+  std::string op;
+  Mode mode = Mode::fwd;
+  DType dtype = DType::bf16;
+  std::string provider;
+  int cases = 0;
+  double geomean_speedup = 1;     // every case counts alike
+  double total_time_speedup = 1;  // the long cases count most
+};
+
+std::vector<Summary> summarize(const Results& results);
+
+// The details that tie the variants of `--tune` together.
+constexpr const char* kTunedFrom = "tuned_from";
+constexpr const char* kBestVariant = "best";
+
+// Marks the fastest right variant of each tuned provider among the rows of one case.
+void mark_best_variants(std::vector<Row>& rows);
+
+// Why the run failed, or nothing. A failed variant does not count where another variant was right.
+std::optional<std::string> failure_of(const Results& results, bool require_all);
+
+}  // namespace gpubench

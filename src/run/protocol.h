@@ -1,0 +1,29 @@
+#pragma once
+
+// What a supervisor and its worker say to each other. Each message is one line.
+// To the worker: the device, the settings, then jobs. From it, a word and its payload:
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "run/activity.h"
+
+namespace gpubench::protocol {
+
+constexpr std::string_view kReady = "ready ";  // the device's description
+constexpr std::string_view kRow = "row ";      // one for each provider of the job
+constexpr std::string_view kLost = "lost ";    // the fault that ruined the device; the worker then ends
+constexpr std::string_view kFatal = "fatal ";  // why no worker can do the run
+
+// In shared memory, so that it costs no system call and survives a crash.
+struct ActivityBoard {
+  std::atomic<std::uint64_t> steps;
+  std::atomic<int> contender;  // -1 for the harness's own work
+  std::atomic<Step> step;
+};
+
+std::shared_ptr<ActivityBoard> map_board(int descriptor);
+
+}  // namespace gpubench::protocol

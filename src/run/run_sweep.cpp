@@ -1,0 +1,114 @@
+#include "run/run_sweep.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "core/error.h"
+#include "results/json.h"
+#include "run/journal.h"
+#include "run/supervisor.h"
+
+namespace gpubench {
+namespace {
+
+volatile std::sig_atomic_t caught_signal = 0;
+
+// While it lives, the signals that would end the process are only noted.
+class Interruptions {
+ public:
+  Interruptions() {
+    caught_signal = 0;
+    for (std::size_t i = 0; i < kSignals.size(); ++i) {
+      struct sigaction action {};
+      sigaction(kSignals.at(i), nullptr, &before_.at(i));
+      const bool under_nohup = kSignals.at(i) == SIGHUP && before_.at(i).sa_handler == SIG_IGN;
+      const auto note = [](int number) { caught_signal = number; };
+      action.sa_handler = under_nohup || kSignals.at(i) == SIGPIPE ? SIG_IGN : +note;
+      sigaction(kSignals.at(i), &action, nullptr);
+    }
+  }
+  ~Interruptions() {
+    for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals.at(i), &before_.at(i), nullptr);
+  }
+  Interruptions(const Interruptions&) = delete;
+  Interruptions& operator=(const Interruptions&) = delete;
+
+ private:
+  static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+  std::array<struct sigaction, kSignals.size()> before_{};
+};
+
+std::filesystem::path first_file(const std::vector<Destination>& destinations) {
+  for (const Destination& destination : destinations) {
+    if (!destination.output.file().empty()) return destination.output.file();
+  }
+  return {};
+}
+
+}  // namespace
+
+SweepOutcome run_sweep(const SweepRun& run) {
+  const Interruptions interruptions;
+  Results results = run.header;
+  results.device.id = run.devices.front();
+  Journal journal(first_file(run.destinations));
+  std::vector<std::vector<Row>> rows_of_job(run.jobs.size());
+  std::size_t jobs_done = 0;
+
+  const auto started = [&](const DeviceInfo& device) {
+    results.device = device;
+    journal.append(journal_first_line(results));
+  };
+  const auto finished = [&](std::size_t job, std::vector<Row> rows) {
+    for (const Row& row : rows) journal.append(to_json_line(row));
+    rows_of_job[job] = std::move(rows);
+    ++jobs_done;
+    if (run.progressed) run.progressed(jobs_done);
+  };
+  std::vector<std::string> failures;
+  try {
+    supervise({run.jobs, run.devices, results.settings, run.worker, started, finished,
+               [] { return caught_signal != 0; }});
+  } catch (const MachineError& error) {
+    failures.emplace_back(error.what());
+  }
+  if (run.stopped) run.stopped();
+
+  for (std::vector<Row>& rows : rows_of_job) std::ranges::move(rows, std::back_inserter(results.rows));
+  results.complete = jobs_done == run.jobs.size();
+  bool rows_are_safe = true;
+  // A device that never started must not cost the user an earlier file.
+  if (failures.empty() || jobs_done > 0) {
+    try {
+      write_all(run.destinations, results);
+    } catch (const MachineError& error) {
+      failures.emplace_back(error.what());
+      rows_are_safe = journal.path().empty();
+      if (!rows_are_safe)
+        failures.push_back(fmt::format("`gpubench report {}` reads the rows", journal.path().string()));
+    }
+  }
+  if (rows_are_safe) journal.remove();
+  if (!failures.empty()) throw MachineError(join(failures, "; "));
+  return {std::move(results), caught_signal};
+}
+
+void write_all(const std::vector<Destination>& destinations, const Results& results) {
+  std::vector<std::string> failures;
+  // Files first: a reader of the pipe may look at them as soon as it has its text.
+  for (const bool files : {true, false}) {
+    for (const Destination& destination : destinations) {
+      try {
+        if (destination.output.file().empty() != files) destination.output.write(destination.render(results));
+      } catch (const MachineError& error) {
+        failures.emplace_back(error.what());
+      }
+    }
+  }
+  if (!failures.empty()) throw MachineError(join(failures, "; "));
+}
+
+}  // namespace gpubench

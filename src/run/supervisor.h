@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "results/result.h"
+#include "run/worker.h"
+
+namespace gpubench {
+
+struct Supervision {
+  const std::vector<Job>& jobs;
+  const std::vector<DeviceId>& devices;  // a worker each
+  const Settings& settings;
+  const WorkerEntry& worker;
+  std::function<void(const DeviceInfo&)> started;  // once, before any rows
+  std::function<void(std::size_t job, std::vector<Row>)> finished;
+  std::function<bool()> interrupted;
+};
+
+// Runs every job in a worker. A provider that ends or stalls its worker gets a failed row, and the job's
+// other providers run again in a new one. Throws MachineError if a device cannot be used.
+void supervise(const Supervision& supervision);
+
+}  // namespace gpubench

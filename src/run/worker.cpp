@@ -1,0 +1,109 @@
+#include "run/worker.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <map>
+
+#include "core/descriptor.h"
+#include "core/error.h"
+#include "core/program.h"
+#include "results/json.h"
+#include "run/case_runner.h"
+#include "run/protocol.h"
+
+namespace gpubench {
+namespace {
+
+class Worker {
+ public:
+  Worker(WorkerDescriptors descriptors, const WorkerParts& parts)
+      : socket_(descriptors.socket), board_(protocol::map_board(descriptors.activity)), parts_(parts) {
+    fcntl(socket_, F_SETFD, FD_CLOEXEC);  // a compiler that outlived us would keep it open
+  }
+
+  void serve() {
+    device_ = parts_.open_device(device_from_json(receive().value()).id);
+    CaseRunner runner(*device_, settings_from_json(receive().value()),
+                      [this](std::optional<int> contender, Step step) {
+                        board_->contender = contender.value_or(-1);
+                        board_->step = step;
+                        ++board_->steps;
+                      });
+    send(protocol::kReady, to_json_line(device_->info()));
+    while (const std::optional<std::string> line = receive()) {
+      const Job job = job_from_json(*line);
+      std::vector<Contender> contenders;
+      for (const ProviderSpec& spec : job.providers) contenders.push_back({spec.label, provider_for(spec)});
+      for (const Row& row : runner.run(job.problem, contenders)) send(protocol::kRow, to_json_line(row));
+    }
+  }
+
+  void send(std::string_view word, const std::string& payload) const {
+    write_all(socket_, std::string(word) + printable(payload) + "\n");
+  }
+
+ private:
+  std::optional<std::string> receive() {
+    for (;;) {
+      if (std::optional<std::string> line = reader_.next_line()) return line;
+      if (!reader_.read_more(socket_)) return std::nullopt;
+    }
+  }
+
+  Provider provider_for(const ProviderSpec& spec) {
+    const std::string key = spec.source + '\n' + join(spec.compiler_flags, "\n");
+    if (!providers_.contains(key))
+      providers_[key] = lazy_provider([this, spec] { return parts_.resolve_provider(spec); });
+    return providers_[key];
+  }
+
+  int socket_;
+  std::shared_ptr<protocol::ActivityBoard> board_;
+  const WorkerParts& parts_;
+  LineReader reader_;
+  std::unique_ptr<Device> device_;
+  std::map<std::string, Provider> providers_;
+};
+
+}  // namespace
+
+std::shared_ptr<protocol::ActivityBoard> protocol::map_board(int descriptor) {
+  void* memory = mmap(nullptr, sizeof(ActivityBoard), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (memory == MAP_FAILED) throw MachineError("cannot share memory with a worker: " + errno_text());
+  return {static_cast<ActivityBoard*>(memory),
+          [](ActivityBoard* board) { munmap(board, sizeof(ActivityBoard)); }};
+}
+
+int run_worker(WorkerDescriptors descriptors, const WorkerParts& parts) {
+  Worker worker(descriptors, parts);
+  try {
+    worker.serve();
+    return 0;
+  } catch (const MachineError& error) {
+    worker.send(protocol::kFatal, error.what());
+  } catch (const std::exception& error) {
+    worker.send(protocol::kLost, error.what());
+  }
+  return 1;
+}
+
+WorkerEntry forked_worker(WorkerParts parts) {
+  return [parts = std::move(parts)](WorkerDescriptors descriptors) { return run_worker(descriptors, parts); };
+}
+
+WorkerEntry executed_worker(std::vector<std::string> command) {
+  return [command = std::move(command)](WorkerDescriptors descriptors) {
+    std::vector<std::string> words = command;
+    for (const int descriptor : {descriptors.socket, descriptors.activity})
+      words.push_back(std::to_string(dup(descriptor)));
+    execvp(words[0].c_str(), argument_pointers(words).data());
+    write_all(descriptors.socket,
+              fmt::format("{}cannot run {}: {}\n", protocol::kFatal, printable(words[0]), errno_text()));
+    return 1;
+  };
+}
+
+}  // namespace gpubench

@@ -1,0 +1,112 @@
+#include "run/worker_process.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include "core/error.h"
+#include "measure/sampler.h"
+
+namespace gpubench {
+namespace {
+
+[[noreturn]] void become_worker(const WorkerEntry& entry, WorkerDescriptors descriptors, pid_t supervisor) {
+  // In a group of its own, Ctrl-C reaches only the supervisor, and one kill takes the worker's children too.
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != supervisor) _exit(1);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) static_cast<void>(std::signal(number, SIG_DFL));
+  static_cast<void>(std::signal(SIGTTOU, SIG_IGN));
+  // A crash is an expected result here, and its core would be as large as the tensors.
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);
+  // Whatever a provider prints must not mix with the results.
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  dup2(Descriptor(open("/dev/null", O_RDONLY | O_CLOEXEC)).get(), STDIN_FILENO);
+  int status = 1;
+  try {
+    status = entry(descriptors);
+  } catch (...) {
+    std::terminate();  // it must not unwind into the supervisor's code
+  }
+  std::exit(status);
+}
+
+}  // namespace
+
+WorkerProcess::WorkerProcess(const WorkerEntry& entry) : active_ms_(steady_now_ms()) {
+  std::array<int, 2> ends{};
+  const Descriptor memory(memfd_create("gpubench-activity", MFD_CLOEXEC));
+  if (!memory || ftruncate(memory.get(), sizeof(protocol::ActivityBoard)) != 0 ||
+      socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw MachineError("cannot start a worker: " + errno_text());
+  }
+  socket_ = Descriptor(ends[0]);
+  const Descriptor workers_end(ends[1]);
+  board_ = protocol::map_board(memory.get());
+  board_->contender = -1;
+  const pid_t supervisor = getpid();
+  static_cast<void>(std::fflush(nullptr));
+  pid_ = fork();
+  if (pid_ < 0) throw MachineError("cannot start a worker: " + errno_text());
+  if (pid_ == 0) {
+    socket_ = {};
+    become_worker(entry, {workers_end.get(), memory.get()}, supervisor);
+  }
+  setpgid(pid_, pid_);
+}
+
+WorkerProcess::~WorkerProcess() {
+  if (pid_ > 0) reap();
+}
+
+// A worker that has died is noticed when its socket is read.
+void WorkerProcess::send(const std::string& line) {
+  write_all(socket_.get(), line + "\n");
+  active_ms_ = steady_now_ms();
+}
+
+std::optional<int> WorkerProcess::contender() const {
+  const int index = board_->contender;
+  return index >= 0 ? std::optional(index) : std::nullopt;
+}
+
+double WorkerProcess::idle_s() {
+  const std::uint64_t steps = board_->steps;
+  if (std::exchange(steps_seen_, steps) != steps) active_ms_ = steady_now_ms();
+  return (steady_now_ms() - active_ms_) / 1e3;
+}
+
+bool WorkerProcess::has_ended() const {
+  siginfo_t info{};
+  return waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+void WorkerProcess::dismiss() {
+  constexpr double kPatienceMs = 10'000;
+  shutdown(socket_.get(), SHUT_WR);
+  for (const double start = steady_now_ms(); !has_ended() && steady_now_ms() - start < kPatienceMs;)
+    usleep(1000);
+}
+
+std::string WorkerProcess::reap() {
+  kill(-pid_, SIGKILL);
+  int status = 0;
+  while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+  }
+  pid_ = 0;
+  if (WIFEXITED(status)) return fmt::format("it exited with status {}", WEXITSTATUS(status));
+  return WTERMSIG(status) == SIGKILL ? "it was killed, perhaps for lack of memory"
+                                     : fmt::format("it crashed ({})", strsignal(WTERMSIG(status)));
+}
+
+}  // namespace gpubench

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "core/descriptor.h"
+#include "run/protocol.h"
+#include "run/worker.h"
+
+namespace gpubench {
+
+// The supervisor's hold on one worker. The worker and all its children end with it.
+class WorkerProcess {
+ public:
+  explicit WorkerProcess(const WorkerEntry& entry);
+  ~WorkerProcess();
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
+
+  int socket() const { return socket_.get(); }
+  void send(const std::string& line);
+  bool read_more() { return reader_.read_more(socket_.get()); }
+  std::optional<std::string> next_line() { return reader_.next_line(); }
+
+  std::optional<int> contender() const;
+  Step step() const { return board_->step; }
+
+  // Since the worker last began a step or was sent anything.
+  double idle_s();
+
+  // Even while a child of the worker keeps the socket open.
+  bool has_ended() const;
+
+  // Lets a worker with no more jobs end by itself, so that profilers can write their results.
+  void dismiss();
+
+  // Kills what is left, and says how the worker ended: "it crashed (Segmentation fault)".
+  std::string reap();
+
+ private:
+  Descriptor socket_;
+  std::shared_ptr<protocol::ActivityBoard> board_;
+  pid_t pid_ = 0;
+  LineReader reader_;
+  std::uint64_t steps_seen_ = 0;
+  double active_ms_ = 0;
+};
+
+}  // namespace gpubench

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/device_info.h"
+#include "ops/op.h"
+#include "sweep/options.h"
+
+namespace gpubench {
+
+// The ops that an `op` option names, each once.
+std::vector<const Op*> parse_ops(const Given& given);
+bool names_all_ops(const Given& given);
+
+struct CaseRules {
+  DeviceKind device = DeviceKind::cuda;  // the host's default shapes are smaller
+  bool lenient = false;                  // what an op lacks is left out and counted, not refused
+};
+
+struct Expansion {
+  std::vector<Case> cases;
+  std::vector<std::string> left_out;  // "clamp_position with dtype bf16"
+};
+
+// Every case of one sweep. Throws UsageError, also beyond kMaxCases.
+Expansion expand_cases(const Options& sweep, const std::vector<const Op*>& ops, CaseRules rules);
+
+}  // namespace gpubench

@@ -1,0 +1,165 @@
+#include "sweep/options.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "core/error.h"
+
+namespace gpubench {
+namespace {
+
+template <class Number>
+std::optional<Number> parse_all(const std::string& text) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace
+
+const std::vector<OptionInfo>& option_table() {
+  using enum Arity;
+  using enum Scope;
+  static const std::vector<OptionInfo> table = {
+      {"op", "", list, sweep, "A,B", "Ops, or all"},
+      {"sizes", "", list, sweep, "D,ROWSxD",
+       "Output widths, crossed with --tokens; 4k, 2^12 and 16..4k work too"},
+      {"tokens", "", list, sweep, "N,N", "Row counts (1,16,128,1024,4096; on the host 1,16,128)"},
+      {"shape", "", repeated, sweep, "ROWS,D", "One whole shape; repeatable"},
+      {"dtype", "", list, sweep, "A,B", "bf16, fp16, fp32, int32, int64 (the op's first)"},
+      {"providers", "", list, sweep, "[LABEL=]P,...",
+       "Built-in names, file.cu, file.cpp, file.so, file.py:f, module:f (fused,naive)"},
+      {"mode", "", list, sweep, "A,B", "fwd, bwd, fwd_bwd (fwd)"},
+      {"layout", "", list, sweep, "A,B", "packed, split (packed)"},
+      {"row-pad", "", list, sweep, "N", "Spare elements after each input row (0)"},
+      {"offset", "", list, sweep, "N", "Elements between an aligned address and each tensor (0)"},
+      {"param", "", repeated, sweep, "K=V,V", "An op's parameter; see `gpubench list ops`"},
+      {"inputs", "", list, sweep, "KIND", "normal, normal:SCALE, zeros (normal)"},
+      {"model", "", one, sweep, "FILE", "Take the op and widths from a Hugging Face config.json"},
+      {"tp", "", list, sweep, "N", "Divide the model's widths by this tensor parallelism (1)"},
+      {"config", "", one, run, "FILE", "A JSON sweep spec, whose keys are these flags"},
+      {"preset", "", one, run, "NAME", "A built-in spec; see `gpubench list presets`"},
+      {"baseline", "", one, run, "LABEL", "What speedups are relative to (naive, else the first provider)"},
+      {"device", "", one, run, "DEVICE", "auto, cuda, cuda:N, host (auto)"},
+      {"devices", "", list, run, "0,1|all", "Spread the cases over these cards"},
+      {"shard", "", one, run, "K/N", "Run part K of N; `gpubench merge` joins the parts"},
+      {"timer", "", one, timing, "TIMER", "graph, events, cupti (graph)"},
+      {"cache", "", one, timing, "MODE", "cold, warm (cold)"},
+      {"spacer", "", flag, timing, "", "Put an ordinary empty kernel before each launch, and time it too"},
+      {"warmup", "", one, timing, "N", "Warm up with this many launches (adaptive)"},
+      {"iters", "", one, timing, "N", "Time this many launches (adaptive)"},
+      {"budget", "", one, timing, "MS",
+       "Sampling time for each provider while its interval stays wide (100)"},
+      {"check", "", one, timing, "full", "Also run the hard inputs of `gpubench check`"},
+      {"accuracy", "", one, run, "GRADE", "The grade needed to pass: strict, standard, loose (standard)"},
+      {"require-all", "", flag, run, "", "Fail if a row is skipped or unsupported"},
+      {"timeout", "", one, run, "SECONDS",
+       "For one step of a provider; compiling gets ten times as long (60)"},
+      {"seed", "", one, run, "N", "Fixes the inputs and the order of samples (0)"},
+      {"include", "I", repeated, sweep, "DIR", "An include folder for compiled providers"},
+      {"define", "D", repeated, sweep, "NAME[=V]", "A macro for compiled providers"},
+      {"compiler-flag", "", repeated, sweep, "ARG",
+       "One more compiler argument: --compiler-flag=--use_fast_math"},
+      {"tune", "", repeated, sweep, "NAME=A,B",
+       "Compile with every combination of these macros, and name the best"},
+      {"python", "", one, run, "PROGRAM", "The interpreter for Python providers (python3)"},
+      {"metrics", "", list, run, "A,B", "Table columns: latency, gbps, tflops, limit, speedup, accuracy"},
+      {"format", "", one, run, "FORMAT",
+       "table, json, csv, markdown, html, gbench, github, bencher, pytorch, junit (table)"},
+      {"json", "", flag, run, "", "Short for --format json"},
+      {"output", "o", repeated, run, "[FORMAT:]PATH", "Also write this file; repeatable"},
+      {"tag", "", repeated, run, "K=V", "Recorded in the results"},
+      {"dry-run", "", flag, run, "", "List the cases and their memory; run nothing"}};
+  return table;
+}
+
+const OptionInfo* find_option(std::string_view name) {
+  const auto found = std::ranges::find(option_table(), canonical_name(name),
+                                       [](const OptionInfo& info) { return canonical_name(info.name); });
+  return found == option_table().end() ? nullptr : &*found;
+}
+
+void Given::fail(const std::string& cause) const { throw UsageError(origin + ": " + cause); }
+
+std::vector<std::string> Given::entries() const {
+  std::vector<std::string> entries;
+  std::set<std::string> seen;
+  for (const std::string& value : values) {
+    for (std::string& entry : split(value, ',')) {
+      if (seen.insert(entry).second) entries.push_back(std::move(entry));
+    }
+  }
+  if (entries.empty()) fail("it needs at least one value");
+  return entries;
+}
+
+std::string Given::single() const {
+  const std::vector<std::string> trimmed = values.empty() ? values : split(values.back(), '\0');
+  if (trimmed.size() != 1) fail("it needs a value");
+  return trimmed[0];
+}
+
+bool Given::is_true() const {
+  if (single() != "true" && single() != "false")
+    fail(fmt::format("'{}' is not true or false", shortened(single())));
+  return single() == "true";
+}
+
+std::int64_t Given::integer(const std::string& text, std::int64_t least, std::int64_t most) const {
+  const std::optional<std::int64_t> value = parse_all<std::int64_t>(text);
+  if (!value || *value < least || *value > most)
+    fail(fmt::format("'{}' is not a whole number from {} to {}", shortened(text), least, most));
+  return *value;
+}
+
+double Given::number(const std::string& text, double least, double most) const {
+  const std::optional<double> value = parse_all<double>(text);
+  if (value && *value >= least && *value <= most) return *value;
+  fail(fmt::format("'{}' is not a number from {:g} to {:g}", shortened(text), least, most));
+}
+
+std::filesystem::path Given::path(const std::string& text) const {
+  std::error_code ignored;
+  return !folder.empty() && std::filesystem::exists(folder / text, ignored) ? folder / text
+                                                                            : std::filesystem::path(text);
+}
+
+const Given* Options::find(const std::string& name) const {
+  const auto found = given_.find(name);
+  return found == given_.end() ? nullptr : &found->second;
+}
+
+bool Options::is_true(const std::string& name) const {
+  return find(name) != nullptr && find(name)->is_true();
+}
+
+Options Options::overridden_by(const Options& later) const {
+  // Options that say the same thing in different ways: any later one replaces all earlier ones.
+  static const std::vector<std::vector<std::string>> alternatives = {
+      {"sizes", "shape", "model"}, {"device", "devices"}, {"format", "json"}};
+  Options merged = *this;
+  for (const std::vector<std::string>& names : alternatives) {
+    if (std::ranges::none_of(names, [&](const std::string& name) { return later.given_.contains(name); }))
+      continue;
+    for (const std::string& name : names) merged.given_.erase(name);
+  }
+  for (auto [name, given] : later.given_) {
+    // These hold keys of their own, which override one by one.
+    if (const Given* earlier = find(name); earlier != nullptr && (name == "param" || name == "tag")) {
+      const auto key_of = [](const std::string& value) {
+        return canonical_name(value.substr(0, value.find('=')));
+      };
+      const std::vector<std::string> own = given.values;
+      for (const std::string& value : earlier->values) {
+        if (std::ranges::count(own, key_of(value), key_of) == 0) given.values.push_back(value);
+      }
+    }
+    merged.given_[name] = std::move(given);
+  }
+  return merged;
+}
+
+}  // namespace gpubench

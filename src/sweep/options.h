@@ -1,0 +1,76 @@
+#pragma once
+
+// The options of a run. One table serves as the command's flags and as a spec's keys.
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/names.h"
+
+namespace gpubench {
+
+enum class Arity {
+  flag,      // true or false
+  one,       // one value
+  list,      // values with commas between them
+  repeated,  // values that may hold commas, so each is given by itself
+};
+
+// A `sweep` option may differ between a spec's sweeps. A `timing` one is of no use to `gpubench check`.
+enum class Scope { sweep, run, timing };
+
+struct OptionInfo {
+  std::string_view name;
+  std::string_view letter;
+  Arity arity;
+  Scope scope;
+  std::string_view value_name;
+  std::string_view help;
+};
+
+const std::vector<OptionInfo>& option_table();
+const OptionInfo* find_option(std::string_view name);
+
+// An option as it was given, not yet understood.
+struct Given {
+  std::vector<std::string> values;
+  std::string origin;            // "--sizes", or "spec.json:3: sizes"
+  std::filesystem::path folder;  // of its spec; empty for a flag or a preset
+
+  [[noreturn]] void fail(const std::string& cause) const;
+
+  // The entries between the commas of all values, each once.
+  std::vector<std::string> entries() const;
+  std::string single() const;
+  bool is_true() const;
+  std::int64_t integer(const std::string& text, std::int64_t least, std::int64_t most) const;
+  double number(const std::string& text, double least, double most) const;
+
+  // A file beside the spec, if it is there; else as it is written.
+  std::filesystem::path path(const std::string& text) const;
+
+  template <NamedEnum Enum>
+  Enum named(std::string_view kind, const std::string& text) const {
+    if (const std::optional<Enum> value = from_name<Enum>(text)) return *value;
+    fail(unknown_name_message(kind, text, all_names<Enum>()));
+  }
+};
+
+class Options {
+ public:
+  void set(const std::string& name, Given given) { given_[name] = std::move(given); }
+  const Given* find(const std::string& name) const;
+  bool is_true(const std::string& name) const;
+
+  // These options with `later` laid over them.
+  Options overridden_by(const Options& later) const;
+
+ private:
+  std::map<std::string, Given> given_;
+};
+
+}  // namespace gpubench

@@ -1,0 +1,101 @@
+#include "sweep/provider_list.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+
+namespace gpubench {
+namespace {
+
+constexpr std::size_t kMaxVariants = 256;
+using Texts = std::vector<std::string>;
+
+Texts compiler_flags(const Options& sweep) {
+  Texts flags;
+  for (const std::string name : {"include", "define", "compiler-flag"}) {
+    const Given* given = sweep.find(name);
+    for (const std::string& value : given != nullptr ? given->values : Texts{}) {
+      if (value.empty()) given->fail("it needs a value");
+      flags.push_back(name == "include"  ? "-I" + std::filesystem::absolute(given->path(value)).string()
+                      : name == "define" ? "-D" + value
+                                         : value);
+    }
+  }
+  return flags;
+}
+
+// Each is a list of NAME=VALUE. With nothing to tune there is one, which is empty.
+std::vector<Texts> tune_combinations(const Given* given) {
+  std::vector<Texts> combinations = {{}};
+  for (const std::string& text : given != nullptr ? given->values : Texts{}) {
+    const std::size_t equals = text.find('=');
+    const Texts name = split(text.substr(0, equals), ' ');
+    if (equals == std::string::npos || name.size() != 1)
+      given->fail(fmt::format("'{}' is not NAME=VALUE,VALUE", shortened(text)));
+    const Texts values = Given{{text.substr(equals + 1)}, given->origin}.entries();
+    if (combinations.size() * values.size() > kMaxVariants)
+      given->fail(fmt::format("it is over the limit of {} combinations", kMaxVariants));
+    std::vector<Texts> longer;
+    for (const Texts& combination : combinations) {
+      for (const std::string& value : values)
+        longer.emplace_back(combination).push_back(name[0] + "=" + value);
+    }
+    combinations = std::move(longer);
+  }
+  return combinations;
+}
+
+}  // namespace
+
+void add_provider(std::vector<ProviderSpec>& providers, const ProviderSpec& provider) {
+  const auto same_label = std::ranges::find(providers, provider.label, &ProviderSpec::label);
+  if (same_label == providers.end()) {
+    providers.push_back(provider);
+  } else if (*same_label != provider) {
+    throw UsageError(
+        fmt::format("--providers: two different providers have the label '{}'; write LABEL=PROVIDER",
+                    shortened(provider.label)));
+  }
+}
+
+ProviderList list_providers(const Options& sweep, const FindProvider& find) {
+  const Given given =
+      sweep.find("providers") != nullptr ? *sweep.find("providers") : Given{{"fused,naive"}, "--providers"};
+  const Given* tune = sweep.find("tune");
+  const Texts flags = compiler_flags(sweep);
+  ProviderList list;
+  bool any_compiled = false;
+  for (const std::string& entry : given.entries()) {
+    // A path may hold `=` too, but a label holds no `/`.
+    const std::size_t equals = entry.find('=') < entry.find('/') ? entry.find('=') : std::string::npos;
+    const Texts sides = equals == std::string::npos
+                            ? Texts{entry}
+                            : split(entry.substr(0, equals) + '\0' + entry.substr(equals + 1), '\0');
+    if (equals != std::string::npos && sides.size() != 2)
+      given.fail(fmt::format("'{}' is not LABEL=PROVIDER", shortened(entry)));
+    const ProviderSource found = find(given, sides.back());
+    const std::string label = printable(sides.size() == 1 && found.built_in ? found.source : sides.front());
+    if (!found.built_in && !given.folder.empty()) list.code_from_spec.push_back(found.source);
+    any_compiled = any_compiled || found.compiled;
+    for (const Texts& macros : tune_combinations(found.compiled ? tune : nullptr)) {
+      ProviderSpec provider{label, found.source, found.compiled ? flags : Texts{}};
+      for (const std::string& macro : macros) provider.compiler_flags.push_back("-D" + macro);
+      if (!macros.empty())
+        provider.tuned_from = std::exchange(provider.label, fmt::format("{}[{}]", label, join(macros, " ")));
+      add_provider(list.providers, provider);
+    }
+  }
+  if (tune != nullptr && !any_compiled) tune->fail("it needs a .cu or .cpp file among --providers");
+  // These can name a program to run, or change the code that is compiled.
+  for (const char* name : {"compiler-flag", "python"}) {
+    const Given* option = sweep.find(name);
+    if (option != nullptr && !option->folder.empty())
+      list.code_from_spec.push_back(fmt::format("--{} {}", name, join(option->values, " ")));
+  }
+  return list;
+}
+
+}  // namespace gpubench

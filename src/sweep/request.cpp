@@ -1,0 +1,116 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "sweep/cases.h"
+#include "sweep/model_config.h"
+#include "sweep/spec.h"
+#include "sweep/sweep.h"
+
+namespace gpubench {
+namespace {
+
+std::vector<Options> sweeps_of(const Spec& spec) {
+  if (spec.sweeps.empty()) return {spec.shared};
+  std::vector<Options> sweeps;
+  sweeps.reserve(spec.sweeps.size());
+  for (const Options& sweep : spec.sweeps) sweeps.push_back(spec.shared.overridden_by(sweep));
+  return sweeps;
+}
+
+std::vector<std::string> op_names(const Options& sweep) {
+  std::vector<std::string> names;
+  if (const Given* given = sweep.find("op")) {
+    for (const Op* op : parse_ops(*given)) names.push_back(op->info().name);
+  }
+  return names;
+}
+
+// Turns `model` and `tp` into the op and the sizes that they stand for.
+void apply_model(Options& sweep, const Options& flags, std::vector<std::string>& notices) {
+  const Given* given = sweep.find("model");
+  const Given* tp = sweep.find("tp");
+  if (given == nullptr && tp != nullptr) tp->fail("it needs --model");
+  if (given == nullptr) return;
+  if (sweep.find("sizes") != nullptr || sweep.find("shape") != nullptr)
+    given->fail("it gives the sizes, so leave out --sizes and --shape; --tokens gives the rows");
+  const ModelActivation model = read_model_config(given->path(given->single()));
+  Given sizes{{}, given->origin};
+  std::vector<std::string> taken;
+  for (const ModelActivation::Width& width : model.widths) {
+    for (const std::string& text : tp != nullptr ? tp->entries() : std::vector<std::string>{"1"}) {
+      const std::int64_t parts = tp != nullptr ? tp->integer(text, 1, 1 << 20) : 1;
+      if (width.size % parts != 0)
+        tp->fail(fmt::format("{} does not divide {} = {}", parts, width.key, width.size));
+      sizes.values.push_back(std::to_string(width.size / parts));
+      taken.push_back(fmt::format("d = {} from {}{}", width.size / parts, width.key,
+                                  parts > 1 ? fmt::format(" = {} over {}", width.size, parts) : ""));
+    }
+  }
+  // A model named on the command line overrides the op of a spec, as any flag would.
+  const bool op_chosen =
+      flags.find("model") != nullptr ? flags.find("op") != nullptr : sweep.find("op") != nullptr;
+  Options from_model;
+  if (!op_chosen) {
+    if (model.op.empty()) throw UsageError(model.op_source + "; choose one with --op");
+    taken.insert(taken.begin(), fmt::format("{} from {}", model.op, model.op_source));
+    Given params{{}, given->origin};
+    for (const auto& [name, value] : model.params) params.values.push_back(name + "=" + to_text(value));
+    from_model.set("param", params);
+  }
+  notices.push_back(fmt::format("{}: {}", given->single(), join(taken, "; ")));
+  if (!op_chosen) sweep.set("op", {{model.op}, given->origin});
+  sweep.set("sizes", sizes);
+  sweep = from_model.overridden_by(sweep);
+}
+
+}  // namespace
+
+Request read_request(const Options& flags) {
+  const Given* config_path = flags.find("config");
+  const Spec config = config_path != nullptr ? read_spec(config_path->single()) : Spec{};
+  const Options chosen = config.shared.overridden_by(flags);
+  const Given* preset_name = chosen.find("preset");
+  const Spec preset = preset_name != nullptr ? load_preset(*preset_name) : Spec{};
+  if (!preset.sweeps.empty() && !config.sweeps.empty())
+    preset_name->fail("both it and the config have \"sweeps\"; use one of them");
+
+  std::set<std::string> preset_ops;
+  for (const Options& sweep : sweeps_of(preset))
+    std::ranges::copy(op_names(sweep), std::inserter(preset_ops, preset_ops.end()));
+  const Given* op_choice = chosen.find("op");
+  const bool filters = preset_ops.size() > 1 && op_choice != nullptr;
+
+  Request request{preset.shared.overridden_by(chosen)};
+  request.lenient = op_choice != nullptr ? names_all_ops(*op_choice) : preset_ops.size() > 1;
+  for (const Options& base : sweeps_of(preset)) {
+    for (const Options& configured : sweeps_of(config)) {
+      Options sweep = base.overridden_by(configured).overridden_by(flags);
+      if (filters) {
+        std::vector<std::string> kept = op_names(base);
+        std::erase_if(kept, [wanted = op_names(sweep)](const std::string& name) {
+          return std::ranges::count(wanted, name) == 0;
+        });
+        if (kept.empty()) continue;
+        sweep.set("op", {kept, op_choice->origin});
+      }
+      apply_model(sweep, flags, request.notices);
+      if (sweep.find("op") == nullptr)
+        throw UsageError(
+            "--op is required, unless a config, a preset or a model gives it; see `gpubench list ops`");
+      request.sweeps.push_back(std::move(sweep));
+    }
+  }
+  for (const std::string& name :
+       filters && !request.lenient ? op_names(chosen) : std::vector<std::string>{}) {
+    if (!preset_ops.contains(name)) {
+      op_choice->fail(fmt::format("preset {} has no {}; it has {}", preset_name->single(), name,
+                                  join({preset_ops.begin(), preset_ops.end()}, ", ")));
+    }
+  }
+  return request;
+}
+
+}  // namespace gpubench

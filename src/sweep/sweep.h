@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/device_info.h"
+#include "core/settings.h"
+#include "sweep/options.h"
+#include "sweep/provider_list.h"
+
+namespace gpubench {
+
+// The flags laid over the config, laid over the preset.
+struct Request {
+  Options run;                  // what holds for the whole run
+  std::vector<Options> sweeps;  // each has an `op`
+  bool lenient = false;         // the user did not choose the ops one by one
+  std::vector<std::string> notices;
+};
+
+struct Sweep {
+  std::vector<Job> jobs;
+  Settings settings;
+  std::optional<Shard> shard;
+  std::vector<std::string> notices;
+};
+
+// Both throw UsageError.
+Request read_request(const Options& flags);
+Sweep plan_sweep(const Request& request, DeviceKind device, bool timed, const FindProvider& find_provider);
+
+}  // namespace gpubench
