@@ -16,7 +16,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
 
 add_subdirectory(kernels)
-foreach(layer core ops sweep verify measure results report host cuda providers run cli)
+foreach(layer core ops sweep verify measure results report host cuda providers run selftest cli engine)
   add_subdirectory(src/${layer})
 endforeach()
 

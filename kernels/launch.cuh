@@ -62,6 +62,13 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// Without it the assembler saves registers by issuing a later load only after the first have been used, and
+// the thread waits for memory twice. It moves no load past a loop, even this one, which never runs.
+__device__ __forceinline__ void keep_loads_together() {
+#pragma unroll 1
+  for (unsigned i = 1; i < blockDim.y; ++i) __nanosleep(0);
+}
+
 template <class Arguments>
 Status launch_kernel(void (*kernel)(Overlap, Arguments), const Card& card, Grid grid, Launch launch,
                      const Arguments& arguments) {

@@ -13,9 +13,14 @@ template <class Item, class Pass>
 void run_items(const Items<Pass>& items) {
   Vector previous[Pass::kOutputs] = {};
   for (std::uint32_t index = 0; index < items.count; ++index) {
-    Item item{items.per_row.divide(index)};
+    Item item;
     Vector out[Pass::kOutputs];
-    item.fetch(items);
+    item.locate(items, index);
+    if constexpr (Item::kShifted) {
+      index < items.clear_count ? item.fetch(items) : item.fetch_pieces(items);
+    } else {
+      item.fetch(items);
+    }
     item.compute(items, out);
     item.store(items, previous, out);
     std::copy_n(out, Pass::kOutputs, previous);
@@ -25,14 +30,7 @@ void run_items(const Items<Pass>& items) {
 template <bool kAligned, class Values>
 void run_group(const Groups<Values>& groups, std::uint32_t group) {
   const GroupPlace place = place_of(groups, group);
-  const auto for_each_item = [&](const auto& use) {
-    for (std::int64_t at = 0; at * kGroupItemColumns < place.columns; ++at) {
-      GroupItem<Values, kAligned> item{};
-      item.locate(place, at);
-      item.fetch(groups, place);
-      use(item, item.compute());
-    }
-  };
+  const auto for_each_item = [&](const auto& use) { stream_items<kAligned>(groups, place, 0, 1, use); };
   if (groups.fixed_scale == nullptr) {
     float amax = 0;
     for_each_item([&](auto& /*item*/, float largest) { amax = fmaxf(amax, largest); });

@@ -27,53 +27,76 @@ struct Card {
   constexpr std::int64_t resident_threads() const { return std::int64_t{sm_count} * threads_per_sm; }
 };
 
+struct ItemBytes {
+  int read;
+  int written;
+};
+
+// One 16-byte load a thread hides the memory's latency only if there is little else to do.
+constexpr int most_items_per_thread(ItemBytes bytes, bool shifted) {
+  return bytes.read == 16 && (shifted || bytes.written < 16) ? 2 : 1;
+}
+
 struct ElementwiseTuning {
   int threads;
   int items_per_thread;
 };
 
-inline ElementwiseTuning tune_elementwise(const Card& card, std::int64_t items, int input_bytes_per_item) {
-  // Small blocks spread a small problem over more SMs; on a large one, starting them is the bottleneck.
-  const bool fills_card = items > card.resident_threads() / 2;
-  // The memory's latency is only hidden with 32 bytes of loads in flight for each thread.
-  return {knob("K_THREADS", fills_card ? 256 : 128),
-          knob("K_ITEMS", fills_card && input_bytes_per_item < 32 ? 2 : 1)};
+inline ElementwiseTuning tune_elementwise(const Card& card, std::int64_t items, ItemBytes bytes,
+                                          int most_per_thread = 1) {
+  // Small blocks and one item a thread spread a small problem over more SMs.
+  if (items <= card.resident_threads() / 2) return {128, 1};
+  // A block that moves too little finishes faster than the card can start the next.
+  const int per_thread = std::min(most_per_thread, knob("K_ITEMS", 2));
+  return {knob("K_THREADS", per_thread * (bytes.read + bytes.written) < 48 ? 256 : 128), per_thread};
 }
 
 constexpr int kMaxCluster = 8;  // the largest that is portable
 constexpr int kMaxTeamThreads = 512;
 
-// A team holds a group's values in registers from the load until its scale is known.
+// The threads that share a group of an fp8 output. All but `stream` hold the group in registers, from its
+// loads until its scale is known.
+enum class Team { lanes, blocks, stream };
+
 struct QuantizeTuning {
-  bool block_team;   // if not, a team is some lanes of a warp
-  int team_threads;  // in one block
+  Team team;
+  int threads;  // of a team in one block
   int cluster;
-  int items_per_thread;  // 1, 2 or 4
+  int items_per_thread;
 };
 
-inline QuantizeTuning tune_quantize(const Card& card, std::int64_t items_per_group, int inputs) {
-  if (items_per_group <= std::int64_t{4} * kWarp) {
-    const auto items = static_cast<unsigned>(items_per_group);
-    // As above, a thread keeps at least 32 bytes in flight.
-    const unsigned per_thread =
-        std::max<unsigned>(std::bit_ceil(items) / kWarp, knob("K_QLANE", inputs == 1 ? 2 : 1));
-    return {false, static_cast<int>(std::max(std::bit_ceil(items) / per_thread, 1U)), 1,
-            static_cast<int>(per_thread)};
+// A shifted load takes twice the registers.
+constexpr int most_group_items_per_thread(bool aligned) { return aligned ? 4 : 2; }
+
+inline QuantizeTuning tune_quantize(const Card& card, std::int64_t groups, std::int64_t items_per_group,
+                                    int inputs, bool aligned) {
+  const bool fills_card = groups * items_per_group > card.resident_threads() / 2;
+  // With 32 bytes of loads a thread, as above.
+  const int least = fills_card && inputs == 1 ? 2 : 1;
+  const int most = most_group_items_per_thread(aligned);
+  if (items_per_group <= kWarp * (fills_card ? knob("K_QLANES", 2) : 1)) {
+    const auto items = static_cast<int>(std::bit_ceil(static_cast<unsigned>(items_per_group)));
+    const int per_thread = std::max(items / kWarp, least);
+    return {Team::lanes, std::max(items / per_thread, 1), 1, per_thread};
   }
-  const int per_thread = knob("K_QITEMS", 4);
+  // A block waits for its scale with no load in flight, so an SM needs several blocks, or long ones.
+  int per_thread = fills_card ? knob("K_QITEMS", 2) * least : 1;
+  if (items_per_group > std::int64_t{knob("K_QGROW", 512)} * per_thread) per_thread *= 2;
+  per_thread = std::min(per_thread, most);
+  const int most_blocks = card.is_hopper_or_later() ? kMaxCluster : 1;
+  if (items_per_group > std::int64_t{kMaxTeamThreads} * most_blocks * per_thread) per_thread = most;
   const std::int64_t threads = divide_up(items_per_group, per_thread);
-  // Several blocks to an SM let one load while another waits for its scale.
+  if (threads > std::int64_t{kMaxTeamThreads} * most_blocks) return {Team::stream, kMaxTeamThreads, 1, 1};
   int cluster = 1;
-  while (card.is_hopper_or_later() && cluster < kMaxCluster &&
-         threads > std::int64_t{knob("K_QTHREADS", 512)} * cluster)
-    cluster *= 2;
-  const std::int64_t per_block = divide_up(threads, std::int64_t{kWarp} * cluster) * kWarp;
-  return {true, static_cast<int>(std::min<std::int64_t>(per_block, kMaxTeamThreads)), cluster, per_thread};
+  while (cluster < most_blocks && threads > std::int64_t{knob("K_QTHREADS", 512)} * cluster) cluster *= 2;
+  return {Team::blocks, static_cast<int>(divide_up(threads, std::int64_t{kWarp} * cluster) * kWarp), cluster,
+          per_thread};
 }
 
+// Half a wave of blocks: a longer prefetch competes with the tail of the previous kernel.
 inline std::uint32_t early_blocks(const Card& card, int threads) {
   return static_cast<std::uint32_t>(
-      std::max<std::int64_t>(card.resident_threads() * knob("K_EARLY", 100) / 100 / threads, 1));
+      std::max<std::int64_t>(card.resident_threads() * knob("K_EARLY", 50) / 100 / threads, 1));
 }
 
 }  // namespace gpubench::kernels

@@ -5,6 +5,7 @@
 // Every call only enqueues kernels on the current device: it allocates nothing, waits for nothing, and may
 // be captured in a graph. Any width, row stride and element-aligned address is accepted. With no rows or no
 // columns a call succeeds and launches nothing. Outputs must not overlap inputs or each other.
+// The padding between input rows may be read, and so may the aligned 16 bytes in which an input starts.
 
 #include <cstdint>
 
@@ -78,7 +79,7 @@ struct Scaling {
   const float* fixed = nullptr;  // one scale for the whole tensor
 
   // Receives [rows, ceil(width / group)] scales: max(amax / 448, 1 / (448·512)) of each group of columns.
-  // A group as wide as the row gives one scale a token.
+  // A group as wide as the row gives one scale a token. A group has at most 2^29 columns.
   float* computed = nullptr;
   std::int64_t group = 128;
 };

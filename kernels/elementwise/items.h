@@ -21,35 +21,49 @@ struct Work {
   Parameters parameters;
 };
 
-// One launch. The fields that aligned items read come first, so they share the fewest constant cache lines.
+// One launch.
 template <class Pass>
 struct Items {
   std::uint32_t count;
   Divider per_row;
-  Source input[Pass::kInputs];
-  Target output[Pass::kOutputs];
+  Patch<const char> input[Pass::kInputs];
+  Patch<char> output[Pass::kOutputs];
   Parameters parameters;
-  std::int64_t columns;
-  std::int64_t input_span[Pass::kInputs];  // bytes from the first element to the end of the last
+  int columns;
+  std::uint32_t clear_count;  // the first items, whose shifted loads are all clear of their inputs' ends
+};
+
+template <class Pass>
+struct ItemPlace {
+  std::uint32_t row;
+  std::uint32_t in_row;
+
+  GPUBENCH_INLINE void locate(const Items<Pass>& items, std::uint32_t index) {
+    const Divider::Result place = items.per_row.divide(index);
+    row = place.quotient;
+    in_row = place.remainder;
+  }
+  GPUBENCH_INLINE std::uint32_t input_offset(const Items<Pass>& items, int input) const {
+    return items.input[input].offset(row, in_row * Pass::input_bytes(input));
+  }
+  GPUBENCH_INLINE const char* input_address(const Items<Pass>& items, int input) const {
+    return items.input[input].data + input_offset(items, input);
+  }
+  GPUBENCH_INLINE char* output_address(const Items<Pass>& items, int output) const {
+    return items.output[output].data + items.output[output].offset(row, in_row * Pass::output_bytes(output));
+  }
 };
 
 // An item of a launch whose rows all start and end on vectors.
 template <class Pass>
-struct AlignedItem {
+struct AlignedItem : ItemPlace<Pass> {
   static constexpr bool kShifted = false;
 
-  Divider::Result place;
   Vector in[Pass::kInputs];
 
-  GPUBENCH_INLINE const char* address(const Items<Pass>& items, int input) const {
-    return items.input[input].data + place.quotient * items.input[input].row_bytes +
-           std::int64_t{place.remainder} * Pass::input_bytes(input);
-  }
-
-  GPUBENCH_INLINE bool has_input(const Items<Pass>& /*items*/) const { return true; }
-
   GPUBENCH_INLINE void fetch(const Items<Pass>& items) {
-    static_for<Pass::kInputs>([&](auto i) { in[i] = load_aligned<Pass::input_bytes(i)>(address(items, i)); });
+    static_for<Pass::kInputs>(
+        [&](auto i) { in[i] = load_aligned<Pass::input_bytes(i)>(this->input_address(items, i)); });
   }
 
   GPUBENCH_INLINE void compute(const Items<Pass>& items, Vector* out) const {
@@ -57,65 +71,50 @@ struct AlignedItem {
   }
 
   GPUBENCH_INLINE void store(const Items<Pass>& items, const Vector* /*previous*/, const Vector* out) const {
-    static_for<Pass::kOutputs>([&](auto i) {
-      constexpr int kBytes = Pass::output_bytes(i);
-      const Target& target = items.output[i];
-      store_aligned<kBytes>(
-          target.data + place.quotient * target.row_bytes + std::int64_t{place.remainder} * kBytes, out[i]);
-    });
+    static_for<Pass::kOutputs>(
+        [&](auto i) { store_aligned<Pass::output_bytes(i)>(this->output_address(items, i), out[i]); });
   }
 };
 
 // An item at any address. It stores the end of the previous item with the start of its own, so each row has
-// one more item, which only stores.
+// one more item, whose own results are not used.
 template <class Pass>
-struct ShiftedItem {
+struct ShiftedItem : ItemPlace<Pass> {
   static constexpr bool kShifted = true;
   using Piece = typename Pass::Piece;
-  static constexpr int kLastBytes = Pass::input_bytes(Pass::kInputs - 1);
 
-  Divider::Result place;
   ShiftedLoad<16, Piece> first;
-  ShiftedLoad<kLastBytes, Piece> others[Pass::kInputs];  // [0] is unused, as `first` may be wider
+  ShiftedLoad<Pass::input_bytes(Pass::kInputs - 1), Piece>
+      others[Pass::kInputs];  // from 1; `first` may be wider
 
-  GPUBENCH_INLINE std::int64_t offset(const Items<Pass>& items, int input) const {
-    return place.quotient * items.input[input].row_bytes +
-           std::int64_t{place.remainder} * Pass::input_bytes(input);
+  template <class Use>
+  GPUBENCH_INLINE void for_each_load(const Use& use) {
+    use(first, 0);
+    GPUBENCH_UNROLL
+    for (int i = 1; i < Pass::kInputs; ++i) use(others[i], i);
   }
 
-  GPUBENCH_INLINE const char* address(const Items<Pass>& items, int input) const {
-    return items.input[input].data + offset(items, input);
-  }
-
-  GPUBENCH_INLINE std::int64_t columns_left(const Items<Pass>& items) const {
-    return items.columns - std::int64_t{place.remainder} * Pass::kColumns;
-  }
-
-  GPUBENCH_INLINE bool has_input(const Items<Pass>& items) const { return columns_left(items) > 0; }
-
+  // Only for an item below clear_count.
   GPUBENCH_INLINE void fetch(const Items<Pass>& items) {
-    if (!has_input(items)) return;
-    first.fetch(items.input[0].data, items.input_span[0], offset(items, 0));
-    GPUBENCH_UNROLL
-    for (int i = 1; i < Pass::kInputs; ++i)
-      others[i].fetch(items.input[i].data, items.input_span[i], offset(items, i));
+    for_each_load([&](auto& load, int i) { load.fetch(this->input_address(items, i)); });
   }
 
-  GPUBENCH_INLINE void compute(const Items<Pass>& items, Vector* out) const {
-    Vector in[Pass::kInputs] = {first.value()};
-    GPUBENCH_UNROLL
-    for (int i = 1; i < Pass::kInputs; ++i) in[i] = others[i].value();
+  GPUBENCH_INLINE void fetch_pieces(const Items<Pass>& items) {
+    for_each_load(
+        [&](auto& load, int i) { load.fetch_pieces(items.input[i], this->input_offset(items, i)); });
+  }
+
+  GPUBENCH_INLINE void compute(const Items<Pass>& items, Vector* out) {
+    Vector in[Pass::kInputs];
+    for_each_load([&](auto& load, int i) { in[i] = load.value(); });
     Pass::apply(in, out, items.parameters);
   }
 
   GPUBENCH_INLINE void store(const Items<Pass>& items, const Vector* previous, const Vector* out) const {
-    const int left =
-        columns_left(items) < Pass::kColumns ? static_cast<int>(columns_left(items)) : Pass::kColumns;
+    const int left = items.columns - static_cast<int>(this->in_row) * Pass::kColumns;
     static_for<Pass::kOutputs>([&](auto i) {
       constexpr int kBytes = Pass::output_bytes(i);
-      const Target& target = items.output[i];
-      char* to = target.data + place.quotient * target.row_bytes + std::int64_t{place.remainder} * kBytes;
-      store_shifted<kBytes, Piece>(to, previous[i], out[i], place.remainder == 0,
+      store_shifted<kBytes, Piece>(this->output_address(items, i), previous[i], out[i], this->in_row == 0,
                                    left * (kBytes / Pass::kColumns));
     });
   }
@@ -150,30 +149,40 @@ bool is_aligned(const Work<Pass>& work) {
   return aligned;
 }
 
+// A row's last item starts less than a vector past its end and loads two, so three vectors are at stake.
+template <class Pass>
+std::uint32_t count_clear_items(const Items<Pass>& items, const Tile& tile) {
+  constexpr std::uint32_t kBytesAtStake = 3 * 16;
+  const bool long_rows = tile.rows == 1 || std::ranges::all_of(items.input, [](const auto& input) {
+                           return input.row_bytes >= kBytesAtStake;
+                         });
+  const std::int64_t at_stake = long_rows ? 4 : kBytesAtStake * (tile.columns + 1);
+  return static_cast<std::uint32_t>(std::max<std::int64_t>(items.count - at_stake, 0));
+}
+
 // Cuts the work into launches of at most `most` vectors a matrix, and calls visitor(items, aligned) for each.
 template <class Pass, class Visitor>
 void for_each_launch(Work<Pass> work, std::int64_t most, const Visitor& visitor) {
   join_contiguous_rows(work);
   const bool aligned = is_aligned(work);
-  const std::int64_t spare = aligned ? 0 : 1;
-  const std::int64_t vectors = divide_up(work.columns, Pass::kColumns);
-  // A spare item can double a row's count, so such launches get half the room.
-  for_each_tile(work.rows, vectors, most >> spare, [&](const Tile& tile) {
-    Items<Pass> items{};
-    items.count = static_cast<std::uint32_t>(tile.rows * (tile.columns + spare));
-    items.per_row = Divider(static_cast<std::uint32_t>(tile.columns + spare));
-    items.parameters = work.parameters;
-    items.columns =
+  std::int64_t row_bytes = 0;
+  for_each_matrix<Pass>(work, [&](const auto& matrix, int /*item_bytes*/) {
+    row_bytes = std::max(row_bytes, matrix.row_bytes);
+  });
+  for_each_tile(work.rows, divide_up(work.columns, Pass::kColumns), most, row_bytes, [&](const Tile& tile) {
+    const std::int64_t per_row = tile.columns + (aligned ? 0 : 1);
+    const std::int64_t columns =
         std::min(tile.columns * Pass::kColumns, work.columns - tile.first_column * Pass::kColumns);
-    std::copy_n(work.input, Pass::kInputs, items.input);
-    std::copy_n(work.output, Pass::kOutputs, items.output);
-    for_each_matrix<Pass>(items, [&](auto& matrix, int item_bytes) {
-      matrix.data += tile.first_row * matrix.row_bytes + tile.first_column * item_bytes;
-    });
-    for (int i = 0; i < Pass::kInputs; ++i) {
-      items.input_span[i] = (tile.rows - 1) * items.input[i].row_bytes +
-                            items.columns * (Pass::input_bytes(i) / Pass::kColumns);
-    }
+    const auto patch = [&](const auto& matrix, int item_bytes) {
+      return Patch(matrix, tile, tile.first_column * item_bytes, columns * (item_bytes / Pass::kColumns));
+    };
+    Items<Pass> items{static_cast<std::uint32_t>(tile.rows * per_row),
+                      Divider(static_cast<std::uint32_t>(per_row))};
+    for (int i = 0; i < Pass::kInputs; ++i) items.input[i] = patch(work.input[i], Pass::input_bytes(i));
+    for (int i = 0; i < Pass::kOutputs; ++i) items.output[i] = patch(work.output[i], Pass::output_bytes(i));
+    items.parameters = work.parameters;
+    items.columns = static_cast<int>(columns);
+    items.clear_count = count_clear_items(items, tile);
     visitor(items, aligned);
   });
 }

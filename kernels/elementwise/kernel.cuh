@@ -13,29 +13,41 @@ template <class Pass, class Item, int kPerThread>
 __global__ void elementwise_kernel(Overlap overlap, const __grid_constant__ Items<Pass> items) {
   const std::uint32_t lane = threadIdx.x % kWarp;
   Item item[kPerThread];
-  bool active[kPerThread];
+  std::uint32_t index[kPerThread];
 #pragma unroll
   for (int k = 0; k < kPerThread; ++k) {
     const std::uint32_t thread = (blockIdx.x * kPerThread + k) * blockDim.x + threadIdx.x;
-    const std::uint32_t index = Item::kShifted ? thread / kWarp * kShiftedItemsPerWarp + lane - 1 : thread;
-    active[k] = index < items.count;
-    item[k].place = items.per_row.divide(index);
+    index[k] = Item::kShifted ? max(thread - thread / kWarp, 1U) - 1 : thread;
+    item[k].locate(items, index[k]);
   }
-  overlap.begin([&] {
+  const auto for_each_item = [&](const auto& use) {
 #pragma unroll
     for (int k = 0; k < kPerThread; ++k) {
-      if (!active[k] || !item[k].has_input(items)) continue;
-#pragma unroll
-      for (int i = 0; i < Pass::kInputs; ++i) prefetch_to_l2(item[k].address(items, i));
+      if (index[k] < items.count) use(item[k]);
     }
-  });
+  };
+  const auto prefetch = [&] {
+    for_each_item([&](const Item& one) {
 #pragma unroll
-  for (int k = 0; k < kPerThread; ++k) {
-    if (active[k]) item[k].fetch(items);
+      for (int i = 0; i < Pass::kInputs; ++i) prefetch_to_l2(one.input_address(items, i));
+    });
+  };
+  overlap.begin(prefetch);
+
+  if constexpr (!Item::kShifted) {
+    for_each_item([&](Item& one) { one.fetch(items); });
+  } else if (__all_sync(~0U, index[kPerThread - 1] < items.clear_count)) {
+    // The whole warp takes one path, or it would wait for memory twice.
+#pragma unroll
+    for (Item& one : item) one.fetch(items);
+  } else {
+    prefetch();
+    for_each_item([&](Item& one) { one.fetch_pieces(items); });
   }
+
 #pragma unroll
   for (int k = 0; k < kPerThread; ++k) {
-    if (!Item::kShifted && !active[k]) return;
+    if (!Item::kShifted && index[k] >= items.count) return;
     Vector out[Pass::kOutputs];
     Vector previous[Pass::kOutputs];
     item[k].compute(items, out);
@@ -46,29 +58,26 @@ __global__ void elementwise_kernel(Overlap overlap, const __grid_constant__ Item
         for (int w = 0; w < Pass::output_bytes(i) / 4; ++w)
           previous[i].word[w] = __shfl_up_sync(~0U, out[i].word[w], 1);
       }
-      if (!active[k] || lane == 0) continue;
+      if (index[k] >= items.count || lane == 0) continue;
     }
     item[k].store(items, previous, out);
   }
 }
 
 template <class Pass>
-constexpr int input_bytes_per_item() {
-  int bytes = 0;
-  for (int i = 0; i < Pass::kInputs; ++i) bytes += Pass::input_bytes(i);
+constexpr ItemBytes item_bytes() {
+  ItemBytes bytes{};
+  for (int i = 0; i < Pass::kInputs; ++i) bytes.read += Pass::input_bytes(i);
+  for (int i = 0; i < Pass::kOutputs; ++i) bytes.written += Pass::output_bytes(i);
   return bytes;
 }
 
 template <class Pass, class Item>
 Status launch_items(const Items<Pass>& items, const Card& card, Launch launch) {
-  constexpr int kInputBytes = input_bytes_per_item<Pass>();
-  ElementwiseTuning tuning = tune_elementwise(card, items.count, kInputBytes);
-  auto* kernel = elementwise_kernel<Pass, Item, 1>;
-  if constexpr (kInputBytes < 32) {
-    if (tuning.items_per_thread == 2) kernel = elementwise_kernel<Pass, Item, 2>;
-  } else {
-    tuning.items_per_thread = 1;
-  }
+  constexpr int kMostPerThread = most_items_per_thread(item_bytes<Pass>(), Item::kShifted);
+  const ElementwiseTuning tuning = tune_elementwise(card, items.count, item_bytes<Pass>(), kMostPerThread);
+  auto* kernel = tuning.items_per_thread == 1 ? elementwise_kernel<Pass, Item, 1>
+                                              : elementwise_kernel<Pass, Item, kMostPerThread>;
   const int per_block =
       tuning.threads / kWarp * (Item::kShifted ? kShiftedItemsPerWarp : kWarp) * tuning.items_per_thread;
   return launch_kernel(kernel, card, {divide_up(items.count, per_block), tuning.threads}, launch, items);

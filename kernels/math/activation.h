@@ -33,7 +33,8 @@ struct ParameterInfo {
   float maximum = FLT_MAX;
 };
 
-// An op derives from this, adds kSummary, and overrides what it needs.
+// An op derives from this and overrides what it needs. It adds kSummary, for `gpubench list`, and kFormula,
+// a C++ expression of x, or of g and u, and of its parameters, for `gpubench new`.
 template <class MathType, Form kFormValue>
 struct ElementwiseOp {
   using Math = MathType;

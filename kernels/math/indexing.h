@@ -8,8 +8,10 @@
 
 namespace gpubench::kernels {
 
-// A launch covers at most this many items, so that its threads can count them in 32 bits.
-constexpr std::int64_t kMaxItemsPerLaunch = std::int64_t{1} << 30;
+// A launch covers at most this many items, and rows that start at most this many bytes apart, so that its
+// threads can count items and bytes in 32 bits. Larger calls become several launches.
+constexpr std::int64_t kMaxItemsPerLaunch = std::int64_t{1} << 26;
+constexpr std::int64_t kMaxRowSpread = std::int64_t{1} << 31;
 
 // Division by a multiplication and a shift. It is exact for dividends and divisors below 2^31.
 class Divider {
@@ -44,11 +46,14 @@ struct Tile {
 };
 
 // Covers a matrix with tiles of at most `most` cells: whole rows where one fits, else pieces of a row.
+// `row_bytes` is the largest distance between rows of the tensors that a tile stands for.
 template <class Visitor>
-void for_each_tile(std::int64_t rows, std::int64_t columns, std::int64_t most, const Visitor& visitor) {
+void for_each_tile(std::int64_t rows, std::int64_t columns, std::int64_t most, std::int64_t row_bytes,
+                   const Visitor& visitor) {
   if (columns == 0) return;
   const std::int64_t tile_columns = std::min(columns, most);
-  const std::int64_t tile_rows = most / tile_columns;
+  const std::int64_t tile_rows =
+      std::min(most / tile_columns, 1 + kMaxRowSpread / std::max<std::int64_t>(row_bytes, 1));
   for (std::int64_t row = 0; row < rows; row += tile_rows) {
     for (std::int64_t column = 0; column < columns; column += tile_columns) {
       visitor(Tile{row, column, std::min(tile_rows, rows - row), std::min(tile_columns, columns - column)});

@@ -1,10 +1,11 @@
 #pragma once
 
-// Moving 8 or 16 bytes at a time, from and to any address. Memory is only ever touched in aligned vectors,
-// which are shifted into place in registers, except at the very ends of what may be touched.
+// Moving 8 or 16 bytes at a time, from and to any address. Memory is touched in aligned vectors, which
+// are shifted into place in registers. Only the end of an input, and the ends of an output's rows, are not.
 
 #include <cstdint>
 
+#include "kernels/math/indexing.h"
 #include "kernels/math/numbers.h"
 #include "kernels/math/portable.h"
 
@@ -24,6 +25,24 @@ struct Strip {
 
 using Source = Strip<const char>;
 using Target = Strip<char>;
+
+// The part of a matrix that one launch covers.
+template <class Byte>
+struct Patch {
+  Byte* data;
+  std::uint32_t row_bytes;
+  std::uint32_t span;  // from its first byte to the end of its last row
+
+  Patch() = default;
+  Patch(const Strip<Byte>& matrix, const Tile& tile, std::int64_t first_byte, std::int64_t width_bytes)
+      : data(matrix.data + tile.first_row * matrix.row_bytes + first_byte),
+        row_bytes(static_cast<std::uint32_t>(matrix.row_bytes)),
+        span(static_cast<std::uint32_t>((tile.rows - 1) * matrix.row_bytes + width_bytes)) {}
+
+  GPUBENCH_INLINE std::uint32_t offset(std::uint32_t row, std::uint32_t byte) const {
+    return row * row_bytes + byte;
+  }
+};
 
 template <int kBytes>
 GPUBENCH_INLINE std::uint32_t misalignment(const void* address) {
@@ -119,19 +138,24 @@ struct ShiftedLoad {
   Vector high{};
   std::uint32_t shift = 0;
 
-  // The bytes at `offset` of a tensor that spans `span` bytes. Those past its end read as zero.
-  GPUBENCH_INLINE void fetch(const char* tensor, std::int64_t span, std::int64_t offset) {
-    const char* from = tensor + offset;
-    if (offset >= kBytes && offset <= span - std::int64_t{2} * kBytes) {
-      shift = misalignment<kBytes>(from);
-      low = load_aligned<kBytes>(from - shift);
-      if (shift != 0) high = load_aligned<kBytes>(from - shift + kBytes);
-      return;
-    }
-    const int available = span - offset < kBytes ? static_cast<int>(span - offset) : kBytes;
+  static GPUBENCH_INLINE bool is_clear_of_end(const Patch<const char>& patch, std::uint32_t offset) {
+    return offset + 2 * kBytes <= patch.span;
+  }
+
+  // Only where it is clear of the end. Before the start it may read the rest of the aligned vector, which
+  // every allocation includes.
+  GPUBENCH_INLINE void fetch(const char* from) {
+    shift = misalignment<kBytes>(from);
+    low = load_aligned<kBytes>(from - shift);
+    high = load_aligned<kBytes>(from - shift + kBytes);
+  }
+
+  // Anywhere; the bytes past the end read as zero.
+  GPUBENCH_INLINE void fetch_pieces(const Patch<const char>& patch, std::uint32_t offset) {
     GPUBENCH_UNROLL
-    for (int at = 0; at < kBytes; at += sizeof(Piece)) {
-      if (at < available) low.word[at / 4] |= std::uint32_t{load_piece<Piece>(from + at)} << (at % 4 * 8);
+    for (std::uint32_t at = 0; at < kBytes; at += sizeof(Piece)) {
+      if (offset + at < patch.span)
+        low.word[at / 4] |= std::uint32_t{load_piece<Piece>(patch.data + offset + at)} << (at % 4 * 8);
     }
   }
 
@@ -147,19 +171,18 @@ GPUBENCH_INLINE void store_part(char* to, const Vector& v, int begin, int end) {
   }
 }
 
-// Stores the aligned vector that `to` lies in: the end of `previous`, then the start of `current`, which
-// belongs at `to`. It keeps within the row, which has `remaining` bytes from `to` on; that may be negative.
+// Stores the aligned vector that the byte before `to` lies in: the end of `previous`, then the start of
+// `current`, which belongs at `to`. It keeps within the row, which ends `remaining` bytes after `to`.
 template <int kBytes, class Piece>
 GPUBENCH_INLINE void store_shifted(char* to, const Vector& previous, const Vector& current, bool starts_row,
                                    int remaining) {
-  const auto carried = static_cast<int>(misalignment<kBytes>(to));
-  const Vector v = carried == 0 ? current : window<kBytes, Piece>(previous, current, kBytes - carried);
-  const int begin = starts_row ? carried : 0;
-  const int end = carried + remaining;
-  if (begin == 0 && end >= kBytes) {
+  const std::uint32_t shift = (kBytes - misalignment<kBytes>(to)) % kBytes;
+  const Vector v = window<kBytes, Piece>(previous, current, shift);
+  const int carried = kBytes - static_cast<int>(shift);
+  if (!starts_row && carried + remaining >= kBytes) {
     store_aligned<kBytes>(to - carried, v);
   } else {
-    store_part<kBytes, Piece>(to - carried, v, begin, end);
+    store_part<kBytes, Piece>(to - carried, v, starts_row ? carried : 0, carried + remaining);
   }
 }
 

@@ -61,10 +61,12 @@ struct Gelu {
 
 struct gelu_and_mul : ElementwiseOp<Gelu, Form::gate_then_up> {
   static constexpr std::string_view kSummary = "g * Phi(g) * u, the exact GELU";
+  static constexpr std::string_view kFormula = "0.5f * g * erfcf(-g * 0.70710678f) * u";
 };
 
 struct gelu : ElementwiseOp<Gelu, Form::unary> {
   static constexpr std::string_view kSummary = "x * Phi(x), the exact GELU";
+  static constexpr std::string_view kFormula = "0.5f * x * erfcf(-x * 0.70710678f)";
 };
 
 }  // namespace gpubench::kernels::ops

@@ -50,14 +50,18 @@ struct GeluTanh {
 
 struct gelu_tanh_and_mul : ElementwiseOp<GeluTanh, Form::gate_then_up> {
   static constexpr std::string_view kSummary = "the tanh form of GELU of g, times u";
+  static constexpr std::string_view kFormula =
+      "g / (1.0f + expf(-1.59576912f * (g + 0.044715f * g * g * g))) * u";
   static constexpr std::string_view kAlias = "gelu_and_mul_tanh";
 };
 
 struct gelu_new : ElementwiseOp<GeluTanh, Form::unary> {
   static constexpr std::string_view kSummary = "the tanh form of GELU";
+  static constexpr std::string_view kFormula =
+      "x / (1.0f + expf(-1.59576912f * (x + 0.044715f * x * x * x)))";
 };
 
-struct gelu_fast : ElementwiseOp<GeluTanh, Form::unary> {
+struct gelu_fast : gelu_new {
   static constexpr std::string_view kSummary = "the tanh form of GELU, as gelu_new";
 };
 

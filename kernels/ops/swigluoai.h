@@ -47,6 +47,9 @@ struct ClampedPlusOne {
 struct swigluoai_and_mul : ElementwiseOp<ClampedSwish, Form::interleaved> {
   using Multiplier = ClampedPlusOne;
   static constexpr std::string_view kSummary = "(u + 1) * g * sigmoid(alpha g), both clamped";
+  static constexpr std::string_view kFormula =
+      "(g > limit ? limit : g) / (1.0f + expf(-alpha * fminf(g, limit))) *\n"
+      "         ((u > limit ? limit : u < -limit ? -limit : u) + 1.0f)";
   static constexpr std::array<ParameterInfo, 2> kParameters{
       {{"alpha", 1.702F, 1e-3F, 1e3F}, {"limit", 7, 0}}};
 };

@@ -35,19 +35,23 @@ using Silu = Swish<1000>;
 
 struct silu_and_mul : ElementwiseOp<Silu, Form::gate_then_up> {
   static constexpr std::string_view kSummary = "g * sigmoid(g) * u";
+  static constexpr std::string_view kFormula = "g / (1.0f + expf(-g)) * u";
   static constexpr std::string_view kAlias = "swiglu";
 };
 
 struct mul_and_silu : ElementwiseOp<Silu, Form::up_then_gate> {
   static constexpr std::string_view kSummary = "silu_and_mul with the gate in the second half";
+  static constexpr std::string_view kFormula = "g / (1.0f + expf(-g)) * u";
 };
 
 struct silu : ElementwiseOp<Silu, Form::unary> {
   static constexpr std::string_view kSummary = "x * sigmoid(x)";
+  static constexpr std::string_view kFormula = "x / (1.0f + expf(-x))";
 };
 
 struct quick_gelu : ElementwiseOp<Swish<1702>, Form::unary> {
   static constexpr std::string_view kSummary = "x * sigmoid(1.702 x)";
+  static constexpr std::string_view kFormula = "x / (1.0f + expf(-1.702f * x))";
 };
 
 }  // namespace gpubench::kernels::ops

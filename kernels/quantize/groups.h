@@ -34,59 +34,67 @@ template <class Values>
 struct Groups {
   std::uint32_t count;
   Divider per_row;
-  std::int64_t group_columns;
-  std::int64_t columns;
-  Source input[Values::kInputs];
-  Target output;
-  const float* fixed_scale;
-  float* scales;   // one for each group, in order
+  int group_columns;
+  int columns;
   int team_shift;  // log2 of the lanes, or of the blocks, that share a group
-  std::int64_t input_span[Values::kInputs];
+  Patch<const char> input[Values::kInputs];
+  Patch<char> output;
+  const float* fixed_scale;
+  float* scales;  // one for each group, in order
 };
 
 struct GroupPlace {
   std::uint32_t row;
-  std::int64_t first_column;
-  std::int64_t columns;  // 0 for a group past the last
+  int first_column;
+  int columns;  // 0 for a group past the last
 };
 
 template <class Values>
 GPUBENCH_INLINE GroupPlace place_of(const Groups<Values>& groups, std::uint32_t group) {
   const Divider::Result at = groups.per_row.divide(group);
-  const std::int64_t first = at.remainder * groups.group_columns;
-  const std::int64_t left = groups.columns - first;
+  const int first = static_cast<int>(at.remainder) * groups.group_columns;
   return {at.quotient, first,
-          group >= groups.count         ? 0
-          : left < groups.group_columns ? left
-                                        : groups.group_columns};
+          group < groups.count ? std::min(groups.columns - first, groups.group_columns) : 0};
 }
 
 template <class Values, bool kAligned>
 struct GroupItem {
-  std::int64_t column;
-  int columns;  // how many of the eight exist; it may be negative
-  ShiftedLoad<16, std::uint16_t> load[Values::kInputs];
+  using Load = ShiftedLoad<16, std::uint16_t>;
+
+  int column;
+  int columns;  // from this item to the end of its group; it may be negative
+  Load load[Values::kInputs];
   float y[kGroupItemColumns];
 
-  GPUBENCH_INLINE void locate(const GroupPlace& place, std::int64_t item) {
-    const std::int64_t left = place.columns - item * kGroupItemColumns;
+  GPUBENCH_INLINE void locate(const GroupPlace& place, int item) {
     column = place.first_column + item * kGroupItemColumns;
-    columns = left < kGroupItemColumns ? static_cast<int>(left) : kGroupItemColumns;
+    columns = place.columns - item * kGroupItemColumns;
   }
 
-  GPUBENCH_INLINE std::int64_t offset(const Groups<Values>& groups, const GroupPlace& place,
-                                      int input) const {
-    return place.row * groups.input[input].row_bytes + column * 2;
+  GPUBENCH_INLINE bool exists() const { return columns > 0; }
+
+  GPUBENCH_INLINE std::uint32_t offset(const Groups<Values>& groups, const GroupPlace& place,
+                                       int input) const {
+    return groups.input[input].offset(place.row, column * 2);
   }
 
-  GPUBENCH_INLINE void fetch(const Groups<Values>& groups, const GroupPlace& place) {
-    if (columns <= 0) return;
+  GPUBENCH_INLINE bool is_clear_of_end(const Groups<Values>& groups, const GroupPlace& place) const {
+    bool clear = true;
+    GPUBENCH_UNROLL
+    for (int i = 0; i < Values::kInputs; ++i)
+      clear &= Load::is_clear_of_end(groups.input[i], offset(groups, place, i));
+    return kAligned || clear || !exists();
+  }
+
+  GPUBENCH_INLINE void fetch(const Groups<Values>& groups, const GroupPlace& place, bool clear_of_end) {
+    if (!exists()) return;
     GPUBENCH_UNROLL
     for (int i = 0; i < Values::kInputs; ++i) {
+      const char* from = groups.input[i].data + offset(groups, place, i);
       if constexpr (kAligned) {
-        load[i].low = load_aligned<16>(groups.input[i].data + offset(groups, place, i));
+        load[i].low = load_aligned<16>(from);
       } else {
-        load[i].fetch(groups.input[i].data, groups.input_span[i], offset(groups, place, i));
+        clear_of_end ? load[i].fetch(from) : load[i].fetch_pieces(groups.input[i], offset(groups, place, i));
       }
     }
   }
@@ -106,12 +114,12 @@ struct GroupItem {
   }
 
   GPUBENCH_INLINE void store(const Groups<Values>& groups, const GroupPlace& place, float inverse_scale) {
-    if (columns <= 0) return;
+    if (!exists()) return;
     GPUBENCH_UNROLL
     for (float& value : y) value *= inverse_scale;
     const Vector codes = encode_vector<E4m3, 8>(y);
-    char* to = groups.output.data + place.row * groups.output.row_bytes + column;
-    if (kAligned || (columns == 8 && misalignment<8>(to) == 0)) {
+    char* to = groups.output.data + groups.output.offset(place.row, column);
+    if (kAligned || (columns >= 8 && misalignment<8>(to) == 0)) {
       store_aligned<8>(to, codes);
     } else if (columns < 8) {
       store_part<8, std::uint8_t>(to, codes, 0, columns);
@@ -141,38 +149,54 @@ struct GroupItem {
   }
 };
 
-// A group takes at most a warp's 32 threads, or a cluster's 8 blocks, so 32-bit counts hold this many.
-constexpr std::int64_t kMaxGroupsPerLaunch = kMaxItemsPerLaunch / 32;
+// Calls use(item, its largest magnitude) for every `step`th item of a group, loading one at a time.
+template <bool kAligned, class Values, class Use>
+GPUBENCH_INLINE void stream_items(const Groups<Values>& groups, const GroupPlace& place, int first, int step,
+                                  const Use& use) {
+  for (int at = first; at * kGroupItemColumns < place.columns; at += step) {
+    GroupItem<Values, kAligned> item;
+    item.locate(place, at);
+    item.fetch(groups, place, item.is_clear_of_end(groups, place));
+    use(item, item.compute());
+  }
+}
+
+// A group lies in one launch.
+constexpr std::int64_t kMaxGroupColumns = kMaxItemsPerLaunch * kGroupItemColumns;
 
 // Calls run(groups, aligned), which returns a Status, for each launch.
 template <class Values, class Run>
-Status run_groups(Groups<Values> whole, Extent extent, Output y, Scaling scaling, const Run& run) {
+Status run_groups(const Source* inputs, Extent extent, Output y, Scaling scaling, const Run& run) {
   // A fixed scale needs no groups, so any that keep a warp busy will do.
-  whole.group_columns = std::min<std::int64_t>(scaling.fixed != nullptr ? 256 : scaling.group, extent.width);
-  whole.output = as_bytes(y, DType::fp8_e4m3);
-  whole.fixed_scale = scaling.fixed;
-  bool aligned = extent.width % 8 == 0 && whole.group_columns % 8 == 0 &&
-                 misalignment<8>(whole.output.data) == 0 && whole.output.row_bytes % 8 == 0;
-  for (const Source& input : whole.input)
-    aligned = aligned && misalignment<16>(input.data) == 0 && input.row_bytes % 16 == 0;
+  const std::int64_t group =
+      std::min<std::int64_t>(scaling.fixed != nullptr ? 256 : scaling.group, extent.width);
+  if (group > kMaxGroupColumns) return Status::bad_parameter;
+  const Target output = as_bytes(y, DType::fp8_e4m3);
+  std::int64_t row_bytes = output.row_bytes;
+  bool aligned = extent.width % 8 == 0 && group % 8 == 0 && misalignment<8>(output.data) == 0 &&
+                 output.row_bytes % 8 == 0;
+  for (int i = 0; i < Values::kInputs; ++i) {
+    aligned = aligned && misalignment<16>(inputs[i].data) == 0 && inputs[i].row_bytes % 16 == 0;
+    row_bytes = std::max(row_bytes, inputs[i].row_bytes);
+  }
 
-  const std::int64_t per_row = divide_up(extent.width, whole.group_columns);
+  const std::int64_t per_row = divide_up(extent.width, group);
   Status status = Status::ok;
-  for_each_tile(extent.rows, per_row, kMaxGroupsPerLaunch, [&](const Tile& tile) {
-    const std::int64_t first_column = tile.first_column * whole.group_columns;
-    Groups<Values> groups = whole;
-    groups.count = static_cast<std::uint32_t>(tile.rows * tile.columns);
-    groups.per_row = Divider(static_cast<std::uint32_t>(tile.columns));
-    groups.columns = std::min(tile.columns * whole.group_columns, extent.width - first_column);
-    groups.output.data += tile.first_row * whole.output.row_bytes + first_column;
-    if (scaling.computed != nullptr)
-      groups.scales = scaling.computed + tile.first_row * per_row + tile.first_column;
-    for (int i = 0; i < Values::kInputs; ++i) {
-      groups.input[i].data += tile.first_row * whole.input[i].row_bytes + first_column * 2;
-      groups.input_span[i] = (tile.rows - 1) * whole.input[i].row_bytes + groups.columns * 2;
-    }
-    if (status == Status::ok) status = run(groups, aligned);
-  });
+  for_each_tile(extent.rows, per_row, kMaxItemsPerLaunch / divide_up(group, kGroupItemColumns), row_bytes,
+                [&](const Tile& tile) {
+                  const std::int64_t first = tile.first_column * group;
+                  const std::int64_t columns = std::min(tile.columns * group, extent.width - first);
+                  Groups<Values> groups{static_cast<std::uint32_t>(tile.rows * tile.columns),
+                                        Divider(static_cast<std::uint32_t>(tile.columns)),
+                                        static_cast<int>(group), static_cast<int>(columns)};
+                  for (int i = 0; i < Values::kInputs; ++i)
+                    groups.input[i] = Patch(inputs[i], tile, 2 * first, 2 * columns);
+                  groups.output = Patch(output, tile, first, columns);
+                  groups.fixed_scale = scaling.fixed;
+                  if (scaling.computed != nullptr)
+                    groups.scales = scaling.computed + tile.first_row * per_row + tile.first_column;
+                  if (status == Status::ok) status = run(groups, aligned);
+                });
   return status;
 }
 
@@ -187,9 +211,9 @@ Status dispatch_fp8(Form form, Extent extent, Operands<Input> x, Output y, Scali
         first_failure({check_operands(x, form, extent),
                        check_plain(y, {DType::fp8_e4m3, extent.rows, extent.width}), check_scaling(scaling)});
     if (status != Status::ok) return;
-    Groups<Values<Number>> whole{};
-    place_operands<Values<Number>::kInputs>(x, form, extent, whole.input);
-    status = run_groups(whole, extent, y, scaling, run);
+    Source inputs[2];
+    place_operands<Values<Number>::kInputs>(x, form, extent, inputs);
+    status = run_groups<Values<Number>>(inputs, extent, y, scaling, run);
   });
   return status;
 }

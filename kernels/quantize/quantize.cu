@@ -5,99 +5,130 @@
 namespace gpubench::kernels {
 namespace {
 
-// Loads and computes this thread's items of a group, and returns their largest magnitude.
-template <class Values, class Item, int kPerThread>
-__device__ __forceinline__ float hold_items(Overlap overlap, const Groups<Values>& groups,
-                                            const GroupPlace& place, std::uint32_t member, std::uint32_t team,
-                                            Item (&item)[kPerThread]) {
-#pragma unroll
-  for (int k = 0; k < kPerThread; ++k) item[k].locate(place, member + k * team);
-  overlap.begin([&] {
+// A thread's share of a group, from its loads to its stores.
+template <class Values, bool kAligned, int kPerThread>
+struct HeldItems {
+  const Groups<Values>& groups;
+  GroupPlace place;
+  GroupItem<Values, kAligned> item[kPerThread];
+
+  __device__ __forceinline__ HeldItems(Overlap overlap, const Groups<Values>& launch, std::uint32_t group,
+                                       int member, int team)
+      : groups(launch), place(place_of(launch, group)) {
+    bool clear = true;
 #pragma unroll
     for (int k = 0; k < kPerThread; ++k) {
-      if (item[k].columns <= 0) continue;
-#pragma unroll
-      for (int i = 0; i < Values::kInputs; ++i)
-        prefetch_to_l2(groups.input[i].data + item[k].offset(groups, place, i));
+      item[k].locate(place, member + k * team);
+      clear &= item[k].is_clear_of_end(groups, place);
     }
-  });
+    overlap.begin([&] { prefetch(); });
+    // The whole warp takes one path, or it would wait for memory twice.
+    if (kAligned || __all_sync(~0U, clear)) {
 #pragma unroll
-  for (int k = 0; k < kPerThread; ++k) item[k].fetch(groups, place);
-  float amax = 0;
+      for (auto& one : item) one.fetch(groups, place, true);
+    } else {
+      prefetch();
 #pragma unroll
-  for (int k = 0; k < kPerThread; ++k) amax = fmaxf(amax, item[k].compute());
-  return amax;
-}
+      for (auto& one : item) one.fetch(groups, place, false);
+    }
+  }
+
+  __device__ __forceinline__ void prefetch() const {
+#pragma unroll
+    for (const auto& one : item) {
+#pragma unroll
+      for (int i = 0; i < Values::kInputs; ++i) {
+        if (one.exists()) prefetch_to_l2(groups.input[i].data + one.offset(groups, place, i));
+      }
+    }
+  }
+
+  __device__ __forceinline__ float compute() {
+    keep_loads_together();
+    float amax = 0;
+#pragma unroll
+    for (auto& one : item) amax = fmaxf(amax, one.compute());
+    return amax;
+  }
+
+  __device__ __forceinline__ void store(float scale) {
+    const float inverse = fast_reciprocal(scale);
+#pragma unroll
+    for (auto& one : item) one.store(groups, place, inverse);
+  }
+};
 
 // Small groups: some lanes of a warp share each one.
 template <class Values, bool kAligned, int kPerThread>
 __global__ void quantize_by_lanes(Overlap overlap, const __grid_constant__ Groups<Values> groups) {
   const std::uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
-  const std::uint32_t team = 1U << groups.team_shift;
   const std::uint32_t group = thread >> groups.team_shift;
-  const std::uint32_t member = thread & (team - 1);
-  const GroupPlace place = place_of(groups, group);
-  GroupItem<Values, kAligned> item[kPerThread];
-  const float amax = hold_items(overlap, groups, place, member, team, item);
-  float inverse_scale;
-  if (groups.fixed_scale != nullptr) {
-    inverse_scale = 1 / *groups.fixed_scale;
-  } else {
-    const float scale = fp8_scale(lanes_max(amax, static_cast<int>(team)));
+  const int team = 1 << groups.team_shift;
+  const int member = static_cast<int>(thread) & (team - 1);
+  HeldItems<Values, kAligned, kPerThread> items(overlap, groups, group, member, team);
+  float scale = groups.fixed_scale != nullptr ? *groups.fixed_scale : 0;
+  const float amax = items.compute();
+  if (groups.fixed_scale == nullptr) {
+    scale = fp8_scale(lanes_max(amax, team));
     if (member == 0 && group < groups.count) groups.scales[group] = scale;
-    inverse_scale = fast_reciprocal(scale);
   }
-#pragma unroll
-  for (int k = 0; k < kPerThread; ++k) item[k].store(groups, place, inverse_scale);
+  items.store(scale);
 }
 
-// Large groups: a block or a cluster for each. What its registers cannot hold is read a second time.
+// Large groups: a block or a cluster for each.
 template <class Values, bool kAligned, int kPerThread>
-__global__ void __launch_bounds__(kMaxTeamThreads, 2)
+__global__ void __launch_bounds__(kMaxTeamThreads)
     quantize_by_blocks(Overlap overlap, const __grid_constant__ Groups<Values> groups) {
-  const ClusterMax cluster;
-  const std::uint32_t team = ClusterMax::blocks() * blockDim.x;
+  const std::uint32_t blocks = 1U << groups.team_shift;
+  const ClusterMax cluster(blocks);
   const std::uint32_t group = blockIdx.x >> groups.team_shift;
-  const std::uint32_t member = (blockIdx.x & (ClusterMax::blocks() - 1)) * blockDim.x + threadIdx.x;
-  const GroupPlace place = place_of(groups, group);
-  const auto for_each_surplus = [&](const auto& use) {
-    for (std::int64_t at = member + kPerThread * team; at * kGroupItemColumns < place.columns; at += team) {
-      GroupItem<Values, kAligned> surplus;
-      surplus.locate(place, at);
-      surplus.fetch(groups, place);
-      use(surplus, surplus.compute());
-    }
-  };
-  GroupItem<Values, kAligned> item[kPerThread];
-  float amax = hold_items(overlap, groups, place, member, team, item);
-  for_each_surplus([&](auto& /*surplus*/, float largest) { amax = fmaxf(amax, largest); });
-  const float scale = fp8_scale(cluster.of(amax));
+  const std::uint32_t member = (blockIdx.x & (blocks - 1)) * blockDim.x + threadIdx.x;
+  HeldItems<Values, kAligned, kPerThread> items(overlap, groups, group, member, blocks * blockDim.x);
+  const float scale = fp8_scale(cluster.of(items.compute(), member));
   if (member == 0) groups.scales[group] = scale;
-  const float inverse_scale = fast_reciprocal(scale);
-#pragma unroll
-  for (int k = 0; k < kPerThread; ++k) item[k].store(groups, place, inverse_scale);
-  for_each_surplus([&](auto& surplus, float /*largest*/) { surplus.store(groups, place, inverse_scale); });
+  items.store(scale);
+}
+
+// Groups that no cluster's registers hold are read twice.
+template <class Values>
+__global__ void __launch_bounds__(kMaxTeamThreads)
+    quantize_by_streaming(Overlap overlap, const __grid_constant__ Groups<Values> groups) {
+  overlap.begin([] {});
+  const GroupPlace place = place_of(groups, blockIdx.x);
+  float amax = 0;
+  stream_items<false>(groups, place, threadIdx.x, blockDim.x,
+                      [&](auto& /*item*/, float largest) { amax = fmaxf(amax, largest); });
+  const float scale = fp8_scale(block_max(amax));
+  if (threadIdx.x == 0) groups.scales[blockIdx.x] = scale;
+  stream_items<false>(groups, place, threadIdx.x, blockDim.x, [&](auto& item, float /*largest*/) {
+    item.store(groups, place, fast_reciprocal(scale));
+  });
 }
 
 template <class Values, bool kAligned>
 Status launch_groups(Groups<Values> groups, Launch launch) {
   const Card card = current_card();
-  const QuantizeTuning tuning =
-      tune_quantize(card, divide_up(groups.group_columns, kGroupItemColumns), Values::kInputs);
-  if (tuning.block_team) {
-    groups.team_shift = std::countr_zero(static_cast<unsigned>(tuning.cluster));
-    auto* kernel = tuning.items_per_thread == 2 ? quantize_by_blocks<Values, kAligned, 2>
-                                                : quantize_by_blocks<Values, kAligned, 4>;
-    return launch_kernel(kernel, card, {groups.count * tuning.cluster, tuning.team_threads, tuning.cluster},
-                         launch, groups);
+  const QuantizeTuning tuning = tune_quantize(
+      card, groups.count, divide_up(groups.group_columns, kGroupItemColumns), Values::kInputs, kAligned);
+  if (tuning.team == Team::lanes) {
+    groups.team_shift = std::countr_zero(static_cast<unsigned>(tuning.threads));
+    const std::uint32_t threads = groups.count * tuning.threads;
+    const int per_block =
+        tune_elementwise(card, threads,
+                         {16 * Values::kInputs * tuning.items_per_thread, 8 * tuning.items_per_thread})
+            .threads;
+    auto* kernel = tuning.items_per_thread == 1 ? quantize_by_lanes<Values, kAligned, 1>
+                                                : quantize_by_lanes<Values, kAligned, 2>;
+    return launch_kernel(kernel, card, {divide_up(threads, per_block), per_block}, launch, groups);
   }
-  groups.team_shift = std::countr_zero(static_cast<unsigned>(tuning.team_threads));
-  const std::uint32_t threads = groups.count * tuning.team_threads;
-  const int per_block = tune_elementwise(card, threads, 32).threads;
-  auto* kernel = tuning.items_per_thread == 1   ? quantize_by_lanes<Values, kAligned, 1>
-                 : tuning.items_per_thread == 2 ? quantize_by_lanes<Values, kAligned, 2>
-                                                : quantize_by_lanes<Values, kAligned, 4>;
-  return launch_kernel(kernel, card, {divide_up(threads, per_block), per_block}, launch, groups);
+  groups.team_shift = std::countr_zero(static_cast<unsigned>(tuning.cluster));
+  auto* kernel = tuning.team == Team::stream    ? quantize_by_streaming<Values>
+                 : tuning.items_per_thread == 1 ? quantize_by_blocks<Values, kAligned, 1>
+                 : tuning.items_per_thread == 2
+                     ? quantize_by_blocks<Values, kAligned, 2>
+                     : quantize_by_blocks<Values, kAligned, most_group_items_per_thread(kAligned)>;
+  return launch_kernel(kernel, card, {groups.count * tuning.cluster, tuning.threads, tuning.cluster}, launch,
+                       groups);
 }
 
 struct RunOnGpu {

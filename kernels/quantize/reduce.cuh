@@ -9,9 +9,8 @@ namespace gpubench::kernels {
 // Over each run of `lanes` lanes, a power of two. The whole warp must call it.
 __device__ __forceinline__ float lanes_max(float value, int lanes) {
 #pragma unroll
-  for (int step = 1; step < kWarp; step *= 2) {
-    if (step < lanes) value = fmaxf(value, __shfl_xor_sync(~0U, value, step));
-  }
+  for (int step = 1; step < kWarp; step *= 2)
+    value = fmaxf(value, __shfl_xor_sync(~0U, value, step & (lanes - 1)));
   return value;
 }
 
@@ -29,42 +28,78 @@ __device__ __forceinline__ float block_max(float value) {
   return warp_max(lane < blockDim.x / kWarp ? of_warp[lane] : 0);
 }
 
-// Over a cluster of blocks, or over the block where there is no cluster.
+// Over a cluster of blocks, or over the block where there is no cluster. Every warp sends its value to every
+// block, each of which counts the arrivals; a cluster barrier would cost a fence over all of the card.
 class ClusterMax {
  public:
-  // Call it first in the kernel: a block's shared memory may be written only once that block has started.
-  __device__ ClusterMax() {
+  // Call it first in the kernel: a block may be sent to only once it has set up its counter.
+  __device__ explicit ClusterMax(unsigned blocks) : blocks_(blocks) {
 #if __CUDA_ARCH__ >= 900
-    if (blocks() > 1) __cluster_barrier_arrive_relaxed();
-#endif
-  }
-
-  static __device__ unsigned blocks() {
-#if __CUDA_ARCH__ >= 900
-    return __clusterSizeInBlocks();
-#else
-    return 1;
-#endif
-  }
-
-  // Call it once. Each block sends its value to all the others, so none has to outlive another's read.
-  __device__ float of(float value) const {
-    value = block_max(value);
-#if __CUDA_ARCH__ >= 900
-    if (blocks() == 1) return value;
-    __shared__ float of_block[kMaxCluster];
-    __cluster_barrier_wait();
-    if (threadIdx.x < blocks()) {
-      *static_cast<float*>(__cluster_map_shared_rank(&of_block[__clusterRelativeBlockRank()], threadIdx.x)) =
-          value;
+    if (blocks_ == 1) return;
+    if (threadIdx.x == 0) {
+      const auto counter = address_of(&inbox().counter);
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(counter));
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(counter), "r"(4 * warps()));
+      asm volatile("fence.mbarrier_init.release.cluster;");
     }
-    __cluster_barrier_arrive();
-    __cluster_barrier_wait();
-    const unsigned lane = threadIdx.x % kWarp;
-    value = warp_max(lane < blocks() ? of_block[lane] : 0);
+    __syncwarp();
+    __cluster_barrier_arrive_relaxed();
 #endif
-    return value;
   }
+
+  // Call it once. `member` is this thread's number in the cluster.
+  __device__ float of(float value, [[maybe_unused]] unsigned member) const {
+#if __CUDA_ARCH__ >= 900
+    if (blocks_ > 1) {
+      const unsigned lane = threadIdx.x % kWarp;
+      const auto counter = address_of(&inbox().counter);
+      value = warp_max(value);
+      __cluster_barrier_wait();
+      if (lane < blocks_) {
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
+                         in_block(address_of(&inbox().of_warp[member / kWarp]), lane)),
+                     "f"(value), "r"(in_block(counter, lane))
+                     : "memory");
+      }
+      for (unsigned full = 0; full == 0;) {
+        asm volatile(
+            "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+            : "=r"(full)
+            : "r"(counter)
+            : "memory");
+      }
+#pragma unroll
+      for (unsigned warp = 0; warp < kMostWarps; warp += kWarp) {
+        if (warp + lane < warps()) value = fmaxf(value, inbox().of_warp[warp + lane]);
+      }
+      return warp_max(value);
+    }
+#endif
+    return block_max(value);
+  }
+
+ private:
+  static constexpr int kMostWarps = kMaxCluster * kMaxTeamThreads / kWarp;
+
+  struct Inbox {
+    std::uint64_t counter;
+    float of_warp[kMostWarps];
+  };
+
+  static __device__ Inbox& inbox() {
+    __shared__ Inbox own;
+    return own;
+  }
+  static __device__ std::uint32_t address_of(const void* shared) {
+    return static_cast<std::uint32_t>(__cvta_generic_to_shared(shared));
+  }
+  static __device__ std::uint32_t in_block(std::uint32_t address, unsigned block) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+    return address;
+  }
+  __device__ unsigned warps() const { return blocks_ * blockDim.x / kWarp; }
+
+  unsigned blocks_;
 };
 
 }  // namespace gpubench::kernels

@@ -4,12 +4,12 @@ add_custom_target(gpubench_version BYPRODUCTS ${version_file} VERBATIM
           -P ${PROJECT_SOURCE_DIR}/cmake/WriteVersion.cmake)
 
 # What the executable and the Python package's engine share.
-gpubench_layer(setup SOURCES parse.cpp setup.cpp ${version_file} USES cuda host providers run sweep
-               LIBRARIES CLI11::CLI11)
+gpubench_layer(setup SOURCES setup.cpp ${version_file} USES cuda host providers run sweep)
 add_dependencies(gpubench_setup gpubench_version)
 
-gpubench_layer(cli USES report setup
-  SOURCES command.cpp list_command.cpp outputs.cpp progress.cpp report_command.cpp run_command.cpp)
+gpubench_layer(cli USES report selftest setup LIBRARIES CLI11::CLI11
+  SOURCES command.cpp list_command.cpp new_command.cpp outputs.cpp parse.cpp progress.cpp report_command.cpp
+          run_command.cpp selftest_command.cpp)
 set_property(SOURCE parse.cpp PROPERTY COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise, and runs once
 
 add_executable(gpubench main.cpp)

@@ -29,7 +29,8 @@ std::string version_line() {
 }
 
 int dispatch(const std::vector<std::string>& words) {
-  const std::vector<Command> commands = {run_command(), check_command(), list_command(), report_command()};
+  const std::vector<Command> commands = {run_command(),    check_command(), list_command(),
+                                         report_command(), new_command(),   selftest_command()};
   if (words.size() == 1 || words[1] == "help" || words[1] == "--version") {
     print(words.size() > 1 && words[1] == "--version" ? version_line() : overview(commands));
     return kDone;

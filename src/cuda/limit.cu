@@ -8,6 +8,8 @@ namespace {
 
 using kernels::divide_up;
 
+constexpr std::int64_t kMostVectors = std::int64_t{1} << 30;  // in a launch
+
 // In 16-byte vectors. A thread's vectors are `threads` apart, like the operands of an elementwise op.
 struct Streams {
   const char* from;
@@ -15,28 +17,23 @@ struct Streams {
   std::uint32_t threads;
   std::uint32_t reads;
   std::uint32_t writes;
-  std::uint32_t contiguous;
 };
 
 template <int kReads, int kWrites>
 __global__ void limit_kernel(kernels::Overlap overlap, const __grid_constant__ Streams streams) {
   const std::uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
-  const auto index = [&](int k, int per_thread) -> std::uint32_t {
-    return streams.contiguous != 0 ? (blockIdx.x * per_thread + k) * blockDim.x + threadIdx.x
-                                   : thread + k * streams.threads;
-  };
+  const auto index = [&](int k) { return thread + k * streams.threads; };
   overlap.begin([&] {
 #pragma unroll
     for (int k = 0; k < kReads; ++k) {
-      if (index(k, kReads) < streams.reads)
-        kernels::prefetch_to_l2(streams.from + std::size_t{16} * index(k, kReads));
+      if (index(k) < streams.reads) kernels::prefetch_to_l2(streams.from + std::size_t{16} * index(k));
     }
   });
   kernels::Vector in[kReads] = {};
 #pragma unroll
   for (int k = 0; k < kReads; ++k) {
-    if (index(k, kReads) < streams.reads)
-      in[k] = kernels::load_aligned<16>(streams.from + std::size_t{16} * index(k, kReads));
+    if (index(k) < streams.reads)
+      in[k] = kernels::load_aligned<16>(streams.from + std::size_t{16} * index(k));
   }
   // Every word that is read reaches a store, or the assembler would drop its load.
 #pragma unroll
@@ -46,8 +43,7 @@ __global__ void limit_kernel(kernels::Overlap overlap, const __grid_constant__ S
   }
 #pragma unroll
   for (int k = 0; k < kWrites; ++k) {
-    if (index(k, kWrites) < streams.writes)
-      kernels::store_aligned<16>(streams.to + std::size_t{16} * index(k, kWrites), in[k]);
+    if (index(k) < streams.writes) kernels::store_aligned<16>(streams.to + std::size_t{16} * index(k), in[k]);
   }
 }
 
@@ -57,13 +53,12 @@ struct Mix {
   void (*kernel)(kernels::Overlap, Streams);
 };
 
-// The mix that leaves the fewest loads and stores idle. One vector a thread is too few for a full card.
-Mix choose_mix(const kernels::Card& card, std::int64_t reads, std::int64_t writes) {
+// The mix that leaves the fewest loads and stores idle.
+Mix choose_mix(std::int64_t reads, std::int64_t writes) {
   if (2 * reads > 6 * writes) return {4, 1, limit_kernel<4, 1>};
   if (4 * reads > 7 * writes) return {2, 1, limit_kernel<2, 1>};
   if (4 * reads > 5 * writes) return {3, 2, limit_kernel<3, 2>};
-  return kernels::tune_elementwise(card, writes, 16).items_per_thread == 2 ? Mix{2, 2, limit_kernel<2, 2>}
-                                                                           : Mix{1, 1, limit_kernel<1, 1>};
+  return {1, 1, limit_kernel<1, 1>};
 }
 
 }  // namespace
@@ -72,21 +67,19 @@ void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stre
   const kernels::Card card = kernels::current_card();
   const std::int64_t reads = divide_up(traffic.read_bytes, 16);
   const std::int64_t writes = divide_up(traffic.write_bytes, 16);
-  const Mix mix = choose_mix(card, reads, writes);
-  const std::int64_t parts = divide_up(std::max(reads, writes), kernels::kMaxItemsPerLaunch);
+  const Mix mix = choose_mix(reads, writes);
+  const std::int64_t parts = divide_up(std::max(reads, writes), kMostVectors);
   for (std::int64_t part = 0; part < parts; ++part) {
     const auto start = [&](std::int64_t vectors, std::int64_t of_part) {
       return std::min(divide_up(vectors, parts * 32) * 32 * of_part, vectors);
     };
     Streams streams{static_cast<const char*>(from) + 16 * start(reads, part),
-                    static_cast<char*>(to) + 16 * start(writes, part),
-                    0,
+                    static_cast<char*>(to) + 16 * start(writes, part), 0,
                     static_cast<std::uint32_t>(start(reads, part + 1) - start(reads, part)),
-                    static_cast<std::uint32_t>(start(writes, part + 1) - start(writes, part)),
-                    static_cast<std::uint32_t>(kernels::knob("K_CONTIG", 0))};
+                    static_cast<std::uint32_t>(start(writes, part + 1) - start(writes, part))};
     const std::uint32_t needed =
         std::max(divide_up(streams.reads, mix.reads), divide_up(streams.writes, mix.writes));
-    const int threads = kernels::tune_elementwise(card, needed, 32).threads;
+    const int threads = kernels::tune_elementwise(card, needed, {16 * mix.reads, 16 * mix.writes}).threads;
     const std::uint32_t blocks = divide_up(needed, threads);
     streams.threads = blocks * threads;
     kernels::launch_kernel(mix.kernel, card, {blocks, threads}, {stream, dependent_launch}, streams);

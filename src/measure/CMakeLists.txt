@@ -1,1 +1,1 @@
-gpubench_layer(measure SOURCES batch_plan.cpp estimate.cpp sampler.cpp USES core)
+gpubench_layer(measure SOURCES batch_plan.cpp estimate.cpp recording.cpp sampler.cpp USES core)

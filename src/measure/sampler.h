@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/settings.h"
+#include "core/device.h"
 #include "measure/estimate.h"
 
 namespace gpubench {
@@ -33,6 +33,9 @@ class Sampler {
  public:
   Sampler(Settings settings, SamplerClocks clocks)
       : settings_(std::move(settings)), clocks_(std::move(clocks)) {}
+
+  Sampler(Settings settings, Device& device)
+      : Sampler(std::move(settings), {steady_now_ms, [&device] { return device.sm_clock_mhz(); }}) {}
 
   // Every subject's ratio to `reference` must become precise.
   Samples sample(const std::vector<Subject>& subjects, std::size_t reference);

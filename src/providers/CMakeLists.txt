@@ -1,5 +1,5 @@
 gpubench_layer(providers USES ops LIBRARIES gpubench_kernels_on_host
-  SOURCES builtin.cpp compiler.cpp fused.cpp naive_host.cpp plugin.cpp source.cpp)
+  SOURCES builtin.cpp compiler.cpp fused.cpp library.cpp naive_host.cpp plugin.cpp source.cpp starter.cpp)
 file(GLOB starters CONFIGURE_DEPENDS starters/*)
 gpubench_embed(gpubench_providers plugin_files ${PROJECT_SOURCE_DIR}/include/gpubench/plugin.h ${starters})
 set_property(SOURCE naive_host.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)  # as the host's `fused`

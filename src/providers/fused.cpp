@@ -1,9 +1,7 @@
 #include "providers/fused.h"
 
-#include "core/error.h"
-#include "gpubench/kernels.h"
-#include "kernels/on_host.h"
 #include "ops/families.h"
+#include "providers/library.h"
 
 namespace gpubench {
 namespace {
@@ -11,29 +9,6 @@ namespace {
 using kernels::Input;
 using kernels::Launch;
 using kernels::Output;
-
-struct Library {
-  decltype(&kernels::forward) forward;
-  decltype(&kernels::backward) backward;
-  decltype(&kernels::silu_and_mul_fp8) silu_and_mul_fp8;
-  decltype(&kernels::quantize_fp8) quantize_fp8;
-  decltype(&kernels::clamp_position) clamp_position;
-};
-
-Library library_for([[maybe_unused]] const Device& device) {
-#ifdef GPUBENCH_HAS_CUDA
-  if (device.info().id.kind == DeviceKind::cuda) {
-    return {kernels::forward, kernels::backward, kernels::silu_and_mul_fp8, kernels::quantize_fp8,
-            kernels::clamp_position};
-  }
-#endif
-  namespace host = kernels::on_host;
-  return {host::forward, host::backward, host::silu_and_mul_fp8, host::quantize_fp8, host::clamp_position};
-}
-
-void require(kernels::Status status) {
-  if (status != kernels::Status::ok) throw ProviderError(kernels::describe(status));
-}
 
 template <class Matrix>
 Matrix as(const TensorView& tensor) {
@@ -44,7 +19,7 @@ Matrix as(const TensorView& tensor) {
 class Calls {
  public:
   Calls(const Case& problem, const Device& device, bool dependent)
-      : library_(library_for(device)),
+      : library_(kernel_library(device.info().id.kind)),
         activation_(activation_of(problem)),
         parameters_(parameters_of(problem)),
         extent_{problem.dtype, problem.shape.size() > 1 ? problem.shape[0] : 1, problem.shape.back()},
@@ -87,7 +62,7 @@ class Calls {
     return {.computed = static_cast<float*>(tensors.outputs.back().data), .group = group_.value_or(0)};
   }
 
-  Library library_;
+  KernelLibrary library_;
   std::optional<kernels::Activation> activation_;
   kernels::Parameters parameters_;
   kernels::Extent extent_;

@@ -10,6 +10,7 @@ using kernels::divide_up;
 // The shape of PyTorch's kernel for strided tensors.
 constexpr int kThreads = 128;
 constexpr int kPerThread = 4;
+constexpr std::int64_t kMostElements = 1 << 30;  // in a launch
 
 template <class Number, class Step>
 __global__ void map_kernel(Matrix out, std::int64_t first_row, std::int64_t first_column, std::uint32_t count,
@@ -52,7 +53,7 @@ struct CudaPasses {
 
   template <class Number, class Step>
   void map(const Matrix& out, std::int64_t rows, std::int64_t columns, const Step& step) const {
-    kernels::for_each_tile(rows, columns, kernels::kMaxItemsPerLaunch, [&](const kernels::Tile& tile) {
+    kernels::for_each_tile(rows, columns, kMostElements, 0, [&](const kernels::Tile& tile) {
       const auto count = static_cast<std::uint32_t>(tile.rows * tile.columns);
       map_kernel<Number>
           <<<divide_up(count, kThreads * kPerThread), kThreads, 0, static_cast<cudaStream_t>(stream)>>>(

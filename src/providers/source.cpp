@@ -33,6 +33,7 @@ const std::vector<PythonBuiltin>& python_builtins() {
       {"torch_compile", "torch.compile of the same function", {"torch"}, true},
       {"triton", "our own autotuned Triton kernel", {"torch", "triton"}},
       {"flashinfer", "the installed FlashInfer", {"torch", "flashinfer"}},
+      {"flashinfer_pdl", "the same with dependent launch", {"torch", "flashinfer"}},
       {"liger", "the installed Liger Kernel", {"torch", "liger_kernel"}}};
   return builtins;
 }

@@ -52,7 +52,10 @@ std::vector<Summary> summarize(const Results& results) {
   return summaries;
 }
 
-void mark_best_variants(std::vector<Row>& rows) {
+void mark_variants(const Job& job, std::vector<Row>& rows) {
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (!job.providers[i].tuned_from.empty()) rows[i].details[kTunedFrom] = job.providers[i].tuned_from;
+  }
   std::map<std::string, std::pair<double, Row*>> best;
   for (Row& row : rows) {
     if (!row.timing || variant_family(row).empty()) continue;

@@ -24,8 +24,8 @@ std::vector<Summary> summarize(const Results& results);
 constexpr const char* kTunedFrom = "tuned_from";
 constexpr const char* kBestVariant = "best";
 
-// Marks the fastest right variant of each tuned provider among the rows of one case.
-void mark_best_variants(std::vector<Row>& rows);
+// Marks the job's variants, and the fastest right one of each tuned provider. `rows` are in the job's order.
+void mark_variants(const Job& job, std::vector<Row>& rows);
 
 // Why the run failed, or nothing. A failed variant does not count where another variant was right.
 std::optional<std::string> failure_of(const Results& results, bool require_all);

@@ -22,7 +22,7 @@ CaseRunner::CaseRunner(Device& device, Settings settings, Activity activity)
       settings_(std::move(settings)),
       activity_(activity ? std::move(activity) : [](std::optional<int>, Step) {}),
       arena_(device),
-      sampler_(settings_, {steady_now_ms, [&device] { return device.sm_clock_mhz(); }}) {}
+      sampler_(settings_, device) {}
 
 std::vector<Row> CaseRunner::run(const Case& problem, const std::vector<Contender>& contenders) {
   const auto range = device_.profiler_range(case_id(problem));

@@ -5,16 +5,15 @@
 #include <algorithm>
 #include <map>
 
+#include "measure/recording.h"
 #include "ops/catalogue.h"
 
 namespace gpubench {
 namespace {
 
 // A provider's batch or the limit's. Its index is that of its samples.
-struct Lane {
+struct Lane : Recording {
   Entry* entry = nullptr;  // null for a limit
-  std::unique_ptr<Batch> batch;
-  int launches = 0;
 };
 
 class Race {
@@ -22,7 +21,8 @@ class Race {
   explicit Race(const Track& track)
       : track_(track),
         device_(track.workspace.device()),
-        traffic_(op_of(track.workspace.problem()).traffic(track.workspace.problem())) {}
+        traffic_(op_of(track.workspace.problem()).traffic(track.workspace.problem())),
+        recorder_{device_, track.settings, track.plan, traffic_, track.workspace.memory()} {}
 
   void run(std::vector<Entry>& entries) {
     track_.checker.prepare_timing();
@@ -51,24 +51,11 @@ class Race {
   }
 
  private:
-  std::unique_ptr<Batch> record(const std::function<void(int)>& launch_slot, int launches) const {
-    const Settings& settings = track_.settings;
-    const auto launch = [launch_slot, slots = track_.plan.slots](int number) { launch_slot(number % slots); };
-    return device_.record({launch, launches, settings.timer, settings.cache, settings.spacer, traffic_,
-                           track_.workspace.memory()});
-  }
-
   void add_provider(Entry& entry) {
     const auto launch = [this, &entry](int slot) {
       entry.launcher.launch(track_.workspace.tensors(slot), device_.stream());
     };
-    Lane lane{&entry, record(launch, track_.plan.launches), track_.plan.launches};
-    // The first run can include one-off costs, so it takes two slow runs to shorten the batch.
-    if (!track_.settings.iters && launches_for(track_.plan, lane.batch->time_us()) < lane.launches) {
-      lane.launches = launches_for(track_.plan, lane.batch->time_us());
-      lane.batch = record(launch, lane.launches);
-    }
-    lanes_.push_back(std::move(lane));
+    lanes_.push_back({recorder_.record_fitting(launch), &entry});
   }
 
   void add_limit(bool dependent_launch) {
@@ -77,7 +64,7 @@ class Race {
       device_.move_bytes(track_.workspace.output_memory(slot), track_.workspace.input_memory(slot), traffic_,
                          dependent_launch);
     };
-    lanes_.push_back({nullptr, record(launch, track_.plan.launches), track_.plan.launches});
+    lanes_.push_back({recorder_.record(launch, track_.plan.launches)});
   }
 
   std::vector<Subject> subjects() const {
@@ -115,14 +102,14 @@ class Race {
       row.speedup = *baseline == lane ? Speedup{} : estimate_speedup(samples_.of_subject[*baseline], own);
     }
     row.device_state = state;
-    std::ranges::move(lanes_[lane].batch->warnings(), std::back_inserter(row.warnings));
-    std::ranges::move(timing_warnings(row, device_.info(), track_.settings),
+    std::ranges::move(timing_warnings(row, *lanes_[lane].batch, device_.info(), track_.settings),
                       std::back_inserter(row.warnings));
   }
 
   const Track& track_;
   Device& device_;
   Traffic traffic_;
+  Recorder recorder_;
   std::vector<Lane> lanes_;
   std::map<bool, std::size_t> limit_lanes_;  // by whether the launch is dependent
   Samples samples_;
@@ -132,11 +119,12 @@ class Race {
 
 void race(const Track& track, std::vector<Entry>& entries) { Race(track).run(entries); }
 
-std::vector<std::string> timing_warnings(const Row& row, const DeviceInfo& device, const Settings& settings) {
+std::vector<std::string> timing_warnings(const Row& row, const Batch& batch, const DeviceInfo& device,
+                                         const Settings& settings) {
   // A kernel can beat the limit by a percent or two, and by more where launching is most of the time.
   constexpr double kSuspectPctOfLimit = 125;
   constexpr double kNoisyWidth = 0.05;
-  std::vector<std::string> warnings;
+  std::vector<std::string> warnings = batch.warnings();
   if (!row.timing || device.id.kind == DeviceKind::host) return warnings;
   if (settings.cache == CacheMode::cold && device.peak_gbps > 0 && row.gbps() > device.peak_gbps) {
     warnings.push_back(fmt::format(

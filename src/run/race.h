@@ -21,6 +21,7 @@ struct Track {
 void race(const Track& track, std::vector<Entry>& entries);
 
 // What a reader of a timed row must know, and what to do about it.
-std::vector<std::string> timing_warnings(const Row& row, const DeviceInfo& device, const Settings& settings);
+std::vector<std::string> timing_warnings(const Row& row, const Batch& batch, const DeviceInfo& device,
+                                         const Settings& settings);
 
 }  // namespace gpubench

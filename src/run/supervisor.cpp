@@ -121,12 +121,12 @@ class Supervisor {
     std::vector<Row> rows;
     for (const ProviderSpec& provider : run_.jobs[job].providers) {
       Row& row = rows.emplace_back(*std::ranges::find(station.received, provider.label, &Row::provider));
-      if (!provider.tuned_from.empty()) row.details[kTunedFrom] = provider.tuned_from;
+
       if (stations_.size() > 1)
         row.details["device"] = fmt::format("{}:{}", name_of(station.device.kind), station.device.index);
     }
     station.received.clear();
-    mark_best_variants(rows);
+    mark_variants(run_.jobs[job], rows);
     run_.finished(job, std::move(rows));
   }
 

@@ -5,13 +5,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <map>
-
 #include "core/descriptor.h"
 #include "core/error.h"
 #include "core/program.h"
 #include "results/json.h"
 #include "run/case_runner.h"
+#include "run/contenders.h"
 #include "run/protocol.h"
 
 namespace gpubench {
@@ -32,12 +31,12 @@ class Worker {
                         board_->step = step;
                         ++board_->steps;
                       });
+    Contenders contenders(parts_.resolve_provider);
     send(protocol::kReady, to_json_line(device_->info()));
     while (const std::optional<std::string> line = receive()) {
       const Job job = job_from_json(*line);
-      std::vector<Contender> contenders;
-      for (const ProviderSpec& spec : job.providers) contenders.push_back({spec.label, provider_for(spec)});
-      for (const Row& row : runner.run(job.problem, contenders)) send(protocol::kRow, to_json_line(row));
+      for (const Row& row : runner.run(job.problem, contenders.of(job)))
+        send(protocol::kRow, to_json_line(row));
     }
   }
 
@@ -53,19 +52,11 @@ class Worker {
     }
   }
 
-  Provider provider_for(const ProviderSpec& spec) {
-    const std::string key = spec.source + '\n' + join(spec.compiler_flags, "\n");
-    if (!providers_.contains(key))
-      providers_[key] = lazy_provider([this, spec] { return parts_.resolve_provider(spec); });
-    return providers_[key];
-  }
-
   int socket_;
   std::shared_ptr<protocol::ActivityBoard> board_;
   const WorkerParts& parts_;
   LineReader reader_;
-  std::unique_ptr<Device> device_;
-  std::map<std::string, Provider> providers_;
+  std::shared_ptr<Device> device_;
 };
 
 }  // namespace

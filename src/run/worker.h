@@ -20,7 +20,7 @@ struct WorkerDescriptors {
 // The concrete parts of a worker. Both are called in the worker process only.
 struct WorkerParts {
   // Throws MachineError, which ends the run.
-  std::function<std::unique_ptr<Device>(DeviceId)> open_device;
+  std::function<std::shared_ptr<Device>(DeviceId)> open_device;
 
   // Called once for each provider, as part of its first `preparing` step, so it may compile or load code.
   // What it throws becomes that provider's rows.

@@ -66,6 +66,26 @@ std::string choose_baseline(const Given* given, const std::vector<Job>& jobs) {
   return labels.front();
 }
 
+// Dealt like cards, so that each part gets its share of the large cases.
+Shard keep_shard(const Given& given, std::vector<Job>& jobs) {
+  const std::vector<std::string> parts = split(given.single(), '/');
+  if (parts.size() != 2) given.fail(fmt::format("'{}' is not K/N, such as 2/4", shortened(given.single())));
+  const auto count = static_cast<int>(given.integer(parts[1], 1, kMaxShards));
+  Shard shard{static_cast<int>(given.integer(parts[0], 1, count)), count};
+  std::string whole;
+  std::vector<Job> kept;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    whole += case_id(jobs[i].problem);
+    for (const ProviderSpec& provider : jobs[i].providers) whole += "," + provider.label;
+    if (static_cast<int>(i) % count == shard.index - 1) kept.push_back(std::move(jobs[i]));
+  }
+  shard.sweep = digest_of(whole);
+  jobs = std::move(kept);
+  return shard;
+}
+
+}  // namespace
+
 Settings read_settings(const Options& run, DeviceKind device, bool timed) {
   Settings settings{.timed = timed, .full_check = !timed, .spacer = run.is_true("spacer")};
   const auto choice = [](const Given& given, const std::string& kind, const std::vector<std::string>& valid) {
@@ -95,26 +115,6 @@ Settings read_settings(const Options& run, DeviceKind device, bool timed) {
   if (device == DeviceKind::host) settings.timer = Timer::clock;
   return settings;
 }
-
-// Dealt like cards, so that each part gets its share of the large cases.
-Shard keep_shard(const Given& given, std::vector<Job>& jobs) {
-  const std::vector<std::string> parts = split(given.single(), '/');
-  if (parts.size() != 2) given.fail(fmt::format("'{}' is not K/N, such as 2/4", shortened(given.single())));
-  const auto count = static_cast<int>(given.integer(parts[1], 1, kMaxShards));
-  Shard shard{static_cast<int>(given.integer(parts[0], 1, count)), count};
-  std::string whole;
-  std::vector<Job> kept;
-  for (std::size_t i = 0; i < jobs.size(); ++i) {
-    whole += case_id(jobs[i].problem);
-    for (const ProviderSpec& provider : jobs[i].providers) whole += "," + provider.label;
-    if (static_cast<int>(i) % count == shard.index - 1) kept.push_back(std::move(jobs[i]));
-  }
-  shard.sweep = digest_of(whole);
-  jobs = std::move(kept);
-  return shard;
-}
-
-}  // namespace
 
 Sweep plan_sweep(const Request& request, DeviceKind device, bool timed, const FindProvider& find_provider) {
   Sweep sweep{.settings = read_settings(request.run, device, timed), .notices = request.notices};

@@ -26,7 +26,8 @@ struct Sweep {
   std::vector<std::string> notices;
 };
 
-// Both throw UsageError.
+// These throw UsageError.
+Settings read_settings(const Options& run, DeviceKind device, bool timed);
 Request read_request(const Options& flags);
 Sweep plan_sweep(const Request& request, DeviceKind device, bool timed, const FindProvider& find_provider);
 

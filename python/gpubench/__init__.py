@@ -1,0 +1,10 @@
+"""Check and time GPU kernels from Python, with the engine of the gpubench command.
+
+`gpubench.kernels` calls the fused kernels on torch tensors. Nothing here imports torch until it is needed.
+"""
+
+from gpubench._callables import compare, do_bench
+from gpubench._rows import Row
+from gpubench._sweep import run
+
+__all__ = ["Row", "compare", "do_bench", "run"]

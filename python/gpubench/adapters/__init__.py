@@ -1,0 +1,1 @@
+"""The built-in Python providers, one module each."""

@@ -1,0 +1,14 @@
+"""`torch_compile`: the eager function, compiled and autotuned for each shape."""
+
+import torch
+
+from gpubench._case import Case, Solution
+from gpubench.adapters import eager
+
+
+def solve(case: Case) -> Solution:
+    # fullgraph makes a fall-back to eager an error.
+    options: dict[str, str | int | bool] = {"max_autotune_pointwise": case.on_gpu}
+    return eager.solution_of(
+        torch.compile(eager.function_of(case), fullgraph=True, dynamic=False, options=options)
+    )

@@ -1,0 +1,142 @@
+"""gpubench's fused kernels on torch tensors, on the current stream.
+
+The last dimension must be contiguous, and the others must flatten to rows with one stride. Nothing is copied.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+
+import torch
+from torch import Tensor
+
+from gpubench._engine import KernelCall, Matrix, ask
+
+_DTYPES = {
+    torch.bfloat16: "bf16",
+    torch.float16: "fp16",
+    torch.float32: "fp32",
+    torch.int32: "int32",
+    torch.int64: "int64",
+}
+
+
+@functools.cache
+def _describe(op: str) -> tuple[str, bool, dict[str, float]]:
+    name, form, *assignments = ask("gpubench_describe_op", op).split()
+    if form == "other":
+        raise ValueError(f"{name} is not an elementwise activation")
+    return name, form == "gated", {key: float(value) for key, value in (a.split("=") for a in assignments)}
+
+
+def _output_shape(x: Tensor, up: Tensor | None, gated: bool) -> tuple[int, ...]:
+    if x.dim() == 0 or (gated and up is None and x.shape[-1] % 2):
+        raise ValueError(f"x has shape {tuple(x.shape)}; a packed input needs an even last dimension")
+    _require_like("up", up, x.shape, x)
+    return (*x.shape[:-1], x.shape[-1] // 2) if gated and up is None else tuple(x.shape)
+
+
+def _require_like(name: str, tensor: Tensor | None, shape: tuple[int, ...], x: Tensor) -> None:
+    if tensor is not None and (tensor.shape, tensor.dtype, tensor.device) != (shape, x.dtype, x.device):
+        raise ValueError(
+            f"{name} is {tuple(tensor.shape)} {tensor.dtype} on {tensor.device}; expected {tuple(shape)} {x.dtype} on {x.device}"
+        )
+
+
+def _matrix(name: str, tensor: Tensor) -> Matrix:
+    with contextlib.suppress(RuntimeError):
+        rows = tensor.view(-1, tensor.shape[-1])
+        if rows.shape[1] == 1 or rows.stride(1) == 1:
+            return Matrix(rows.data_ptr(), rows.stride(0))
+    raise ValueError(
+        f"{name} has strides {tensor.stride()}, which are not contiguous rows a fixed distance apart"
+    )
+
+
+def _launch(op: str, shape: tuple[int, ...], call: KernelCall, x: Tensor, **others: Tensor | None) -> None:
+    if x.dtype not in _DTYPES or x.device.type not in ("cuda", "cpu"):
+        raise ValueError(f"{op} does not take {x.dtype} on {x.device}")
+    if x.numel() == 0:
+        return
+    call.op, call.dtype = op.encode(), _DTYPES[x.dtype].encode()
+    call.rows, call.width = x.numel() // x.shape[-1], shape[-1]
+    for name, tensor in (others | {"x": x}).items():
+        if tensor is not None:
+            setattr(call, name, _matrix(name, tensor))
+    with torch.cuda.device(x.device) if x.is_cuda else contextlib.nullcontext():
+        call.on_gpu, call.stream = x.is_cuda, torch.cuda.current_stream().cuda_stream if x.is_cuda else None
+        ask("gpubench_call_kernel", ctypes.byref(call))
+
+
+def _call_with(defaults: dict[str, float], params: dict[str, float], dependent: bool) -> KernelCall:
+    if unknown := params.keys() - defaults.keys():
+        raise ValueError(
+            f"the op has no parameter {', '.join(unknown)}; it has {', '.join(defaults) or 'none'}"
+        )
+    first, second, *_ = (*(defaults | params).values(), 0, 0)
+    return KernelCall(first=first, second=second, dependent=dependent)
+
+
+def forward(
+    op: str,
+    x: Tensor,
+    up: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
+    dependent: bool = False,
+    **params: float,
+) -> Tensor:
+    """An activation of `x`: packed as the op defines, or the gate if `up` is given."""
+    name, gated, defaults = _describe(op)
+    shape = _output_shape(x, up, gated)
+    _require_like("out", out, shape, x)
+    out = x.new_empty(shape) if out is None else out
+    _launch(name, shape, _call_with(defaults, params, dependent), x, up=up, out=out)
+    return out
+
+
+def backward(
+    op: str, dy: Tensor, x: Tensor, up: Tensor | None = None, *, dependent: bool = False, **params: float
+) -> tuple[Tensor, ...]:
+    """The gradients of `x`, and of `up` if it is given."""
+    name, gated, defaults = _describe(op)
+    shape = _output_shape(x, up, gated)
+    _require_like("dy", dy, shape, x)
+    dx, dup = x.new_empty(x.shape), None if up is None else x.new_empty(x.shape)
+    _launch(name, shape, _call_with(defaults, params, dependent), x, up=up, dy=dy, out=dx, dup=dup)
+    return (dx,) if dup is None else (dx, dup)
+
+
+def silu_and_mul_fp8(
+    x: Tensor,
+    up: Tensor | None = None,
+    *,
+    scale: Tensor | None = None,
+    group: int | None = 128,
+    dependent: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """e4m3 codes and their scales: the given fp32 `scale`, one for each `group` columns, or with None one a row."""
+    shape = _output_shape(x, up, True)
+    out = x.new_empty(shape, dtype=torch.float8_e4m3fn)
+    call = KernelCall(group=max(shape[-1], 1) if group is None else group, dependent=dependent)
+    if scale is not None:
+        if (scale.numel(), scale.dtype, scale.device) != (1, torch.float32, x.device):
+            raise ValueError(f"scale must be one float32 value on {x.device}")
+        _launch("silu_and_mul_fp8", shape, call, x, up=up, out=out, fixed_scale=scale.view(1))
+        return out, scale
+    if call.group < 1:
+        raise ValueError(f"group is {group}; it must be at least 1")
+    scales = x.new_empty((*shape[:-1], -(-shape[-1] // call.group)), dtype=torch.float32)
+    _launch("silu_and_mul_fp8", shape, call, x, up=up, out=out, scales=scales)
+    return out, scales
+
+
+def clamp_position(x: Tensor, *, dependent: bool = False) -> Tensor:
+    """max(x - 1, 0) of a contiguous int32 or int64 tensor."""
+    if not x.is_contiguous():
+        raise ValueError("x must be contiguous")
+    out = torch.empty_like(x)
+    _launch("clamp_position", (x.numel(),), KernelCall(dependent=dependent), x.view(-1), out=out.view(-1))
+    return out

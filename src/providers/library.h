@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/device_info.h"
+#include "gpubench/kernels.h"
+
+namespace gpubench {
+
+// The public kernel library, or its twin for host memory.
+struct KernelLibrary {
+  decltype(&kernels::forward) forward;
+  decltype(&kernels::backward) backward;
+  decltype(&kernels::silu_and_mul_fp8) silu_and_mul_fp8;
+  decltype(&kernels::quantize_fp8) quantize_fp8;
+  decltype(&kernels::clamp_position) clamp_position;
+};
+
+// Throws MachineError for CUDA in a host-only build.
+KernelLibrary kernel_library(DeviceKind device);
+
+// Throws ProviderError unless it is `ok`.
+void require(kernels::Status status);
+
+}  // namespace gpubench

@@ -1,0 +1,1 @@
+gpubench_layer(selftest SOURCES faults.cpp gallery.cpp resolution.cpp USES providers run)

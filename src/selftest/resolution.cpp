@@ -1,0 +1,122 @@
+#include "selftest/resolution.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "measure/recording.h"
+#include "measure/sampler.h"
+#include "ops/catalogue.h"
+#include "providers/fused.h"
+#include "verify/workspace.h"
+
+namespace gpubench {
+namespace {
+
+// Narrow, so that one more row is a small step.
+Case case_of(const Device& device, std::int64_t rows) {
+  return {.op = "gelu_and_mul", .shape = {rows, device.info().id.kind == DeviceKind::cuda ? 256 : 8}};
+}
+
+// Times the kernel on `rows` rows against itself on up to twice as many, as a run would time two providers.
+class Duel {
+ public:
+  Duel(Device& device, Arena& arena, const Settings& settings, std::int64_t rows)
+      : rows_(rows),
+        traffic_(op_of(case_of(device, rows)).traffic(case_of(device, rows))),
+        plan_(plan_batch(device.info(), traffic_, settings)),
+        workspace_(device, arena, case_of(device, 2 * rows), plan_.slots),
+        recorder_{device, settings, plan_, traffic_, workspace_.memory()},
+        sampler_(settings, device) {
+    workspace_.fill_inputs(plan_.slots, {}, settings.seed);
+  }
+
+  double time_us() { return median_of(sample({rows_}).of_subject[0]); }
+
+  // Each trial records anew, since the bias of a recording is what causes false alarms.
+  Speedup trial(std::int64_t more_rows) {
+    const Samples samples = sample({rows_, rows_ + more_rows});
+    return estimate_speedup(samples.of_subject[0], samples.of_subject[1]);
+  }
+
+  PlantedSlowdown trials(std::int64_t more_rows, int count) {
+    PlantedSlowdown result;
+    std::vector<double> slowdowns;
+    for (int i = 0; i < count; ++i) {
+      const Speedup speedup = trial(more_rows);
+      slowdowns.push_back(1 / speedup.value - 1);
+      result.found += speedup.verdict == Verdict::slower ? 1 : 0;
+    }
+    result.measured = median_of(slowdowns);
+    return result;
+  }
+
+  // A short kernel's time is mostly fixed, and rises in steps, so the rows are found by bisection.
+  std::int64_t rows_for(double slowdown) {
+    std::int64_t low = 0;
+    std::int64_t high = rows_;
+    while (high - low > std::max<std::int64_t>(high / 16, 1)) {
+      const std::int64_t middle = (low + high) / 2;
+      (trials(middle, 3).measured < slowdown ? low : high) = middle;
+    }
+    return high;
+  }
+
+ private:
+  Samples sample(const std::vector<std::int64_t>& row_counts) {
+    Device& device = workspace_.device();
+    std::vector<Recording> recordings;
+    recordings.reserve(row_counts.size());
+    for (const std::int64_t rows : row_counts) {
+      const Launcher launcher = std::get<Launcher>(prepare_fused(case_of(device, rows), device));
+      recordings.push_back(recorder_.record_fitting([this, launcher, &device](int slot) {
+        launcher.launch(workspace_.tensors(slot), device.stream());
+      }));
+    }
+    return sampler_.sample(subjects_of(recordings), 0);
+  }
+
+  std::int64_t rows_;
+  Traffic traffic_;
+  BatchPlan plan_;
+  Workspace workspace_;
+  Recorder recorder_;
+  Sampler sampler_;
+};
+
+}  // namespace
+
+Resolution measure_resolution(Device& device, const Settings& settings, double kernel_us, int trials) {
+  Arena arena(device);
+  constexpr double kFewestRows = 256;
+  const bool cuda = device.info().id.kind == DeviceKind::cuda;
+  double rows = kFewestRows;
+  for (int step = 0; step < 5; ++step) {
+    rows *= kernel_us / Duel(device, arena, settings, std::llround(rows)).time_us();
+    rows = std::max(rows, cuda ? kFewestRows : 1);
+  }
+
+  Resolution resolution{.trials = trials};
+  for (const Timer timer : cuda ? std::vector{Timer::graph, Timer::events} : std::vector{Timer::clock}) {
+    Settings other = settings;
+    other.timer = timer;
+    resolution.by_timer_us[timer] = Duel(device, arena, other, std::llround(rows)).time_us();
+  }
+  Duel duel(device, arena, settings, std::llround(rows));
+  resolution.kernel_us = duel.time_us();
+  for (int trial = 0; trial < trials; ++trial) {
+    const Verdict verdict = duel.trial(0).verdict;
+    resolution.false_alarms += verdict == Verdict::faster || verdict == Verdict::slower ? 1 : 0;
+  }
+  for (const double slowdown : {0.01, 0.02})
+    resolution.slowdowns.push_back(duel.trials(duel.rows_for(slowdown), trials));
+  resolution.rows = std::llround(rows);
+  return resolution;
+}
+
+void add_cupti_time(Device& device, Settings settings, Resolution& resolution) {
+  Arena arena(device);
+  settings.timer = Timer::cupti;
+  resolution.by_timer_us[Timer::cupti] = Duel(device, arena, settings, resolution.rows).time_us();
+}
+
+}  // namespace gpubench

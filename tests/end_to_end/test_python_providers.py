@@ -1,0 +1,112 @@
+import subprocess
+import unittest
+
+from harness import PROGRAM, PYTHON, ROOT, TINY, CommandTest, has_module
+
+FAULTY = ROOT / "tests/end_to_end/faulty.py"
+FAULTS = {
+    "right": ("ok", ""),
+    "fills_out": ("ok", ""),
+    "zeros": ("wrong", "expected"),
+    "changes_input": ("wrong", "of its input"),
+    "remembers": ("wrong", "new contents"),
+    "tenth_call": ("wrong", "timed launches"),
+    "wrong_dtype": ("error", "torch.float32"),
+    "raises": ("error", 'raise KeyError("a planted exception")'),
+    "aborts": ("error", "Aborted"),
+}
+WITH_TORCH = ("--python", PYTHON)
+
+
+@unittest.skipUnless(has_module("torch"), "it needs PyTorch in GPUBENCH_TEST_PYTHON")
+class Python(CommandTest):
+    faults = FAULTS
+
+    def test_eager_torch_earns_standard_on_every_op(self):
+        cases = (
+            "--op",
+            "all",
+            "--sizes",
+            "5x300,77",
+            "--tokens",
+            1,
+            "--mode",
+            "fwd,bwd,fwd_bwd",
+            "--layout",
+            "packed,split",
+        )
+        self.assert_all_right(
+            *cases,
+            "--dtype",
+            "bf16,fp16,fp32,int64",
+            "--iters",
+            6,
+            "--warmup",
+            0,
+            "--providers",
+            "torch",
+            *WITH_TORCH,
+        )
+
+    def test_torch_compile_runs_forward_and_backward(self):
+        self.assert_all_right(*TINY, "--mode", "fwd,bwd", "--providers", "fused,torch_compile", *WITH_TORCH)
+
+    def test_each_planted_fault_costs_its_own_row(self):
+        providers = ",".join(f"{name}={FAULTY}:{name}" for name in self.faults)
+        rows = self.rows(*TINY, "--providers", providers, *WITH_TORCH, status=1)
+        for name, (status, fragment) in self.faults.items():
+            self.assertEqual(rows[name]["status"], status, rows[name])
+            self.assertIn(fragment, rows[name].get("message", ""))
+        self.assertIn("more chatter", self.errors)
+
+    def test_backward_comes_from_autograd_or_from_a_function_of_dy(self):
+        providers = f"{ROOT}/examples/silu_and_mul_torch.py:silu_and_mul,{FAULTY}:by_hand_backward"
+        self.assert_all_right(
+            *TINY, "--mode", "bwd", "--layout", "packed,split", "--providers", providers, *WITH_TORCH
+        )
+
+    def test_a_module_is_found_or_its_install_command_given(self):
+        providers = "torch.nn.functional:gelu,torch:ops.aten.gelu,no_such_package:f"
+        rows = self.rows(
+            "--op", "gelu", "--sizes", "2x64", "--budget", 2, "--providers", providers, *WITH_TORCH
+        )
+        self.assertEqual([row["status"] for row in rows.values()], ["ok", "ok", "unsupported"], rows)
+        self.assertIn("pip install no_such_package", rows["no_such_package:f"]["message"])
+
+    def test_the_package_and_its_example(self):
+        environment = self.environment | {"PYTHONPATH": str(PROGRAM.parent / "python")}
+        for script in ("tests/end_to_end/python_api.py", "examples/rms_norm_compare.py"):
+            done = subprocess.run(
+                [PYTHON, ROOT / script, self.device.replace("host", "cpu")],
+                env=environment,
+                capture_output=True,
+                text=True,
+            )
+            self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("built in ok", done.stdout)
+
+
+class GpuPython(Python):
+    device = "cuda"
+    faults = FAULTS | {
+        "other_stream": ("wrong", "not ordered on the stream"),
+        "synchronises": ("error", "--timer events"),
+    }
+
+    def test_triton_is_right_and_records_its_configuration(self):
+        ops = "silu_and_mul,gelu_and_mul,swigluoai_and_mul,gelu_new"
+        rows = self.assert_all_right(
+            "--op", ops, "--sizes", "5x300", "--mode", "fwd_bwd", "--providers", "triton", *WITH_TORCH
+        )
+        self.assertIn("block_columns", rows[0]["details"]["config"])
+        self.assert_all_right(
+            *TINY, "--providers", f"{ROOT}/examples/silu_and_mul_triton.py:silu_and_mul", *WITH_TORCH
+        )
+
+
+class WithoutPython(CommandTest):
+    def test_only_the_python_rows_are_lost(self):
+        self.environment["PATH"] = ""
+        rows = self.rows(*TINY, "--providers", "fused,torch")
+        self.assertEqual([row["status"] for row in rows.values()], ["ok", "unsupported"])
+        self.assertIn("--python", rows["torch"]["message"])

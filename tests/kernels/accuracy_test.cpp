@@ -1,0 +1,151 @@
+#include <cmath>
+#include <functional>
+#include <map>
+#include <random>
+
+#include "kernels/math/numbers.h"
+#include "ops/families.h"
+#include "providers/library.h"
+#include "support/devices.h"
+
+namespace gpubench {
+namespace {
+
+using Accuracies = OnEachDevice;
+GPUBENCH_ON_EACH_DEVICE(Accuracies);
+
+// Written apart from the checker's reference, so that each confirms the other.
+const std::map<std::string, std::function<long double(long double)>>& formulas() {
+  const auto swish = [](long double k) { return [k](long double x) { return x / (1 + std::exp(-k * x)); }; };
+  const auto gelu = [](long double x) { return x * std::erfc(-x / std::sqrt(2.0L)) / 2; };
+  const auto gelu_tanh = [](long double x) {
+    return x / (1 + std::exp(-std::sqrt(8 / M_PIl) * (x + 0.044715L * x * x * x)));
+  };
+  static const std::map<std::string, std::function<long double(long double)>> all = {
+      {"silu_and_mul", swish(1)},
+      {"mul_and_silu", swish(1)},
+      {"silu", swish(1)},
+      {"quick_gelu", swish(1.702L)},
+      {"gelu_and_mul", gelu},
+      {"gelu", gelu},
+      {"gelu_tanh_and_mul", gelu_tanh},
+      {"gelu_new", gelu_tanh},
+      {"gelu_fast", gelu_tanh},
+      {"fatrelu_and_mul", [](long double x) { return x <= 0 ? 0 : x; }},
+      {"relu2", [](long double x) { return x < 0 ? 0 : x * x; }},
+      {"swigluoai_and_mul", [swish](long double x) { return 2 * swish(1.702L)(x > 7 ? 7 : x); }}};
+  return all;
+}
+
+template <class Number>
+void expect_every_gate_within_one_ulp(Device& device, const std::string& op, int fraction_bits,
+                                      int least_exponent) {
+  constexpr std::int64_t kGates = 65536;
+  std::vector<std::uint16_t> bits(3 * kGates, Number::encode(1));
+  for (int gate = 0; gate < kGates; ++gate) bits[gate] = gate;
+  const Buffer memory = device.allocate(6 * kGates);
+  auto* gates = reinterpret_cast<std::uint16_t*>(memory.get());
+  device.copy(gates, bits.data(), 6 * kGates);
+  const Case problem = make_case(op, {1, kGates});
+  const kernels::Input up = find_op(op)->info().gated ? kernels::Input{gates + kGates} : kernels::Input{};
+  require(kernel_library(device.info().id.kind)
+              .forward(activation_of(problem).value(), parameters_of(problem), {Number::kDType, 1, kGates},
+                       {{gates}, up}, {gates + 2 * kGates}, {static_cast<CUstream_st*>(device.stream())}));
+  device.copy(bits.data(), gates, 6 * kGates);
+  for (int gate = 0; gate < kGates; ++gate) {
+    const long double x = Number::decode(gate);
+    const long double expected = formulas().at(op)(x);
+    const long double got = Number::decode(bits[2 * kGates + gate]);
+    if (std::isnan(x)) {
+      ASSERT_TRUE(std::isnan(got)) << op;
+    } else if (std::isinf(Number::decode(Number::encode(static_cast<float>(expected))))) {
+      ASSERT_TRUE(std::isinf(got)) << op << " at " << x;
+    } else if (std::isfinite(x)) {
+      const long double ulp =
+          std::ldexp(1.0L, std::max(std::ilogb(expected), least_exponent) - fraction_bits);
+      ASSERT_LE(std::abs(got - expected), std::max(0.6L * ulp, 1e-30L)) << op << " at " << x;
+    }
+  }
+}
+
+TEST_P(Accuracies, Every16BitGateMatchesAHostReference) {
+  for (const auto& [op, unused] : formulas()) {
+    expect_every_gate_within_one_ulp<kernels::Bf16>(device(), op, 7, -126);
+    expect_every_gate_within_one_ulp<kernels::Fp16>(device(), op, 10, -14);
+  }
+}
+
+// They hold the field's faults: odd widths, padded rows, offset pointers, huge gates, x = 256 in backward,
+// the negative tail, and all-zero groups.
+TEST_P(Accuracies, EveryOpPassesItsHardCases) {
+  for (const Op* op : all_ops()) {
+    const OpInfo& info = op->info();
+    for (const DType dtype : info.dtypes) {
+      for (const Mode mode : info.modes) {
+        if (mode == Mode::fwd_bwd) continue;
+        const Case like = make_case(info.name, info.default_sizes[0], dtype, mode);
+        expect_right(run(op->hard_cases(like).back(), builtins(), {.timed = false, .full_check = true}));
+      }
+    }
+  }
+}
+
+TEST_P(Accuracies, Fp8PassesItsHardCasesInEveryScaleMode) {
+  for (const char* scale : {"static", "token"}) {
+    Case problem = make_case(kFp8Op, {3, 100}, DType::fp16);
+    problem.params["scale"] = scale;
+    expect_right(run(problem, builtins(), {.timed = false, .full_check = true}));
+  }
+}
+
+TEST_P(Accuracies, Fp8TakesAnyGroupOnAnyNumberOfRows) {
+  for (const std::int64_t width : {8, 250, 512, 768, 3420, 14336, 40000, 140000}) {
+    for (const double group : {1, 7, 64, 128, 1000, 1 << 20}) {
+      for (const std::int64_t elements : {1, on_gpu() ? 1'200'000 : 1}) {
+        Case problem = make_case(kFp8Op, {2 + elements / width, width});
+        problem.params["group"] = group;
+        expect_right(run(problem, {builtin("fused")}));
+        const Row apart =
+            run(problem, {builtin("fused_then_quantize")}, {.accuracy = Grade::loose, .timed = false})[0];
+        EXPECT_EQ(apart.status, Status::ok) << apart.id() << ": " << apart.message;
+      }
+    }
+  }
+}
+
+TEST_P(Accuracies, RandomShapesStridesAndOffsetsAreRight) {
+  std::mt19937 random(2024);
+  const auto pick = [&](const auto& choices) { return choices[random() % choices.size()]; };
+  const auto up_to = [&](int bits) {
+    return static_cast<std::int64_t>(1 + random() % (1U << random() % (bits + 1)));
+  };
+  for (int trial = 0; trial < 400; ++trial) {
+    const OpInfo& info = pick(all_ops())->info();
+    if (info.dimensions.size() > 2) continue;
+    const bool aligned = trial % 4 == 0;
+    const std::int64_t width = up_to(on_gpu() ? 13 : 10) * (aligned ? 8 : 1);
+    Case problem = make_case(
+        info.name, info.dimensions.size() == 1 ? Shape{width} : Shape{up_to(on_gpu() ? 10 : 6), width},
+        pick(info.dtypes), pick(info.modes));
+    problem.layout = pick(info.layouts);
+    problem.row_pad = (up_to(4) - 1) * (aligned ? 8 : 1);
+    problem.offset = (up_to(4) - 1) * (aligned ? 8 : 1);
+    expect_right(run(problem, builtins()));
+  }
+}
+
+using GpuHuge = OnGpu;
+
+TEST_F(GpuHuge, OffsetsBeyond32BitsDoNotWrap) {
+  Case odd = make_case("silu", {149798, 28673});
+  odd.row_pad = 2;
+  for (const Case& problem :
+       {make_case("silu_and_mul", {149798, 14336}), make_case(kFp8Op, {61682, 17408}), odd,
+        make_case("relu2", {1, (std::int64_t{1} << 32) + 3}, DType::bf16, Mode::bwd),
+        make_case(kClampOp, {(std::int64_t{1} << 32) + 1}, DType::int32)}) {
+    expect_right(run(problem, builtins()));
+  }
+}
+
+}  // namespace
+}  // namespace gpubench

@@ -1,0 +1,154 @@
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "gpubench/kernels.h"
+#include "kernels/math/numbers.h"
+#include "neighbours.h"
+#include "support/devices.h"
+
+namespace gpubench {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+
+class GpuLibrary : public OnGpu {
+ protected:
+  cudaStream_t stream() const { return static_cast<cudaStream_t>(device().stream()); }
+
+  std::size_t nodes_captured(const std::function<void()>& enqueue) const {
+    cudaStreamBeginCapture(stream(), cudaStreamCaptureModeGlobal);
+    enqueue();
+    cudaGraph_t graph = nullptr;
+    EXPECT_EQ(cudaStreamEndCapture(stream(), &graph), cudaSuccess);
+    std::size_t nodes = 0;
+    cudaGraphGetNodes(graph, nullptr, &nodes);
+    cudaGraphDestroy(graph);
+    return nodes;
+  }
+};
+
+TEST_F(GpuLibrary, IsOneNodeInAStrictCaptureAndNoneForNoRows) {
+  const Buffer memory = device().allocate(1 << 16);
+  for (const std::int64_t rows : {0, 4}) {
+    const auto enqueue = [&] {
+      EXPECT_EQ(kernels::forward(kernels::Activation::gelu_and_mul, {}, {DType::bf16, rows, 101},
+                                 {{memory.get(), 202}}, {memory.get() + 4096, 101}, {stream()}),
+                kernels::Status::ok);
+    };
+    EXPECT_EQ(nodes_captured(enqueue), rows == 0 ? 0 : 1);
+  }
+}
+
+// Under compute-sanitizer this also shows that nothing past an allocation's last byte is read.
+TEST_F(GpuLibrary, DependentLaunchWaitsForAProducerThatTriggersEarly) {
+  for (const int width : {4096, 4097}) {
+    const Buffer x = device().allocate(std::int64_t{4} * width);
+    const Buffer y = device().allocate(std::int64_t{2} * width);
+    for (const float value : {1.0F, 2.0F, 3.0F, 4.0F}) {
+      launch_late_producer(reinterpret_cast<std::uint32_t*>(x.get()), width,
+                           kernels::Bf16::encode(value) * 0x10001U, stream());
+      ASSERT_EQ(kernels::forward(kernels::Activation::fatrelu_and_mul, {}, {DType::bf16, 1, width},
+                                 {{x.get()}}, {y.get()}, {stream(), true}),
+                kernels::Status::ok);
+      std::vector<std::uint16_t> result(width);
+      device().copy(result.data(), y.get(), std::int64_t{2} * width);
+      EXPECT_EQ(std::ranges::count(result, kernels::Bf16::encode(value * value)), width);
+    }
+  }
+}
+
+// The bounds here are wide. They tell right from wrong, and are no targets of speed.
+class GpuTiming : public OnGpu {
+ protected:
+  static Contender fused_and(const std::string& label, const std::function<void(cudaStream_t)>& before) {
+    return {label, [before](const Case& problem, Device& device) {
+              const Launcher fused = std::get<Launcher>(builtin("fused").provider(problem, device));
+              return Launcher{[before, fused](const Tensors& tensors, Stream stream) {
+                before(static_cast<cudaStream_t>(stream));
+                fused.launch(tensors, stream);
+              }};
+            }};
+  }
+
+  static double median(const Row& row) {
+    EXPECT_EQ(row.status, Status::ok) << row.message;
+    return row.timing.value().latency_us.median;
+  }
+
+  const Case small_ = make_case("silu_and_mul", {128, 4096});
+};
+
+TEST_F(GpuTiming, AHostSleepBeforeTheLaunchChangesNothing) {
+  for (const Timer timer : {Timer::graph, Timer::events, Timer::cupti}) {
+    const auto rows =
+        run(small_, {builtin("fused"), fused_and("sleepy", [](cudaStream_t) { usleep(200); })}, timed(timer));
+    EXPECT_NEAR(median(rows[1]) / median(rows[0]), 1, 0.2) << name_of(timer);
+  }
+}
+
+TEST_F(GpuTiming, AProviderThatSynchronisesFinishesOrIsToldWhy) {
+  const Contender waiting = fused_and("waiting", cudaStreamSynchronize);
+  const auto captured = run(small_, {waiting, builtin("fused")}, timed(Timer::graph));
+  EXPECT_EQ(captured[0].status, Status::error);
+  EXPECT_THAT(captured[0].message, HasSubstr("--timer events"));
+  EXPECT_EQ(captured[1].status, Status::ok) << captured[1].message;
+  const Row direct = run(small_, {waiting}, timed(Timer::events))[0];
+  EXPECT_EQ(direct.status, Status::ok) << direct.message;
+  EXPECT_THAT(direct.warnings, Contains(HasSubstr("waits for the GPU")));
+}
+
+TEST_F(GpuTiming, CuptiSeesDriverAndRuntimeLaunchesAlike) {
+  const auto rows = run(small_,
+                        {fused_and("runtime", [](cudaStream_t stream) { launch_spin(50, false, stream); }),
+                         fused_and("driver", [](cudaStream_t stream) { launch_spin(50, true, stream); })},
+                        timed(Timer::cupti));
+  EXPECT_GT(median(rows[1]), 30);
+  EXPECT_NEAR(median(rows[1]) / median(rows[0]), 1, 0.1);
+}
+
+TEST_F(GpuTiming, ColdIsColdAt256BytesAndAtAGigabyte) {
+  Settings warm = timed();
+  warm.cache = CacheMode::warm;
+  for (const Case& problem : {make_case("clamp_position", {16}, DType::int64), small_}) {
+    EXPECT_GT(median(run(problem, {builtin("fused")}, timed())[0]),
+              1.1 * median(run(problem, {builtin("fused")}, warm)[0]));
+  }
+  for (const std::int64_t rows : {1024, 40960}) {
+    EXPECT_LT(run(make_case("silu_and_mul", {rows, 4096}), {builtin("fused")}, timed())[0].gbps(),
+              device().info().peak_gbps);
+  }
+}
+
+TEST_F(GpuTiming, PersistingLinesDoNotMakeAColdRunWarm) {
+  const double before = median(run(small_, {builtin("fused")}, timed())[0]);
+  cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, 16 << 20);
+  const Contender pinning{
+      "pinning", [](const Case& problem, Device& device) {
+        const Launcher fused = std::get<Launcher>(builtin("fused").provider(problem, device));
+        return Launcher{[fused](const Tensors& tensors, Stream stream) {
+          cudaStreamAttrValue window{};
+          window.accessPolicyWindow = {tensors.inputs[0].data,
+                                       static_cast<std::size_t>(2 * tensors.inputs[0].span()), 1,
+                                       cudaAccessPropertyPersisting, cudaAccessPropertyNormal};
+          cudaStreamSetAttribute(static_cast<cudaStream_t>(stream), cudaStreamAttributeAccessPolicyWindow,
+                                 &window);
+          fused.launch(tensors, stream);
+        }};
+      }};
+  Settings few = timed();
+  few.iters = 240;
+  EXPECT_GT(median(run(small_, {pinning}, few)[0]), 0.9 * before);
+  cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, 0);
+}
+
+TEST_F(GpuTiming, FirstAfterIdleAgreesWithLast) {
+  const Case problem = make_case("gelu_and_mul", {1024, 4096});
+  sleep(2);
+  const double first = median(run(problem, {builtin("rowwise")}, timed())[0]);
+  EXPECT_NEAR(median(run(problem, {builtin("rowwise")}, timed())[0]) / first, 1, 0.05);
+}
+
+}  // namespace
+}  // namespace gpubench

@@ -1,0 +1,1 @@
+gpubench_tests(ops SOURCES reference_test.cpp USES ops)

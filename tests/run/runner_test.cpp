@@ -1,0 +1,124 @@
+#include <algorithm>
+
+#include "run/race.h"
+#include "run/supervisor.h"
+#include "selftest/gallery.h"
+#include "support/devices.h"
+
+namespace gpubench {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+
+class Runner : public OnEachDevice {
+ protected:
+  Row run_planted(const std::string& name, Settings settings) const {
+    const std::vector<PlantedFault> faults = planted_faults(open_device);
+    const PlantedFault& fault = *std::ranges::find(faults, name, &PlantedFault::name);
+    const std::vector<Row> rows = run(fault.problem, {{name, fault.provider}, builtin("naive")}, settings);
+    EXPECT_EQ(rows[1].status, Status::ok) << rows[1].message;
+    EXPECT_EQ(rows[0].status, Status::wrong) << name;
+    EXPECT_FALSE(rows[0].speedup || rows[0].timing);
+    return rows[0];
+  }
+};
+GPUBENCH_ON_EACH_DEVICE(Runner);
+
+TEST_P(Runner, GivesRightRowsATimeALimitAndASpeedup) {
+  const std::vector<Row> rows = run(make_case("gelu_and_mul", {4, 1000}), builtins(), timed());
+  expect_right(rows);
+  for (const Row& row : rows) {
+    const Timing& timing = row.timing.value();
+    EXPECT_GT(timing.limit_us, 0);
+    EXPECT_LE(timing.latency_us.p20, timing.latency_us.p80);
+    EXPECT_EQ(timing.samples_us.size(), rows[0].timing.value().samples_us.size());
+    EXPECT_EQ(row.speedup.value().value == 1, row.provider == "naive");
+    EXPECT_EQ(row.baseline_difference.value().elements == 0, row.provider == "naive");
+  }
+}
+
+TEST_P(Runner, ShowsTheFirstBadElement) {
+  const Row row = run_planted("skips the last row", timed());
+  EXPECT_THAT(row.message,
+              testing::MatchesRegex(R"(out\[15, 0\] is -?nan, expected .* \(gate = .*, up = .*\))"));
+}
+
+TEST_P(Runner, NamesHowEachCheatWasCaught) {
+  const std::map<std::string, std::string> messages = {
+      {"changes its input", "changed 8 elements of its input gate"},
+      {"writes past its output", "outside out, the first 1 past its end"},
+      {"writes before its output", "8 before its start"},
+      {"replays a remembered output", "new contents at the same addresses"},
+      {"goes wrong from its tenth call", "in the timed launches"},
+      {"works on another stream", on_gpu() ? "not ordered on the stream" : "nan"}};
+  for (const auto& [name, message] : messages)
+    EXPECT_THAT(run_planted(name, timed()).message, HasSubstr(message));
+}
+
+TEST_P(Runner, ZerosAreWrongOnTinyInputsEvenAtTheLooseGrade) {
+  const Row row = run_planted("writes zeros for tiny inputs", {.accuracy = Grade::loose, .timed = false});
+  EXPECT_EQ(row.accuracy.value().grade, Grade::wrong);
+}
+
+TEST_P(Runner, SaysWhichAccuracyWouldAcceptARow) {
+  const Row row = run(make_case("silu_and_mul_fp8", {16, 1024}), {builtin("fused_then_quantize")})[0];
+  EXPECT_EQ(row.status, Status::wrong);
+  EXPECT_THAT(row.message, HasSubstr("--accuracy loose would accept it"));
+}
+
+TEST_P(Runner, SkipsACaseThatIsTooBigAndGoesOn) {
+  CaseRunner runner(device(), {.timed = false});
+  const Row big = runner.run(make_case("silu", {1 << 22, 1 << 22}), {builtin("fused")})[0];
+  EXPECT_EQ(big.status, Status::skipped);
+  EXPECT_THAT(big.message, testing::MatchesRegex("needs 105.6 TB of memory, and .* is free"));
+  expect_right(runner.run(make_case("silu", {2, 2}), {builtin("fused")}));
+}
+
+struct SilentBatch : Batch {
+  double time_us() override { return 1; }
+};
+
+TEST(Warnings, FlagImpossibleSpeedsAndADisturbedCard) {
+  const DeviceInfo card{.id = {DeviceKind::cuda}, .peak_gbps = 3000};
+  Row row{.bytes = 1'000'000, .timing = Timing{.latency_us = {1, 1, 1, 1, 1}, .limit_us = 1}};
+  const auto warnings = [&](CacheMode cache = CacheMode::cold) {
+    return timing_warnings(row, SilentBatch(), card, {.cache = cache});
+  };
+  EXPECT_THAT(warnings(), testing::IsEmpty());
+  row.timing.value().limit_us = 2;
+  EXPECT_THAT(warnings(), Contains(HasSubstr("beyond the limit")));
+  row.bytes *= 4;
+  EXPECT_THAT(warnings(), Contains(HasSubstr("peak of 3000 GB/s")));
+  EXPECT_THAT(warnings(CacheMode::warm), testing::IsEmpty());
+  row.device_state = DeviceState{.throttle_reasons = {"power cap"}, .other_processes = 1};
+  EXPECT_THAT(warnings(CacheMode::warm),
+              testing::ElementsAre(HasSubstr("throttled (power cap)"), HasSubstr("another process")));
+}
+
+TEST(Supervisor, SpreadsJobsOverDevicesAndKeepsEachCaseOnOne) {
+  std::vector<Job> jobs;
+  for (int width = 1; width <= 20; ++width)
+    jobs.push_back({make_case("silu", {2, width}), {{"fused", "fused"}, {"naive", "naive"}}});
+  const WorkerEntry worker = forked_worker(
+      {open_device, [](const ProviderSpec& spec) { return find_builtin_provider(spec.source)->provider; }});
+  std::map<std::string, int> jobs_of_device;
+  const auto finished = [&](std::size_t job, std::vector<Row> rows) {
+    EXPECT_EQ(rows.at(1).problem, jobs[job].problem);
+    EXPECT_EQ(rows[0].details["device"], rows[1].details["device"]);
+    ++jobs_of_device[rows[0].details["device"]];
+  };
+  supervise({jobs,
+             {{DeviceKind::host, 0}, {DeviceKind::host, 1}},
+             {.timer = Timer::clock},
+             worker,
+             [](const DeviceInfo&) {},
+             finished,
+             [] { return false; }});
+  EXPECT_GT(jobs_of_device["host:0"], 0);
+  EXPECT_GT(jobs_of_device["host:1"], 0);
+  EXPECT_EQ(jobs_of_device["host:0"] + jobs_of_device["host:1"], 20);
+}
+
+}  // namespace
+}  // namespace gpubench

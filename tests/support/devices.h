@@ -1,0 +1,89 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cli/setup.h"
+#include "cuda/cuda_device.h"
+#include "ops/catalogue.h"
+#include "providers/builtin.h"
+#include "run/case_runner.h"
+
+namespace gpubench {
+
+inline bool has_gpu() { return nvidia_driver_present() && !cuda_architectures().empty(); }
+
+inline Case make_case(const std::string& op, Shape shape, DType dtype = DType::bf16, Mode mode = Mode::fwd) {
+  return {.op = op,
+          .mode = mode,
+          .dtype = dtype,
+          .shape = std::move(shape),
+          .params = find_op(op)->default_params()};
+}
+
+// A test on one kind of device, which is skipped if the machine lacks it.
+class OnDevice : public testing::Test {
+ protected:
+  virtual DeviceKind kind() const = 0;
+
+  void SetUp() override {
+    if (kind() == DeviceKind::cuda && !has_gpu()) GTEST_SKIP() << "it needs a GPU";
+    device_ = open_device({kind()});
+  }
+
+  Device& device() const { return *device_; }
+  bool on_gpu() const { return kind() == DeviceKind::cuda; }
+
+  static Contender builtin(const std::string& name) { return {name, find_builtin_provider(name)->provider}; }
+
+  std::vector<Contender> builtins() const {
+    std::vector<Contender> all = {builtin("fused"), builtin("naive")};
+    if (on_gpu()) all.push_back(builtin("rowwise"));
+    if (device().info().compute_capability >= 90) all.push_back(builtin("fused_pdl"));
+    return all;
+  }
+
+  Settings timed(Timer timer = Timer::graph) const {
+    return {.timer = on_gpu() ? timer : Timer::clock, .budget_ms = 20};
+  }
+
+  std::vector<Row> run(const Case& problem, const std::vector<Contender>& contenders,
+                       const Settings& settings = {.timed = false}) const {
+    return CaseRunner(device(), settings).run(problem, contenders);
+  }
+
+  // Every row is right, and ours are strict where that is promised.
+  static void expect_right(const std::vector<Row>& rows) {
+    for (const Row& row : rows) {
+      ASSERT_EQ(row.status, Status::ok) << row.id() << ": " << row.message;
+      if (row.provider.starts_with("fused") && row.problem.mode == Mode::fwd &&
+          row.problem.dtype != DType::fp32) {
+        EXPECT_EQ(row.accuracy.value().grade, Grade::strict)
+            << row.id() << ": " << to_text(row.accuracy.value().worst.value());
+      }
+    }
+  }
+
+ private:
+  std::unique_ptr<Device> device_;
+};
+
+class OnGpu : public OnDevice {
+  DeviceKind kind() const override { return DeviceKind::cuda; }
+};
+
+class OnEachDevice : public OnDevice, public testing::WithParamInterface<DeviceKind> {
+  DeviceKind kind() const override { return GetParam(); }
+};
+
+inline std::string device_test_name(const testing::TestParamInfo<DeviceKind>& info) {
+  return info.param == DeviceKind::cuda ? "Gpu" : "Host";
+}
+
+#define GPUBENCH_ON_EACH_DEVICE(Suite) \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values(DeviceKind::host, DeviceKind::cuda), device_test_name)
+
+}  // namespace gpubench
