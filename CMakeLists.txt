@@ -3,6 +3,7 @@ project(gpubench VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Checks and times GPU activation kernels")
 
 option(GPUBENCH_CUDA "Build the CUDA device when a toolkit is found" ON)
+option(GPUBENCH_EVERY_GPU "Build for sm_80 to sm_120, as a package should" OFF)
 option(GPUBENCH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GPUBENCH_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -19,6 +20,10 @@ add_subdirectory(kernels)
 foreach(layer core ops sweep verify measure results report host cuda providers run selftest cli engine)
   add_subdirectory(src/${layer})
 endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Packaging.cmake)
+endif()
 
 if(GPUBENCH_TESTS)
   enable_testing()

@@ -30,6 +30,9 @@ endif()
 if(GPUBENCH_CUDA AND (CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX}))
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     gpubench_default_architectures(architectures)
+    if(GPUBENCH_EVERY_GPU)  # The last also has PTX, for newer cards.
+      set(architectures 80-real 89-real 90-real 100-real 120)
+    endif()
     set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "CUDA architectures")
   endif()
   # The static runtime lets the executable start on a machine with no driver.

@@ -1,7 +1,5 @@
 """gpubench --op silu_and_mul --providers fused,examples/silu_and_mul_triton.py:silu_and_mul"""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -10,7 +8,9 @@ BLOCK = 1024
 
 
 @triton.jit
-def _kernel(gate: Any, up: Any, out: Any, stride: Any, d: Any, block: tl.constexpr) -> None:
+def _kernel(
+    gate: tl.tensor, up: tl.tensor, out: tl.tensor, stride: tl.tensor, d: tl.tensor, block: tl.constexpr
+) -> None:
     row = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * block + tl.arange(0, block)
     g = tl.load(gate + row * stride + column, column < d).to(tl.float32)

@@ -5,16 +5,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <cstdlib>
 
 #include "kernels/math/portable.h"
 
 namespace gpubench::kernels {
-
-inline int knob(const char* name, int fallback) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : fallback;
-}
 
 constexpr int kWarp = 32;
 
@@ -42,13 +36,12 @@ struct ElementwiseTuning {
   int items_per_thread;
 };
 
-inline ElementwiseTuning tune_elementwise(const Card& card, std::int64_t items, ItemBytes bytes,
-                                          int most_per_thread = 1) {
+constexpr ElementwiseTuning tune_elementwise(const Card& card, std::int64_t items, ItemBytes bytes,
+                                             int most_per_thread = 1) {
   // Small blocks and one item a thread spread a small problem over more SMs.
   if (items <= card.resident_threads() / 2) return {128, 1};
   // A block that moves too little finishes faster than the card can start the next.
-  const int per_thread = std::min(most_per_thread, knob("K_ITEMS", 2));
-  return {knob("K_THREADS", per_thread * (bytes.read + bytes.written) < 48 ? 256 : 128), per_thread};
+  return {most_per_thread * (bytes.read + bytes.written) <= 48 ? 256 : 128, most_per_thread};
 }
 
 constexpr int kMaxCluster = 8;  // the largest that is portable
@@ -68,35 +61,34 @@ struct QuantizeTuning {
 // A shifted load takes twice the registers.
 constexpr int most_group_items_per_thread(bool aligned) { return aligned ? 4 : 2; }
 
-inline QuantizeTuning tune_quantize(const Card& card, std::int64_t groups, std::int64_t items_per_group,
-                                    int inputs, bool aligned) {
+constexpr QuantizeTuning tune_quantize(const Card& card, std::int64_t groups, std::int64_t items_per_group,
+                                       int inputs, bool aligned) {
   const bool fills_card = groups * items_per_group > card.resident_threads() / 2;
-  // With 32 bytes of loads a thread, as above.
+  // A thread should have 32 bytes of loads in flight.
   const int least = fills_card && inputs == 1 ? 2 : 1;
   const int most = most_group_items_per_thread(aligned);
-  if (items_per_group <= kWarp * (fills_card ? knob("K_QLANES", 2) : 1)) {
+  if (items_per_group <= kWarp * (fills_card ? 2 : 1)) {
     const auto items = static_cast<int>(std::bit_ceil(static_cast<unsigned>(items_per_group)));
     const int per_thread = std::max(items / kWarp, least);
     return {Team::lanes, std::max(items / per_thread, 1), 1, per_thread};
   }
-  // A block waits for its scale with no load in flight, so an SM needs several blocks, or long ones.
-  int per_thread = fills_card ? knob("K_QITEMS", 2) * least : 1;
-  if (items_per_group > std::int64_t{knob("K_QGROW", 512)} * per_thread) per_thread *= 2;
-  per_thread = std::min(per_thread, most);
+  // A block waits for its scale with no load in flight, so an SM needs several small ones.
+  constexpr std::int64_t kSmallBlock = 256;
+  int per_thread =
+      std::min(least * (fills_card && (!aligned || items_per_group > kSmallBlock) ? 2 : 1), most);
   const int most_blocks = card.is_hopper_or_later() ? kMaxCluster : 1;
   if (items_per_group > std::int64_t{kMaxTeamThreads} * most_blocks * per_thread) per_thread = most;
   const std::int64_t threads = divide_up(items_per_group, per_thread);
   if (threads > std::int64_t{kMaxTeamThreads} * most_blocks) return {Team::stream, kMaxTeamThreads, 1, 1};
   int cluster = 1;
-  while (cluster < most_blocks && threads > std::int64_t{knob("K_QTHREADS", 512)} * cluster) cluster *= 2;
+  while (cluster < most_blocks && threads > kSmallBlock * cluster) cluster *= 2;
   return {Team::blocks, static_cast<int>(divide_up(threads, std::int64_t{kWarp} * cluster) * kWarp), cluster,
           per_thread};
 }
 
 // Half a wave of blocks: a longer prefetch competes with the tail of the previous kernel.
-inline std::uint32_t early_blocks(const Card& card, int threads) {
-  return static_cast<std::uint32_t>(
-      std::max<std::int64_t>(card.resident_threads() * knob("K_EARLY", 50) / 100 / threads, 1));
+constexpr std::uint32_t early_blocks(const Card& card, int threads) {
+  return static_cast<std::uint32_t>(std::max<std::int64_t>(card.resident_threads() / 2 / threads, 1));
 }
 
 }  // namespace gpubench::kernels

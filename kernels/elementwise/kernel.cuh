@@ -35,6 +35,9 @@ __global__ void elementwise_kernel(Overlap overlap, const __grid_constant__ Item
   overlap.begin(prefetch);
 
   if constexpr (!Item::kShifted) {
+    // With no branch round them, the gate's arithmetic can start before the other load arrives. Three loads
+    // need the branch, or the assembler delays the last one to save registers.
+    if (Pass::kInputs < 3 && index[0] >= items.count) return;
     for_each_item([&](Item& one) { one.fetch(items); });
   } else if (__all_sync(~0U, index[kPerThread - 1] < items.clear_count)) {
     // The whole warp takes one path, or it would wait for memory twice.

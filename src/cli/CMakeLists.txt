@@ -8,7 +8,8 @@ gpubench_layer(setup SOURCES setup.cpp ${version_file} USES cuda host providers 
 add_dependencies(gpubench_setup gpubench_version)
 
 gpubench_layer(cli USES report selftest setup LIBRARIES CLI11::CLI11
-  SOURCES command.cpp list_command.cpp new_command.cpp outputs.cpp parse.cpp progress.cpp report_command.cpp
+  SOURCES command.cpp compare_command.cpp list_command.cpp merge_command.cpp new_command.cpp outputs.cpp
+          parse.cpp progress.cpp report_command.cpp
           run_command.cpp selftest_command.cpp)
 set_property(SOURCE parse.cpp PROPERTY COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise, and runs once
 

@@ -29,8 +29,9 @@ std::string version_line() {
 }
 
 int dispatch(const std::vector<std::string>& words) {
-  const std::vector<Command> commands = {run_command(),    check_command(), list_command(),
-                                         report_command(), new_command(),   selftest_command()};
+  const std::vector<Command> commands = {run_command(),     check_command(),   list_command(),
+                                         compare_command(), report_command(),  merge_command(),
+                                         new_command(),     selftest_command()};
   if (words.size() == 1 || words[1] == "help" || words[1] == "--version") {
     print(words.size() > 1 && words[1] == "--version" ? version_line() : overview(commands));
     return kDone;

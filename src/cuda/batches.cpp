@@ -74,16 +74,24 @@ class GatedBatch : public Batch {
 class GraphBatch : public GatedBatch {
  public:
   GraphBatch(const Bench& bench, const BatchSpec& spec) : GatedBatch(bench, spec) {
-    cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, capture().get(), 0), "instantiating the graph");
-    executable_.reset(executable);
-    check(cudaGraphUpload(executable, stream()), "uploading the graph");
+    const OwnedGraph graph = capture();
+    // Each instance of a graph has a bias of some nanoseconds a launch. That matters only in the long
+    // batches of short kernels, which take turns over several.
+    constexpr int kManyLaunches = 200;
+    executables_.resize(launches() >= kManyLaunches ? 3 : 1);
+    for (OwnedGraphExec& owned : executables_) {
+      cudaGraphExec_t executable = nullptr;
+      check(cudaGraphInstantiate(&executable, graph.get(), 0), "instantiating the graph");
+      owned.reset(executable);
+      check(cudaGraphUpload(executable, stream()), "uploading the graph");
+    }
   }
 
   double time_us() override {
     run([&] {
       mark(start_);
-      check(cudaGraphLaunch(executable_.get(), stream()), "launching the graph");
+      check(cudaGraphLaunch(executables_[runs_++ % executables_.size()].get(), stream()),
+            "launching the graph");
       mark(stop_);
     });
     return mean_us(elapsed_us(start_, stop_));
@@ -109,7 +117,8 @@ class GraphBatch : public GatedBatch {
         (failure.empty() ? describe(ended) : failure));
   }
 
-  OwnedGraphExec executable_;
+  std::vector<OwnedGraphExec> executables_;
+  std::size_t runs_ = 0;
   OwnedEvent start_ = make_event();
   OwnedEvent stop_ = make_event();
 };

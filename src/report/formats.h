@@ -10,6 +10,8 @@ std::string to_csv(const Results& results);
 std::string to_junit(const Results& results);
 std::string to_html(const Results& results, const ReportOptions& options);
 
+std::string to_html(const Comparison& comparison, const Results& before, const Results& after);
+
 // For dashboards. They leave failed rows out, since a zero would read as a great speedup.
 std::string to_gbench(const Results& results);
 std::string to_github(const Results& results);

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "report/comparison_page.h"
 #include "report/formats.h"
 #include "report/results_page.h"
 #include "results/json.h"
@@ -32,6 +33,14 @@ std::string series_prefix(const Results& results) {
   const Settings& settings = results.settings;
   return (results.device.id.kind == DeviceKind::host ? "CPU " : "") + results.device.name + "/" +
          name_of(settings.timer) + (settings.spacer ? "+spacer/" : "/") + name_of(settings.cache);
+}
+
+std::string render(const Comparison& comparison, const Results& before, const Results& after, Format format,
+                   bool colour) {
+  if (format == Format::json) return to_json(comparison);
+  if (format == Format::html) return to_html(comparison, before, after);
+  const Page page = comparison_page(comparison, after);
+  return format == Format::markdown ? to_markdown(page) : to_terminal(page, colour);
 }
 
 std::string render(const Results& results, Format format, const ReportOptions& options) {

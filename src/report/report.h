@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/names.h"
-#include "results/result.h"
+#include "results/compare.h"
 
 namespace gpubench {
 
@@ -31,5 +31,9 @@ struct ReportOptions {
 
 // The whole text, which ends with a newline.
 std::string render(const Results& results, Format format, const ReportOptions& options = {});
+
+// As a table, Markdown, JSON or HTML. HTML draws `before`, one of the old runs, beside `after`.
+std::string render(const Comparison& comparison, const Results& before, const Results& after, Format format,
+                   bool colour);
 
 }  // namespace gpubench

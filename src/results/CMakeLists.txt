@@ -1,2 +1,2 @@
 gpubench_layer(results USES ops measure
-  SOURCES json_input.cpp json_output.cpp result.cpp summary.cpp)
+  SOURCES compare.cpp json_input.cpp json_output.cpp merge.cpp result.cpp summary.cpp)

@@ -19,6 +19,9 @@ std::string to_json_line(const Job& job);
 std::string to_json_line(const Settings& settings);
 std::string to_json_line(const DeviceInfo& device);
 
+struct Comparison;
+std::string to_json(const Comparison& comparison);
+
 // A job as `--dry-run --json` lists it.
 std::string dry_run_json(const Job& job, std::int64_t memory_bytes);
 

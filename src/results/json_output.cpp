@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ops/catalogue.h"
+#include "results/compare.h"
 #include "results/json.h"
 #include "results/summary.h"
 
@@ -215,6 +216,27 @@ std::string journal_first_line(const Results& results) {
   json.update(header_json(results));
   json["complete"] = false;
   return json_line(json);
+}
+
+std::string to_json(const Comparison& comparison) {
+  std::vector<std::string> rows;
+  rows.reserve(comparison.changes.size());
+  for (const Change& change : comparison.changes) {
+    Json json = {{"id", change.id}, {"outcome", name_of(change.outcome)}, {"reason", change.reason}};
+    if (const auto& times = change.times) {
+      json.update({{"old_us", json_number(times->old_us)},
+                   {"new_us", json_number(times->new_us)},
+                   {"change_pct", json_number(100 * times->change)},
+                   {"ci_low_pct", json_number(100 * times->low)},
+                   {"ci_high_pct", json_number(100 * times->high)}});
+    }
+    rows.push_back(json_line(json));
+  }
+  return fmt::format(
+      "{{\n  \"schema_version\": {},\n  \"verdict\": \"{}\",\n  \"threshold_pct\": {},\n  \"obstacles\": "
+      "{},\n  \"rows\": {}\n}}\n",
+      kSchemaVersion, name_of(comparison.verdict), json_line(json_number(100 * comparison.rules.threshold)),
+      json_line(comparison.obstacles), json_list(rows, "  "));
 }
 
 std::string to_json(const Results& results) {

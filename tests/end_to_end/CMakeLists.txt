@@ -17,7 +17,7 @@ foreach(path ${modules})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT GPUBENCH_PROGRAM=$<TARGET_FILE:gpubench>
                                             SKIP_REGULAR_EXPRESSION "OK \\(skipped=")
     if(name MATCHES Gpu)
-      set_tests_properties(${name} PROPERTIES LABELS gpu RUN_SERIAL ON)
+      set_tests_properties(${name} PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
     endif()
   endforeach()
 endforeach()

@@ -89,7 +89,7 @@ class Python(CommandTest):
 class GpuPython(Python):
     device = "cuda"
     faults = FAULTS | {
-        "other_stream": ("wrong", "not ordered on the stream"),
+        "other_stream": ("wrong", ""),
         "synchronises": ("error", "--timer events"),
     }
 

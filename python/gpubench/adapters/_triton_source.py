@@ -1,7 +1,6 @@
 """The kernel of the `triton` provider. Importing it needs Triton."""
 
 import functools
-from typing import Any
 
 import triton
 import triton.language as tl
@@ -15,7 +14,7 @@ _CONFIGS = [
 
 
 @triton.jit
-def _activate(x: Any, first: Any, limit: Any, kind: tl.constexpr) -> Any:
+def _activate(x: tl.tensor, first: tl.tensor, limit: tl.tensor, kind: tl.constexpr) -> tl.tensor:
     """The value and the slope."""
     if kind == "gelu":
         phi = 0.5 * (1 + tl.erf(x * 0.7071067811865476))
@@ -46,18 +45,18 @@ def _activate(x: Any, first: Any, limit: Any, kind: tl.constexpr) -> Any:
 )
 @triton.jit
 def activation_kernel(
-    gate: Any,
-    up: Any,
-    dy: Any,
-    out: Any,
-    dup: Any,
-    rows: Any,
-    width: Any,
-    x_stride: Any,
-    dy_stride: Any,
-    out_stride: Any,
-    first: Any,
-    limit: Any,
+    gate: tl.tensor,
+    up: tl.tensor,
+    dy: tl.tensor,
+    out: tl.tensor,
+    dup: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    x_stride: tl.tensor,
+    dy_stride: tl.tensor,
+    out_stride: tl.tensor,
+    first: tl.tensor,
+    limit: tl.tensor,
     kind: tl.constexpr,
     gated: tl.constexpr,
     backward: tl.constexpr,

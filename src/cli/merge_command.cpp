@@ -1,0 +1,30 @@
+#include "cli/command.h"
+#include "cli/outputs.h"
+#include "results/json.h"
+#include "results/merge.h"
+
+namespace gpubench {
+namespace {
+
+int merge_files(const Invocation& invocation) {
+  const bool to_file = invocation.options.find("output") != nullptr;
+  const std::vector<Target> targets =
+      choose_targets(invocation.options, to_file ? Format::table : Format::json, invocation.operands);
+  std::vector<Part> parts;
+  parts.reserve(invocation.operands.size());
+  for (const std::string& path : invocation.operands) parts.push_back({path, read_results(path)});
+  const Merged merged = merge_parts(std::move(parts));
+  write_all(open_destinations(targets), merged.results);
+  for (const std::string& gap : merged.gaps) notice(gap);
+  return merged.gaps.empty() ? kDone : kFailed;
+}
+
+}  // namespace
+
+Command merge_command() {
+  return {"merge",     "Join the shards of a sweep", run_options({"format", "json", "output", "metrics"}),
+          merge_files, "A.json B.json ...",          1,
+          SIZE_MAX};
+}
+
+}  // namespace gpubench

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "results/result.h"
+
+namespace gpubench {
+
+// What would stop the gate from judging, unless the user allows it.
+enum class Obstacle { missing, noisy, incomplete, device, timer, cache };
+constexpr auto names_of(Obstacle /*obstacle*/) {
+  return name_list("missing", "noisy", "incomplete", "device", "timer", "cache");
+}
+
+struct GateRules {
+  double threshold = 0.05;
+  bool by_limit = false;  // compare shares of the limit in place of times
+  std::set<Obstacle> allowed;
+};
+
+// In the order in which they are listed.
+enum class Outcome {
+  broken,
+  less_accurate,
+  slower,
+  missing,
+  noisy,
+  not_compared,
+  faster,
+  fixed,
+  added,
+  unchanged
+};
+constexpr auto names_of(Outcome /*outcome*/) {
+  return name_list("broken", "less_accurate", "slower", "missing", "noisy", "not_compared", "faster", "fixed",
+                   "added", "unchanged");
+}
+constexpr bool is_regression(Outcome outcome) { return outcome <= Outcome::slower; }
+
+// A change of 0.1 is 10% more time. The intervals of all rows hold together with 95% confidence.
+struct TimeChange {
+  double old_us = 0;
+  double new_us = 0;
+  double change = 0;
+  double low = 0;
+  double high = 0;
+};
+
+struct Change {
+  std::string id;
+  Outcome outcome = Outcome::unchanged;
+  std::string reason;
+  std::optional<TimeChange> times;
+};
+
+enum class GateVerdict { pass, regression, cannot_judge };
+constexpr auto names_of(GateVerdict /*verdict*/) { return name_list("pass", "regression", "cannot_judge"); }
+
+struct Comparison {
+  GateRules rules;
+  GateVerdict verdict = GateVerdict::pass;
+  std::vector<std::string> obstacles;  // each with the flag that allows it
+  std::vector<Change> changes;         // regressions first, the largest first
+};
+
+Comparison compare_runs(const std::vector<Results>& old_runs, const Results& new_run, const GateRules& rules);
+
+// How two runs differ in what makes their times comparable: "the cache mode is cold in one and warm in
+// another".
+std::vector<std::pair<Obstacle, std::string>> differences_of_method(const Results& one, const Results& other);
+
+}  // namespace gpubench
