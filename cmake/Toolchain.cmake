@@ -52,6 +52,17 @@ else()
   message(NOTICE "gpubench: building without a CUDA toolkit, so this build is host-only")
 endif()
 
+# An object library whose Hopper code may use wgmma. That takes sm_90a, whose PTX runs on no later card, so
+# any PTX stays plain.
+function(gpubench_tensor_core_objects target)
+  set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+  list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")
+  list(TRANSFORM architectures REPLACE "^90$" "90a-real;90-virtual")
+  add_library(${target} OBJECT ${ARGN})
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  target_link_libraries(${target} PRIVATE gpubench_kernel_math)
+endfunction()
+
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers;--expt-relaxed-constexpr>")

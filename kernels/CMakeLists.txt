@@ -20,15 +20,18 @@ add_library(gpubench_kernel_math INTERFACE)
 target_include_directories(gpubench_kernel_math INTERFACE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${GPUBENCH_GENERATED})
 
-add_library(gpubench_kernel_arguments OBJECT arguments.cpp)
+add_library(gpubench_kernel_arguments OBJECT arguments.cpp attention/problem.cpp)
 target_link_libraries(gpubench_kernel_arguments PRIVATE gpubench_kernel_math)
 
-add_library(gpubench_kernels_on_host STATIC on_host.cpp $<TARGET_OBJECTS:gpubench_kernel_arguments>)
+add_library(gpubench_kernels_on_host STATIC on_host.cpp attention/on_host.cpp
+            $<TARGET_OBJECTS:gpubench_kernel_arguments>)
 target_link_libraries(gpubench_kernels_on_host PUBLIC gpubench_kernel_math)
 target_compile_options(gpubench_kernels_on_host PRIVATE $<$<CONFIG:Release>:-O2>)
 
 if(GPUBENCH_HAS_CUDA)
+  gpubench_tensor_core_objects(gpubench_attention attention/forward.cu attention/backward.cu)
   add_library(gpubench_kernels STATIC elementwise/forward.cu elementwise/backward.cu quantize/quantize.cu
+              $<TARGET_OBJECTS:gpubench_attention>
               $<TARGET_OBJECTS:gpubench_kernel_arguments>)
   add_library(gpubench::kernels ALIAS gpubench_kernels)
   set_target_properties(gpubench_kernels PROPERTIES EXPORT_NAME kernels)

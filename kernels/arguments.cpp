@@ -32,6 +32,10 @@ const char* describe(Status status) {
       return "a parameter is out of its range";
     case Status::launch_failed:
       return "CUDA refused the launch";
+    case Status::unsupported_head_dim:
+      return "attention takes a head dimension of 64 or 128";
+    case Status::misaligned:
+      return "attention needs addresses and strides that are multiples of 16 bytes";
   }
   return "unknown status";
 }

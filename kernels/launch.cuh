@@ -31,10 +31,20 @@ inline Card current_card() {
   return card;
 }
 
+// Of a block, on the current device.
+inline int most_shared_bytes() {
+  int device = 0;
+  int bytes = 0;
+  if (cudaGetDevice(&device) == cudaSuccess)
+    cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  return bytes;
+}
+
 struct Grid {
   std::uint32_t blocks;
   int threads;
   int cluster = 1;
+  std::size_t shared_bytes = 0;
 };
 
 // What a kernel knows of its dependent launch. With no dependent launch, it is 0.
@@ -62,9 +72,9 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Without it the assembler saves registers by issuing a later load only after the first have been used, and
-// the thread waits for memory twice. It moves no load past a loop, even this one, which never runs.
-__device__ __forceinline__ void keep_loads_together() {
+// The assembler moves neither a load nor a wait past a loop, even this one, which never runs. Left alone, it
+// delays loads to save registers, and waits before the work that was meant to fill the wait.
+__device__ __forceinline__ void keep_apart() {
 #pragma unroll 1
   for (unsigned i = 1; i < blockDim.y; ++i) __nanosleep(0);
 }
@@ -73,7 +83,7 @@ template <class Arguments>
 Status launch_kernel(void (*kernel)(Overlap, Arguments), const Card& card, Grid grid, Launch launch,
                      const Arguments& arguments) {
   cudaLaunchAttribute attributes[2] = {};
-  cudaLaunchConfig_t config{grid.blocks, grid.threads, 0, launch.stream, attributes, 0};
+  cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes, launch.stream, attributes, 0};
   Overlap overlap{0};
   if (launch.dependent && card.is_hopper_or_later()) {
     overlap.early_blocks = early_blocks(card, grid.threads);

@@ -2,6 +2,7 @@
 
 // The library's calls on host memory: the same checks, index logic and arithmetic, an item at a time.
 
+#include "gpubench/attention.h"
 #include "gpubench/kernels.h"
 
 namespace gpubench::kernels::on_host {
@@ -13,5 +14,9 @@ Status backward(Activation op, Parameters parameters, Extent extent, Operands<In
 Status silu_and_mul_fp8(Extent extent, Operands<Input> x, Output y, Scaling scaling, Launch launch = {});
 Status quantize_fp8(Extent extent, Input x, Output y, Scaling scaling, Launch launch = {});
 Status clamp_position(DType dtype, std::int64_t count, const void* x, void* y, Launch launch = {});
+Status attention_forward(RaggedBatch batch, Qkv<const void> x, AttentionBias bias, Heads<void> out,
+                         Launch launch = {});
+Status attention_backward(RaggedBatch batch, Qkv<const void> x, AttentionBias bias, Heads<const void> dy,
+                          Qkv<void> dx, BiasGradients dbias, Launch launch = {});
 
 }  // namespace gpubench::kernels::on_host

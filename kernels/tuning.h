@@ -86,6 +86,21 @@ constexpr QuantizeTuning tune_quantize(const Card& card, std::int64_t groups, st
           per_thread};
 }
 
+struct AttentionTuning {
+  int warpgroups;  // of a block; each holds 64 rows
+  int stages;      // of streamed tiles in shared memory
+};
+
+// The narrow block fits the 99 KB of shared memory that every card has.
+constexpr AttentionTuning kNarrowAttention{1, 2};
+constexpr AttentionTuning kWideAttention{2, 2};
+
+// A wide block streams half as much through L2, but takes longer, so it needs a few waves to even out.
+constexpr bool suits_wide_attention(const Card& card, std::int64_t blocks, int shared_bytes,
+                                    int most_shared_bytes) {
+  return blocks >= 3 * card.sm_count && shared_bytes <= most_shared_bytes;
+}
+
 // Half a wave of blocks: a longer prefetch competes with the tail of the previous kernel.
 constexpr std::uint32_t early_blocks(const Card& card, int threads) {
   return static_cast<std::uint32_t>(std::max<std::int64_t>(card.resident_threads() / 2 / threads, 1));

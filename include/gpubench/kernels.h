@@ -26,6 +26,8 @@ enum class Status {
   bad_pointer,
   bad_parameter,
   launch_failed,  // cudaGetLastError() has the cause
+  unsupported_head_dim,
+  misaligned,
 };
 
 const char* describe(Status status);

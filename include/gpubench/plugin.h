@@ -56,8 +56,10 @@ typedef struct {
   const DLTensor* outputs;
   const GpubenchParam* params;
   int32_t input_count, output_count, param_count;
-  void* stream;    /* the cudaStream_t on which all work must be ordered; NULL on the host */
-  void* workspace; /* see gpubench_workspace_bytes */
+  void* stream;         /* the cudaStream_t on which all work must be ordered; NULL on the host */
+  void* workspace;      /* see gpubench_workspace_bytes */
+  const int64_t* shape; /* of the case: rows, d; or n; or B, H, N, buckets */
+  int32_t rank;
 } GpubenchCall;
 
 enum { GPUBENCH_OK = 0, GPUBENCH_DECLINED = 1, GPUBENCH_FAILED = 2 };

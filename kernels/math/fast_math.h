@@ -29,6 +29,15 @@ GPUBENCH_INLINE float fast_reciprocal(float x) {
 #endif
 }
 
+GPUBENCH_INLINE float fast_sqrt(float x) {
+#ifdef __CUDA_ARCH__
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return sqrtf(x);
+#endif
+}
+
 // On the host fmaf is a slow library call. The product is exact in double, which serves as well.
 GPUBENCH_INLINE float multiply_add(float a, float b, float c) {
 #ifdef __CUDA_ARCH__

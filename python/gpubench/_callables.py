@@ -164,7 +164,7 @@ def compare(
 def do_bench(
     function: Callable[..., Any], *inputs: Any, quantiles: Sequence[float] | None = None, **options: Any
 ) -> float | list[float]:
-    """The median time of `function(*inputs)` in milliseconds, or these quantiles, as Triton's returns them."""
+    """The median time of `function(*inputs)` in milliseconds, or these quantiles, as Triton's gives."""
     import torch
 
     samples_ms = (

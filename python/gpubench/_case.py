@@ -30,10 +30,12 @@ class Case:
 
     @staticmethod
     def of(call: Call) -> Case:
-        params = {
+        params: dict[str, Any] = {
             p.name.decode(): p.text.decode() if p.text else p.number for p in call.params[: call.param_count]
         }
         op = call.op.decode()
+        if op == "ragged_attention":
+            params |= {"head_dim": int(params["head_dim"]), "max_length": call.shape[2]}
         form = "gated" if op == "silu_and_mul_fp8" else ask("gpubench_describe_op", op).split()[1]
         return Case(op, call.mode.decode(), call.layout.decode(), params, bool(call.stream), form)
 

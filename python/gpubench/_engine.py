@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
+import sys
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_void_p
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class Call(ctypes.Structure):
         *((name, c_int32) for name in ("input_count", "output_count", "param_count")),
         ("stream", c_void_p),
         ("workspace", c_void_p),
+        ("shape", POINTER(c_int64)),
+        ("rank", c_int32),
     )
 
 
@@ -81,6 +84,9 @@ LaunchHook = ctypes.CFUNCTYPE(None, c_int32, c_int32, c_void_p, POINTER(Result))
 
 @functools.cache
 def library() -> ctypes.CDLL:
+    # A process gets one libstdc++, and a conda environment's PyTorch may need a newer one than the system's.
+    if (newer := Path(sys.base_prefix, "lib/libstdc++.so.6")).exists():
+        ctypes.CDLL(str(newer))
     return ctypes.CDLL(str(Path(__file__).with_name("libgpubench_engine.so")))
 
 

@@ -53,13 +53,13 @@ class Providers(contextlib.ExitStack):
         def work() -> str | None:
             if verb == Verb.PREPARE and source:
                 return self._prepare(key, source.decode(), call.contents)
-            if verb == Verb.RELEASE:
-                return self._release(key)
             if verb == Verb.DETAILS:
                 return "\n".join(
                     f"{name}={text}" for name, text in self._prepared[key].solution.details().items()
                 )
-            if verb != Verb.POLL:
+            if verb == Verb.RELEASE:
+                self._release(key)
+            elif verb != Verb.POLL:
                 getattr(self._prepared[key], Verb(verb).name.lower())(call.contents)
             return None
 

@@ -41,7 +41,8 @@ def _output_shape(x: Tensor, up: Tensor | None, gated: bool) -> tuple[int, ...]:
 def _require_like(name: str, tensor: Tensor | None, shape: tuple[int, ...], x: Tensor) -> None:
     if tensor is not None and (tensor.shape, tensor.dtype, tensor.device) != (shape, x.dtype, x.device):
         raise ValueError(
-            f"{name} is {tuple(tensor.shape)} {tensor.dtype} on {tensor.device}; expected {tuple(shape)} {x.dtype} on {x.device}"
+            f"{name} is {tuple(tensor.shape)} {tensor.dtype} on {tensor.device}; "
+            f"expected {tuple(shape)} {x.dtype} on {x.device}"
         )
 
 
@@ -117,7 +118,7 @@ def silu_and_mul_fp8(
     group: int | None = 128,
     dependent: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """e4m3 codes and their scales: the given fp32 `scale`, one for each `group` columns, or with None one a row."""
+    """e4m3 codes and their scales: the given fp32 `scale`, or one for each `group` columns (None: a row)."""
     shape = _output_shape(x, up, True)
     out = x.new_empty(shape, dtype=torch.float8_e4m3fn)
     call = KernelCall(group=max(shape[-1], 1) if group is None else group, dependent=dependent)

@@ -32,12 +32,11 @@ Section list_ops() {
   for (const Op* op : all_ops()) {
     const OpInfo& info = op->info();
     section.rows.push_back({{info.name}, {names(info.dtypes)}, {names(info.modes)}, {info.summary}});
-    std::vector<std::string> params;
     for (const ParamInfo& param : info.params) {
-      params.push_back(param.name + "=" + to_text(param.default_value) +
-                       (param.choices.empty() ? "" : " (" + join(param.choices, ", ") + ")"));
+      const std::string choices = param.choices.empty() ? "" : " (" + join(param.choices, ", ") + ")";
+      section.rows.push_back(
+          {{}, {}, {"--param"}, {param.name + "=" + to_text(param.default_value) + choices}});
     }
-    if (!params.empty()) section.rows.push_back({{}, {}, {"--param"}, {join(params, ", ")}});
     if (!info.aliases.empty()) section.rows.push_back({{}, {}, {"also called"}, {join(info.aliases, ", ")}});
   }
   return section;

@@ -48,19 +48,20 @@ std::vector<Target> choose_targets(const Options& options, Format fallback,
   std::map<std::filesystem::path, std::optional<Format>> taken;
   for (const std::string& input : inputs)
     taken[std::filesystem::weakly_canonical(std::filesystem::absolute(input, ignored), ignored)];
-  const Given* files = options.find("output");
-  for (const std::string& text : files != nullptr ? files->values : std::vector<std::string>{}) {
-    const Target target = file_target(*files, text);
+  const Given& files = options.find_or_empty("output");
+  for (const std::string& text : files.values) {
+    const Target target = file_target(files, text);
     const auto [at, added] = taken.emplace(
         std::filesystem::weakly_canonical(std::filesystem::absolute(target.path), ignored), target.format);
     if (added) targets.push_back(target);
     if (at->second == target.format) continue;
-    files->fail(fmt::format("{} is {}", shortened(target.path.string(), 200),
-                            at->second ? "given for two formats" : "also an input, which would be lost"));
+    files.fail(fmt::format("{} is {}", shortened(target.path.string(), 200),
+                           at->second ? "given for two formats" : "also an input, which would be lost"));
   }
 
   const Given* metrics = options.find("metrics");
-  for (const std::string& name : metrics != nullptr ? metrics->entries() : std::vector<std::string>{}) {
+  if (metrics == nullptr) return targets;
+  for (const std::string& name : metrics->entries()) {
     for (Target& target : targets) target.options.metrics.push_back(metrics->named<Metric>("metric", name));
   }
   return targets;

@@ -68,13 +68,14 @@ std::vector<DeviceId> choose_devices(const Options& run) {
     }
     return devices;
   }
-  const std::string name = one != nullptr ? canonical_name(one->single()) : "auto";
+  const Given chosen = one != nullptr ? *one : Given{{"auto"}};
+  const std::string name = canonical_name(chosen.single());
   if (name == "host" || name == "cpu" || (name == "auto" && !nvidia_driver_present()))
     return {{DeviceKind::host}};
   if (name == "cuda" || name == "auto") return {{DeviceKind::cuda}};
   if (!name.starts_with("cuda:"))
-    one->fail(unknown_name_message("device", one->single(), {"auto", "cuda", "cuda:N", "host"}));
-  return {parse_card(*one, one->single())};
+    chosen.fail(unknown_name_message("device", chosen.single(), {"auto", "cuda", "cuda:N", "host"}));
+  return {parse_card(chosen, chosen.single())};
 }
 
 DeviceKind kind_of(const std::vector<DeviceId>& devices) {

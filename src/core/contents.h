@@ -17,7 +17,9 @@ enum class Role {
   gradient,
   position,
   scale,
-  output,  // poisoned, so that an element that is never written fails
+  timestamp,  // rising along each row
+  listed,     // the op gives every value
+  output,     // poisoned, so that an element that is never written fails
 };
 
 // A recipe for a tensor's values. The same recipe gives the same values, so no copy is kept to compare with.
@@ -25,6 +27,7 @@ struct Contents {
   Role role = Role::output;
   Inputs inputs;
   std::uint64_t seed = 0;
+  const std::int64_t* listed = nullptr;  // in device memory
 };
 
 // Equal copies of a case's tensors. A cold run gives each launch the next one.

@@ -79,6 +79,9 @@ class Device {
   // Both sides must have room for their bytes rounded up to 16.
   virtual void move_bytes(void* to, const void* from, Traffic traffic, bool dependent_launch) = 0;
 
+  // What its tensor cores reach on this type when they do nothing else; 0 if it has none.
+  virtual double matrix_tflops(DType /*dtype*/) { return 0; }
+
   virtual std::unique_ptr<Batch> record(const BatchSpec& spec) = 0;
 
   // Names the work done while the returned token lives, for a profiler.

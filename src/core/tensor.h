@@ -32,6 +32,12 @@ struct TensorView {
   constexpr std::int64_t span() const {
     return elements() == 0 ? 0 : (rows() - 1) * row_stride() + columns();
   }
+
+  TensorView moved(std::int64_t bytes) const {
+    TensorView view = *this;
+    view.data = static_cast<char*>(data) + bytes;
+    return view;
+  }
 };
 
 // The tensors of one launch, in the order of the op's signature.

@@ -6,6 +6,9 @@ endif()
 gpubench_layer(cuda USES ops LIBRARIES ${CMAKE_DL_LIBS}
   SOURCES batches.cpp cuda_device.cu cupti_trace.cpp discovery.cpp driver.cpp gate.cu limit.cu nvml.cpp runtime.cpp)
 target_link_libraries(gpubench_cuda PUBLIC CUDA::cudart_static)
+gpubench_tensor_core_objects(gpubench_matrix_rate matrix_rate.cu)
+target_include_directories(gpubench_matrix_rate PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_sources(gpubench_cuda PRIVATE $<TARGET_OBJECTS:gpubench_matrix_rate>)
 
 # CUPTI is loaded at run time, so only its header and its place are taken from the toolkit.
 find_path(GPUBENCH_CUPTI_INCLUDE cupti.h

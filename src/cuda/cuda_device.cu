@@ -1,9 +1,12 @@
 #include <nvtx3/nvToolsExt.h>
 
+#include <map>
+
 #include "core/error.h"
 #include "cuda/batches.h"
 #include "cuda/cuda_device.h"
 #include "cuda/limit.h"
+#include "cuda/matrix_rate.h"
 #include "cuda/nvml.h"
 #include "cuda/scanner.cuh"
 #include "ops/checking/checking_device.h"
@@ -69,6 +72,12 @@ class CudaDevice : public CheckingDevice<CudaScanner> {
     launch_limit(to, from, traffic, stream_.get(), dependent_launch);
   }
 
+  double matrix_tflops(DType dtype) override {
+    double& rate = matrix_tflops_[dtype];
+    if (rate == 0) rate = measure_matrix_tflops(info_, dtype, stream_.get());
+    return rate;
+  }
+
   std::unique_ptr<Batch> record(const BatchSpec& spec) override {
     // A window that one provider left on the stream must not help or hinder the next.
     const cudaStreamAttrValue no_window{};
@@ -107,6 +116,7 @@ class CudaDevice : public CheckingDevice<CudaScanner> {
   CudaScanner scanner_;
   Buffer eviction_;
   Bench bench_;
+  std::map<DType, double> matrix_tflops_;
 };
 
 }  // namespace

@@ -8,24 +8,11 @@
 #include <new>
 
 #include "core/error.h"
+#include "host/scanner.h"
 #include "ops/checking/checking_device.h"
 
 namespace gpubench {
 namespace {
-
-struct HostScanner {
-  template <class Scan>
-  typename Scan::Total reduce(std::int64_t count, const Scan& scan) const {
-    typename Scan::Total total;
-    for (std::int64_t index = 0; index < count; ++index) scan(index, total);
-    return total;
-  }
-
-  template <class Scan>
-  void enqueue(std::int64_t count, const Scan& scan) const {
-    reduce(count, scan);
-  }
-};
 
 // What follows "key ... :" in a file such as /proc/meminfo.
 std::string proc_field(const char* path, std::string_view key) {

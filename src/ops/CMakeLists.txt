@@ -1,1 +1,1 @@
-gpubench_layer(ops SOURCES catalogue.cpp families.cpp op.cpp operands.cpp USES core)
+gpubench_layer(ops SOURCES attention.cpp catalogue.cpp families.cpp op.cpp operands.cpp USES core)

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "kernels/op_list.h"
+#include "ops/attention.h"
 #include "ops/families.h"
 
 namespace gpubench {
@@ -18,6 +19,7 @@ const std::vector<const Op*>& all_ops() {
     }
     made.push_back(make_fp8_op());
     made.push_back(make_clamp_op());
+    made.push_back(make_attention_op());
     return made;
   }();
   static const std::vector<const Op*> ops = [] {

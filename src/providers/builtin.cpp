@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/attention.h"
 #include "providers/baselines.h"
 #include "providers/fused.h"
 
@@ -9,13 +10,16 @@ namespace gpubench {
 namespace {
 
 Prepared naive(const Case& problem, Device& device) {
+  const bool attention = problem.op == kAttentionOp;
 #ifdef GPUBENCH_HAS_CUDA
-  if (device.info().id.kind == DeviceKind::cuda) return prepare_naive_on_cuda(problem, device);
+  if (device.info().id.kind == DeviceKind::cuda)
+    return (attention ? prepare_naive_attention_on_cuda : prepare_naive_on_cuda)(problem, device);
 #endif
-  return prepare_naive_on_host(problem, device);
+  return (attention ? prepare_naive_attention_on_host : prepare_naive_on_host)(problem, device);
 }
 
-Prepared rowwise([[maybe_unused]] const Case& problem, [[maybe_unused]] Device& device) {
+Prepared rowwise(const Case& problem, [[maybe_unused]] Device& device) {
+  if (problem.op == kAttentionOp) return Unsupported{"it is only for elementwise ops"};
 #ifdef GPUBENCH_HAS_CUDA
   if (device.info().id.kind == DeviceKind::cuda) return prepare_rowwise(problem, device);
 #endif

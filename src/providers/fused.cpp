@@ -1,5 +1,6 @@
 #include "providers/fused.h"
 
+#include "ops/attention.h"
 #include "ops/families.h"
 #include "providers/library.h"
 
@@ -72,16 +73,19 @@ class Calls {
   bool dependent_;
 };
 
+Launcher fused(const Case& problem, const Device& device, bool dependent) {
+  if (problem.op == kAttentionOp) return fused_attention(problem, device, dependent);
+  return {.launch = Calls(problem, device, dependent), .dependent_launch = dependent};
+}
+
 }  // namespace
 
-Prepared prepare_fused(const Case& problem, Device& device) {
-  return Launcher{Calls(problem, device, false)};
-}
+Prepared prepare_fused(const Case& problem, Device& device) { return fused(problem, device, false); }
 
 Prepared prepare_fused_pdl(const Case& problem, Device& device) {
   if (device.info().compute_capability < 90)
     return Unsupported{"dependent launch needs a CUDA device of sm_90 or later"};
-  return Launcher{.launch = Calls(problem, device, true), .dependent_launch = true};
+  return fused(problem, device, true);
 }
 
 Prepared prepare_fused_then_quantize(const Case& problem, Device& device) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/device_info.h"
+#include "gpubench/attention.h"
 #include "gpubench/kernels.h"
 
 namespace gpubench {
@@ -12,6 +13,8 @@ struct KernelLibrary {
   decltype(&kernels::silu_and_mul_fp8) silu_and_mul_fp8;
   decltype(&kernels::quantize_fp8) quantize_fp8;
   decltype(&kernels::clamp_position) clamp_position;
+  decltype(&kernels::attention_forward) attention_forward;
+  decltype(&kernels::attention_backward) attention_backward;
 };
 
 // Throws MachineError for CUDA in a host-only build.

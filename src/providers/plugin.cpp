@@ -83,7 +83,9 @@ GpubenchCall& PluginCall::with(const Tensors& tensors, Stream stream) {
                   count(tensors.outputs),
                   count(params_),
                   stream,
-                  nullptr};
+                  nullptr,
+                  problem_.shape.data(),
+                  count(problem_.shape)};
 }
 
 void require_ok(GpubenchResult result) {

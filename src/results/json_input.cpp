@@ -133,6 +133,7 @@ Row read_row(const JsonValue& json) {
   read_if(json, "outputs", row.outputs, list_of(tensor));
   read_if(json, "bytes", row.bytes, count);
   read_if(json, "flops", row.flops, count);
+  read_if(json, "total_length", row.total_length, count);
   if (row.status == Status::ok && json.find("latency_us")) {
     row.timing = timing(json);
     read_if(json, "speedup", row.speedup, speedup);

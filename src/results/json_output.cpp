@@ -164,6 +164,7 @@ std::string to_json_line(const Row& row) {
   json["outputs"] = tensors_json(row.outputs);
   json["bytes"] = row.bytes;
   json["flops"] = row.flops;
+  if (row.total_length) json["total_length"] = *row.total_length;
   if (row.timing) add_timing(json, row, *row.timing);
   if (const auto& speedup = row.speedup) {
     json["speedup"] = {{"value", json_number(speedup->value)},

@@ -8,7 +8,8 @@ namespace {
 std::vector<TensorShape> shapes_of(const std::vector<TensorSpec>& tensors) {
   std::vector<TensorShape> shapes;
   shapes.reserve(tensors.size());
-  for (const TensorSpec& tensor : tensors) shapes.push_back({tensor.name, tensor.dtype, tensor.shape});
+  for (const TensorSpec& tensor : as_provided(tensors))
+    shapes.push_back({tensor.name, tensor.dtype, tensor.shape});
   return shapes;
 }
 
@@ -33,7 +34,8 @@ Row blank_row(const Case& problem, const std::string& provider) {
           .inputs = shapes_of(signature.inputs),
           .outputs = shapes_of(signature.outputs),
           .bytes = op.traffic(problem).total(),
-          .flops = op.flops(problem)};
+          .flops = op.flops(problem),
+          .total_length = op.total_length(problem)};
 }
 
 }  // namespace gpubench

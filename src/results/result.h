@@ -45,7 +45,8 @@ struct Row {
   std::vector<TensorShape> outputs;
   std::int64_t bytes = 0;
   std::int64_t flops = 0;
-  std::optional<Timing> timing;    // only on an `ok` row of a timed run
+  std::optional<std::int64_t> total_length;  // of a ragged batch
+  std::optional<Timing> timing;              // only on an `ok` row of a timed run
   std::optional<Speedup> speedup;  // only if the baseline's row has a timing too; exactly 1 on that row
   std::optional<Accuracy> accuracy;
   std::optional<Difference> baseline_difference;

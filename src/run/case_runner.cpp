@@ -107,7 +107,7 @@ void CaseRunner::check(Workspace& workspace, Checker& checker, std::vector<Entry
   std::vector<Entry*> order(entries.size());
   std::ranges::transform(entries, order.begin(), [](Entry& entry) { return &entry; });
   const auto is_baseline = [&](const Entry* entry) { return entry->row.provider == settings_.baseline; };
-  std::ranges::stable_partition(order, is_baseline);
+  std::stable_partition(order.begin(), order.end(), is_baseline);
 
   bool baseline_kept = false;
   for (Entry* entry : order) {

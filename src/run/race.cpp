@@ -92,11 +92,18 @@ class Race {
     return std::nullopt;
   }
 
+  // The least time that the tensor cores need for the case.
+  double products_us(const Row& row) const {
+    const double tflops = row.flops > 0 ? device_.matrix_tflops(row.problem.dtype) : 0;
+    return tflops > 0 ? static_cast<double>(row.flops) / (1e6 * tflops) : 0;
+  }
+
   void report(std::size_t lane, const std::optional<DeviceState>& state) const {
     Entry& entry = *lanes_[lane].entry;
     Row& row = entry.row;
     const std::vector<double>& own = samples_.of_subject[lane];
-    const double limit_us = median_of(samples_.of_subject[limit_lanes_.at(entry.launcher.dependent_launch)]);
+    const double limit_us = std::max(
+        median_of(samples_.of_subject[limit_lanes_.at(entry.launcher.dependent_launch)]), products_us(row));
     row.timing = {estimate_latency(own), own, lanes_[lane].launches, samples_.stop, limit_us};
     if (const auto baseline = baseline_lane()) {
       row.speedup = *baseline == lane ? Speedup{} : estimate_speedup(samples_.of_subject[*baseline], own);

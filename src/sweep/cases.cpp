@@ -201,9 +201,12 @@ class OpCases {
     auto elements = static_cast<double>(problem.shape.back() + problem.row_pad);
     for (std::size_t i = 0; i + 1 < problem.shape.size(); ++i)
       elements *= static_cast<double>(problem.shape[i]);
-    if (elements <= static_cast<double>(kMaxElements)) return;
+    const bool within = info_.largest_shape.empty() ||
+                        std::ranges::equal(problem.shape, info_.largest_shape, std::less_equal());
+    if (within && elements <= static_cast<double>(kMaxElements)) return;
     const Given* given = sweep_.find("sizes") != nullptr ? sweep_.find("sizes") : sweep_.find("shape");
-    const std::string cause = fmt::format("{} is over the limit of 2^48 elements", to_text(problem.shape));
+    const std::string limit = within ? "2^48 elements" : to_text(info_.largest_shape);
+    const std::string cause = fmt::format("{} is over the limit of {}", to_text(problem.shape), limit);
     (given != nullptr ? *given : Given{{}, "--tokens"}).fail(cause);
   }
 

@@ -132,6 +132,12 @@ const Given* Options::find(const std::string& name) const {
   return found == given_.end() ? nullptr : &found->second;
 }
 
+const Given& Options::find_or_empty(const std::string& name) const {
+  static const Given empty;
+  const Given* given = find(name);
+  return given != nullptr ? *given : empty;
+}
+
 bool Options::is_true(const std::string& name) const {
   return find(name) != nullptr && find(name)->is_true();
 }

@@ -66,6 +66,9 @@ class Options {
   const Given* find(const std::string& name) const;
   bool is_true(const std::string& name) const;
 
+  // With no values if it was not given.
+  const Given& find_or_empty(const std::string& name) const;
+
   // These options with `later` laid over them.
   Options overridden_by(const Options& later) const;
 

@@ -16,10 +16,10 @@ using Texts = std::vector<std::string>;
 Texts compiler_flags(const Options& sweep) {
   Texts flags;
   for (const std::string name : {"include", "define", "compiler-flag"}) {
-    const Given* given = sweep.find(name);
-    for (const std::string& value : given != nullptr ? given->values : Texts{}) {
-      if (value.empty()) given->fail("it needs a value");
-      flags.push_back(name == "include"  ? "-I" + std::filesystem::absolute(given->path(value)).string()
+    const Given& given = sweep.find_or_empty(name);
+    for (const std::string& value : given.values) {
+      if (value.empty()) given.fail("it needs a value");
+      flags.push_back(name == "include"  ? "-I" + std::filesystem::absolute(given.path(value)).string()
                       : name == "define" ? "-D" + value
                                          : value);
     }

@@ -74,7 +74,7 @@ Request read_request(const Options& flags) {
   const Options chosen = config.shared.overridden_by(flags);
   const Given* preset_name = chosen.find("preset");
   const Spec preset = preset_name != nullptr ? load_preset(*preset_name) : Spec{};
-  if (!preset.sweeps.empty() && !config.sweeps.empty())
+  if (preset_name != nullptr && !preset.sweeps.empty() && !config.sweeps.empty())
     preset_name->fail("both it and the config have \"sweeps\"; use one of them");
 
   std::set<std::string> preset_ops;

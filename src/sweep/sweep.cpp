@@ -53,7 +53,7 @@ std::string choose_baseline(const Given* given, const std::vector<Job>& jobs) {
         providers.push_back(provider);
     }
   }
-  const std::string wanted = given != nullptr ? given->single() : "naive";
+  std::string wanted = given != nullptr ? given->single() : "naive";
   if (std::ranges::count(providers, wanted, &ProviderSpec::label) > 0) return wanted;
   std::vector<std::string> labels;
   for (const ProviderSpec& provider : providers) {

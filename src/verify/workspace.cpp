@@ -22,6 +22,22 @@ TensorView view_of(const TensorSpec& spec) {
   return view;
 }
 
+void add_as_provided(const TensorSpec& spec, const TensorView& whole, std::vector<TensorView>& views) {
+  if (spec.slices.empty()) views.push_back(whole);
+  for (const Slice& slice : spec.slices) {
+    views.push_back(whole.moved(slice.first_column * size_of(spec.dtype)));
+    views.back().sizes.at(whole.rank - 1) = slice.columns;
+  }
+}
+
+Buffer upload(Device& device, const std::vector<std::int64_t>& values) {
+  if (values.empty()) return nullptr;
+  const std::int64_t bytes = std::ssize(values) * size_of(DType::int64);
+  Buffer buffer = device.allocate(bytes);
+  device.copy(buffer.get(), values.data(), bytes);
+  return buffer;
+}
+
 std::optional<std::string> describe(const Damage& damage, const std::string& name, const TensorView& tensor) {
   if (damage.changed_elements > 0) {
     return fmt::format("it changed {} elements of its input {}", damage.changed_elements, name);
@@ -80,10 +96,14 @@ Workspace::Workspace(Device& device, Arena& arena, const Case& problem, int slot
     return views;
   };
   std::byte* outputs = memory_.data() + slots * placement_.inputs_.bytes;
+  whole_inputs_ = views_at(placement_.inputs_, memory_.data());
   for (int slot = 0; slot < slots; ++slot) {
-    slots_[slot] = {views_at(placement_.inputs_, memory_.data() + slot * placement_.inputs_.bytes),
-                    views_at(placement_.outputs_, outputs + slot * placement_.outputs_.bytes)};
+    slots_[slot].outputs = views_at(placement_.outputs_, outputs + slot * placement_.outputs_.bytes);
+    for (std::size_t i = 0; i < whole_inputs_.size(); ++i)
+      add_as_provided(placement_.inputs_.specs[i], whole_inputs_[i].moved(slot * placement_.inputs_.bytes),
+                      slots_[slot].inputs);
   }
+  for (const TensorSpec& spec : placement_.inputs_.specs) listed_.push_back(upload(device, spec.values));
 }
 
 const void* Workspace::input_memory(int slot) const {
@@ -96,7 +116,7 @@ void* Workspace::output_memory(int slot) const {
 }
 
 Frame Workspace::input_frame(std::size_t index, int slots) const {
-  const TensorView& tensor = slots_[0].inputs[index];
+  const TensorView& tensor = whole_inputs_[index];
   return {tensor, kGuardBytes / size_of(tensor.dtype), slots, placement_.inputs_.bytes};
 }
 
@@ -106,13 +126,14 @@ Frame Workspace::output_frame(std::size_t index, int slots) const {
 }
 
 Contents Workspace::input_contents(std::size_t index) const {
-  return {placement_.inputs_.specs[index].role, inputs_, mix_bits(mix_bits(seed_ + 1) + index)};
+  return {placement_.inputs_.specs[index].role, inputs_, mix_bits(mix_bits(seed_ + 1) + index),
+          reinterpret_cast<const std::int64_t*>(listed_[index].get())};
 }
 
 void Workspace::fill_inputs(int slots, Inputs inputs, std::uint64_t seed) {
   inputs_ = inputs;
   seed_ = seed;
-  for (std::size_t i = 0; i < slots_[0].inputs.size(); ++i)
+  for (std::size_t i = 0; i < whole_inputs_.size(); ++i)
     device_.fill(input_frame(i, slots), input_contents(i));
 }
 
@@ -126,7 +147,7 @@ Accuracy Workspace::grade(int slots, Grade needed) const {
 }
 
 std::optional<std::string> Workspace::input_damage(int slots) const {
-  for (std::size_t i = 0; i < slots_[0].inputs.size(); ++i) {
+  for (std::size_t i = 0; i < whole_inputs_.size(); ++i) {
     const Frame frame = input_frame(i, slots);
     if (auto text =
             describe(device_.audit(frame, input_contents(i)), placement_.inputs_.specs[i].name, frame.tensor))
@@ -146,17 +167,14 @@ std::optional<std::string> Workspace::output_damage(int slots) const {
 
 void Workspace::keep_as_baseline() {
   for (const TensorView& output : slots_[0].outputs) {
-    device_.copy(static_cast<std::byte*>(output.data) + baseline_distance(), output.data,
-                 output.span() * size_of(output.dtype));
+    device_.copy(output.moved(baseline_distance()).data, output.data, output.span() * size_of(output.dtype));
   }
 }
 
 Difference Workspace::difference_from_baseline() const {
   Difference total;
   for (const TensorView& output : slots_[0].outputs) {
-    TensorView kept = output;
-    kept.data = static_cast<std::byte*>(output.data) + baseline_distance();
-    const Difference part = device_.difference(output, kept);
+    const Difference part = device_.difference(output, output.moved(baseline_distance()));
     total = {total.elements + part.elements, std::max(total.max_abs, part.max_abs),
              std::max(total.max_rel, part.max_rel)};
   }

@@ -88,6 +88,8 @@ class Workspace {
   Placement placement_;
   std::span<std::byte> memory_;
   std::vector<Tensors> slots_;
+  std::vector<TensorView> whole_inputs_;  // of the first slot, before any is sliced
+  std::vector<Buffer> listed_;            // the values of each input that lists them
   Inputs inputs_;
   std::uint64_t seed_ = 0;
 };

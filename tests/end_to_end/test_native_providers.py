@@ -35,6 +35,20 @@ class Native(CommandTest):
                 "check", "--op", op, "--sizes", 77, "--tokens", 3, "--providers", self.starter(op), *more
             )
 
+    def test_the_attention_starter_passes_the_hard_inputs(self):
+        op = "ragged_attention"
+        self.assert_all_right(
+            "check",
+            "--op",
+            op,
+            "--sizes",
+            "2x2x9x1",
+            "--param",
+            "head_dim=16",
+            "--providers",
+            self.starter(op),
+        )
+
     def test_two_versions_with_the_same_symbols_stay_apart(self):
         old = self.starter("silu_and_mul", "a")
         new = self.write(f"b.{self.extension}", self.read(old).replace("* u;", "* u * 2;"))

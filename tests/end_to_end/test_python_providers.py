@@ -48,6 +48,23 @@ class Python(CommandTest):
             *WITH_TORCH,
         )
 
+    def test_padded_attention_is_right_with_and_without_a_bias(self):
+        cases = ("--op", "ragged_attention", "--sizes", "3x2x40x100", "--iters", 6, *WITH_TORCH)
+        self.assert_all_right(
+            *cases,
+            "--mode",
+            "fwd,bwd",
+            "--dtype",
+            "bf16,fp16",
+            "--param",
+            "bias=none,all",
+            "--check",
+            "full",
+            "--providers",
+            "torch",
+        )
+        self.assert_all_right(*cases, "--mode", "fwd_bwd", "--providers", "torch_compile")
+
     def test_torch_compile_runs_forward_and_backward(self):
         self.assert_all_right(*TINY, "--mode", "fwd,bwd", "--providers", "fused,torch_compile", *WITH_TORCH)
 

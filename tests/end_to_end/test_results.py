@@ -179,7 +179,8 @@ class Exports(CommandTest):
 @unittest.skipUnless(has_module("jsonschema"), "it needs jsonschema in GPUBENCH_TEST_PYTHON")
 class Schemas(CommandTest):
     def assert_valid(self, schema, text):
-        code = "import json, jsonschema, sys; jsonschema.validate(json.load(sys.stdin), json.load(open(sys.argv[1])))"
+        code = "import jsonschema, sys; from json import load\n"
+        code += "jsonschema.validate(load(sys.stdin), load(open(sys.argv[1])))"
         done = subprocess.run(
             [PYTHON, "-c", code, ROOT / f"schemas/{schema}.schema.json"],
             input=text,

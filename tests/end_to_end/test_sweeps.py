@@ -46,7 +46,8 @@ class Selection(CommandTest):
         self.assertIn("left out 2 ", self.errors)
 
     def test_a_spec_reads_the_same_however_it_was_saved(self):
-        text = '// by hand\n{"dtype": "fp16, fp32", "sweeps": [\n{"op": "gelu", "shape": [2, 8]},\n{"op": ["fatrelu-and-mul"], "sizes": "1x4", "param": {"threshold": [0, 0.5]}}]}'
+        text = '// by hand\n{"dtype": "fp16, fp32", "sweeps": [\n{"op": "gelu", "shape": [2, 8]},\n'
+        text += '{"op": ["fatrelu-and-mul"], "sizes": "1x4", "param": {"threshold": [0, 0.5]}}]}'
         clean = self.ids("--config", self.write("spec.json", text))
         self.assertEqual(len(clean), 6)
         for encoding in ("utf-8-sig", "utf-16", "utf-16-be"):
@@ -151,7 +152,8 @@ class Runs(CommandTest):
 
     def test_the_ci_preset_is_right(self):
         rows = self.assert_all_right("--preset", "ci", "--require-all", "--iters", 6)
-        self.assertEqual(len({row["op"] for row in rows}), self.gpubench("list", "ops").count(" fwd"))
+        listed = [line.split()[0] for line in self.gpubench("list", "ops").splitlines() if " fwd" in line]
+        self.assertEqual({row["op"] for row in rows}, set(listed))
 
     def test_the_summary_follows_from_the_rows(self):
         results = self.results("--op", "silu", "--sizes", "1x64,4x512", "--budget", 2)

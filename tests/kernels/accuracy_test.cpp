@@ -80,6 +80,7 @@ TEST_P(Accuracies, Every16BitGateMatchesAHostReference) {
 TEST_P(Accuracies, EveryOpPassesItsHardCases) {
   for (const Op* op : all_ops()) {
     const OpInfo& info = op->info();
+    if (info.dimensions.size() > 2) continue;  // attention has tests of its own
     for (const DType dtype : info.dtypes) {
       for (const Mode mode : info.modes) {
         if (mode == Mode::fwd_bwd) continue;

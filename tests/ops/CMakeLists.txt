@@ -1,1 +1,1 @@
-gpubench_tests(ops SOURCES reference_test.cpp USES ops)
+gpubench_tests(ops SOURCES attention_reference_test.cpp reference_test.cpp USES host verify)

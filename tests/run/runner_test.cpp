@@ -13,7 +13,7 @@ using testing::HasSubstr;
 
 class Runner : public OnEachDevice {
  protected:
-  Row run_planted(const std::string& name, Settings settings) const {
+  Row run_planted(const std::string& name, const Settings& settings) const {
     const std::vector<PlantedFault> faults = planted_faults(open_device);
     const PlantedFault& fault = *std::ranges::find(faults, name, &PlantedFault::name);
     const std::vector<Row> rows = run(fault.problem, {{name, fault.provider}, builtin("naive")}, settings);

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gpubench._case import Case, Solution, Tensors
+from gpubench.adapters._padded_attention import attention
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:
@@ -53,6 +54,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "quick_gelu": _quick_gelu,
     "relu2": lambda x: torch.relu(x).square(),
     "clamp_position": lambda x: x.clamp(min=1) - 1,
+    "ragged_attention": lambda *x, max_length, bias, **_: attention(*x, max_length=max_length, bias=bias),
 }
 
 

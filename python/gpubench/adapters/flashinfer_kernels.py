@@ -1,4 +1,4 @@
-"""`flashinfer` and `flashinfer_pdl`: the installed package's activations, without and with dependent launch."""
+"""`flashinfer` and `flashinfer_pdl`: the installed package's activations; the second overlaps launches."""
 
 from gpubench._case import Case, Solution, Tensors, require, require_gpu
 

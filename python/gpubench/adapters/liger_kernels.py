@@ -1,4 +1,4 @@
-"""`liger`: the installed package's gated activations. It copies packed halves first, so prefer `--layout split`."""
+"""`liger`: the installed package's gated activations. It copies packed halves, so use `--layout split`."""
 
 from importlib import metadata
 from typing import Any

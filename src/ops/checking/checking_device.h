@@ -1,10 +1,13 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/device.h"
 #include "kernels/op_list.h"
+#include "ops/catalogue.h"
+#include "ops/checking/attention_reference.h"
 #include "ops/checking/scans.h"
 #include "ops/families.h"
 
@@ -36,6 +39,8 @@ class CheckingDevice : public Device {
     if (problem.op == kClampOp) {
       grading.add(ClampJudge{matrix_of(first_slot.inputs[0]), matrix_of(first_slot.outputs[0])}, "out",
                   problem.shape, {"x"});
+    } else if (problem.op == kAttentionOp) {
+      grade_attention(problem, first_slot, grading);
     } else if (problem.op == kFp8Op) {
       const Operands operands = OperandFinder(problem)(first_slot);
       if (operands.group > 0)
@@ -62,7 +67,9 @@ class CheckingDevice : public Device {
 
     template <class Judge>
     void add(const Judge& judge, const std::string& tensor, const Shape& shape, const InputNames& inputs) {
-      const OutputIndex output{shape.size() > 1 ? shape[0] : 1, shape.back(), slots};
+      std::int64_t rows = 1;
+      for (std::size_t i = 0; i + 1 < shape.size(); ++i) rows *= shape[i];
+      const OutputIndex output{rows, shape.back(), slots};
       Tally tally = scanner.reduce(output.count(), GradeScan<Judge>{judge, output, needed});
       // An absolute tolerance would pass a provider that writes zeros for small inputs.
       if (!tally.any_nonzero && tally.grade == Grade::loose) {
@@ -73,13 +80,18 @@ class CheckingDevice : public Device {
         if (index == kNoIndex) return std::nullopt;
         const Place place = output.place(index);
         const Judgement judgement = scanner.reduce(1, InspectScan<Judge>{judge, place}).judgement;
-        return element_of(judgement, tensor,
-                          shape.size() > 1 ? Shape{place.row, place.column} : Shape{place.column}, inputs);
+        return element_of(judgement, tensor, index_in(shape, place), inputs);
       };
       merge(accuracy, {tally.grade, tally.max_ulp, tally.max_abs, tally.max_rel, element(tally.worst),
                        element(tally.first_bad)});
     }
   };
+
+  static Shape index_in(const Shape& shape, Place place) {
+    Shape index(shape.size(), place.column);
+    for (std::size_t i = shape.size() - 1; i-- > 0; place.row /= shape[i]) index[i] = place.row % shape[i];
+    return index;
+  }
 
   static Element element_of(const Judgement& judgement, const std::string& tensor, const Shape& index,
                             const InputNames& inputs) {
@@ -103,6 +115,21 @@ class CheckingDevice : public Device {
       grading.add(Judge{operands, p, Part::dgate}, gated ? "dgate" : "dx", problem.shape, backward);
       if (gated) grading.add(Judge{operands, p, Part::dup}, "dup", problem.shape, backward);
     });
+  }
+
+  void grade_attention(const Case& problem, Tensors slot, Grading& grading) {
+    const Slots slots = std::exchange(grading.slots, {});
+    const std::vector<TensorSpec> specs = op_of(problem).signature(problem).outputs;
+    const AttentionReference reference(*this, problem, slot);
+    for (int done = 0; done < slots.count; ++done) {
+      reference.compute(scanner(), slot);
+      for (std::size_t i = 0; i < specs.size(); ++i) {
+        const BoundedJudge judge{reference.output(i), matrix_of(slot.outputs[i]), specs[i].shape.back()};
+        grading.add(judge, specs[i].name, specs[i].shape, {});
+      }
+      for (TensorView& input : slot.inputs) input = input.moved(slots.input_stride_bytes);
+      for (TensorView& output : slot.outputs) output = output.moved(slots.output_stride_bytes);
+    }
   }
 
   static FrameScan frame_scan(const Frame& frame, const Contents& contents, bool audit) {

@@ -73,6 +73,9 @@ GPUBENCH_INLINE std::uint64_t input_bits(const Contents& contents, DType dtype, 
   std::int64_t index = row * columns + column;
   const std::uint64_t random = mix_bits(contents.seed + (index + (slot << 50)) * 0x9E3779B97F4A7C15ULL);
   const Role role = contents.role;
+  if (role == Role::listed) return contents.listed[index];
+  // Seconds since 1970, which fp32 cannot hold, half a day apart on average.
+  if (role == Role::timestamp) return 1'700'000'000 + column * 43200 + random % 43200;
   // Normal inputs then fill e4m3's range, and some saturate.
   if (role == Role::scale) return float_bits(dtype, 0.01F + static_cast<float>(random % 1024) * 1e-5F);
   if (contents.inputs.distribution == Distribution::zeros) return 0;

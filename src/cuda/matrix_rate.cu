@@ -1,0 +1,83 @@
+#include <algorithm>
+
+#include "cuda/matrix_rate.h"
+#include "kernels/attention/products.cuh"
+#include "ops/checking/values.h"
+
+namespace gpubench {
+namespace {
+
+using namespace kernels::attention;
+
+constexpr int kWarpgroups = 3;
+constexpr int kSums = 2;
+constexpr int kRounds = 400;
+
+__device__ float sink;
+
+// Nothing but products. The operands are random, since tensor cores run faster on zeros.
+template <class Number>
+__global__ void __launch_bounds__(kWarpgroups* kWarpgroup) products_kernel() {
+  const auto random_band = [](std::uint32_t seed) {
+    float values[kBandValues];
+#pragma unroll
+    for (int i = 0; i < kBandValues; ++i) values[i] = normal_value(mix_bits(seed * kBandValues + i + 1));
+    return round_band<Number>(values);
+  };
+  const Band left = random_band(threadIdx.x);
+  Fragment sums[kSums] = {};
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  auto* panel = static_cast<Band*>(__cvta_shared_to_generic(shared_memory_start()));
+  for (std::uint32_t at = threadIdx.x; at < kPanelBytes / sizeof(Band); at += blockDim.x)
+    panel[at] = random_band(blockDim.x + at);
+  wait_for_copies<0>();
+#else
+  const Band right = random_band(blockDim.x + threadIdx.x);
+#endif
+  for (int round = 0; round < kRounds; ++round) {
+    begin_products();
+#pragma unroll
+    for (int at = 0; at < kBands * kSums; ++at) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+      add_product<Number>(sums[at % kSums], left, shared_memory_start(), 0, at / kSums);
+#else
+#pragma unroll
+      for (int square = 0; square < kBands; ++square)
+        add_square<Number>(&sums[at % kSums].value[square * kBandValues], left, right);
+#endif
+    }
+    end_product_group();
+    wait_for_products<0>();
+#pragma unroll
+    for (Fragment& sum : sums) pin(sum);
+  }
+  float total = 0;
+#pragma unroll
+  for (int at = 0; at < kSums * Fragment::kValues; ++at) total += sums[at % kSums].value[at / kSums];
+  if (isnan(total)) sink = total;  // keeps the products
+}
+
+}  // namespace
+
+double measure_matrix_tflops(const DeviceInfo& device, DType dtype, cudaStream_t stream) {
+  constexpr int kTries = 5;
+  const int blocks = 4 * device.sm_count;
+  auto* kernel = dtype == DType::fp16 ? products_kernel<kernels::Fp16> : products_kernel<kernels::Bf16>;
+  const OwnedEvent start = make_event();
+  const OwnedEvent stop = make_event();
+  float least_ms = INFINITY;
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    check(cudaEventRecord(start.get(), stream), "recording an event");
+    kernel<<<blocks, kWarpgroups * kWarpgroup, kPanelBytes, stream>>>();
+    check(cudaGetLastError(), "measuring the tensor cores");
+    check(cudaEventRecord(stop.get(), stream), "recording an event");
+    check(cudaStreamSynchronize(stream), "measuring the tensor cores");
+    float ms = 0;
+    check(cudaEventElapsedTime(&ms, start.get(), stop.get()), "reading the events");
+    least_ms = std::min(least_ms, ms);
+  }
+  const double flops = 2.0 * kTileRows * kTileRows * kPanelColumns * kSums * kRounds * kWarpgroups * blocks;
+  return flops / (least_ms * 1e9);
+}
+
+}  // namespace gpubench

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/device_info.h"
+#include "cuda/runtime.h"
+#include "gpubench/dtype.h"
+
+namespace gpubench {
+
+// See Device::matrix_tflops(). It waits for the stream.
+double measure_matrix_tflops(const DeviceInfo& device, DType dtype, cudaStream_t stream);
+
+}  // namespace gpubench

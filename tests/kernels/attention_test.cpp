@@ -1,0 +1,212 @@
+#include <cmath>
+#include <set>
+
+#include "kernels/attention/schedule.h"
+#include "kernels/attention/scores.h"
+#include "ops/attention.h"
+#include "providers/library.h"
+#include "support/devices.h"
+#include "verify/workspace.h"
+
+namespace gpubench {
+namespace {
+
+using namespace kernels::attention;
+using testing::HasSubstr;
+
+Case attention_case(Shape shape, Mode mode, const Params& params = {}, DType dtype = DType::bf16) {
+  Case problem = make_case(kAttentionOp, std::move(shape), dtype, mode);
+  for (const auto& [name, value] : params) problem.params[name] = value;
+  return problem;
+}
+
+TEST(AttentionSchedule, VisitsEachCausalPairOfTilesOnce) {
+  const std::vector<std::int64_t> offsets = {0, 0, 1, 65, 65, 193, 322, 1346, 1346};
+  const kernels::RaggedBatch batch{DType::bf16, 8, offsets.back(), 1024, 1, 128, offsets.data()};
+  const auto visits = [&]<int kHeld>(Pass pass) {
+    std::multiset<std::array<int, 3>> seen;
+    for (std::uint32_t slot = 0; slot < count_slots(batch, kHeld); ++slot) {
+      const Assignment work = assign<kHeld>(batch, pass, slot);
+      for (int held = work.first_held; held < work.first_held + kHeld; ++held) {
+        for (int streamed = work.first_streamed; streamed < work.first_streamed + work.steps; ++streamed) {
+          if (work.meets(pass, held, streamed))
+            seen.insert({work.sequence, std::max(held, streamed), std::min(held, streamed)});
+        }
+      }
+    }
+    return seen;
+  };
+  std::multiset<std::array<int, 3>> expected;
+  for (int b = 0; b < batch.sequences; ++b) {
+    for (int query = 0; query * kTileRows < offsets[b + 1] - offsets[b]; ++query) {
+      for (int key = 0; key <= query; ++key) expected.insert({b, query, key});
+    }
+  }
+  for (const Pass pass : {Pass::out, Pass::dq, Pass::dkv}) {
+    EXPECT_EQ(visits.operator()<1>(pass), expected);
+    EXPECT_EQ(visits.operator()<2>(pass), expected);
+  }
+}
+
+TEST(AttentionSchedule, FindsRowsBeyond32Bits) {
+  std::vector<std::int64_t> offsets(33);
+  for (std::int64_t b = 0; b < std::ssize(offsets); ++b) offsets[b] = b << 28;
+  const kernels::RaggedBatch batch{DType::bf16, 32, offsets.back(), 1 << 28, 1, 128, offsets.data()};
+  const Assignment last = assign<1>(batch, Pass::dkv, count_slots(batch, 1) - 2);
+  EXPECT_EQ(last.first_row + std::int64_t{last.first_held} * kTileRows, offsets.back() - kTileRows);
+}
+
+TEST(AttentionBias, BucketsAreExactAtEveryEdge) {
+  constexpr auto kBuckets = static_cast<std::uint32_t>(kernels::kMostTimeBuckets);
+  for (std::int64_t bucket = 1; bucket <= kBuckets; ++bucket) {
+    ASSERT_EQ(time_bucket(60 * bucket * bucket, kBuckets), bucket);
+    ASSERT_EQ(time_bucket(60 * bucket * bucket - 1, kBuckets), bucket - 1);
+  }
+  EXPECT_EQ(time_bucket(-5, 10), 0);
+  EXPECT_EQ(time_bucket(INT64_MAX, 10), 10);
+}
+
+class Attention : public OnEachDevice {
+ protected:
+  std::vector<Contender> contenders() const {
+    std::vector<Contender> all = builtins();
+    std::erase_if(all, [](const Contender& contender) { return contender.label == "rowwise"; });
+    return all;
+  }
+
+  void expect_strict(const Case& problem, bool hard_cases = false) const {
+    for (const Row& row : run(problem, contenders(), {.timed = false, .full_check = hard_cases})) {
+      ASSERT_EQ(row.status, Status::ok) << row.id() << ": " << row.message;
+      EXPECT_EQ(row.accuracy.value().grade, Grade::strict) << row.id();
+      EXPECT_THAT(row.warnings, testing::IsEmpty());
+    }
+  }
+};
+GPUBENCH_ON_EACH_DEVICE(Attention);
+
+TEST_P(Attention, PassesItsHardCases) {
+  for (const DType dtype : {DType::bf16, DType::fp16}) {
+    for (const double width : {64.0, 128.0}) {
+      for (const char* bias : {"none", "all"})
+        expect_strict(
+            attention_case({2, 1, 8, 8}, Mode::fwd_bwd, {{"head_dim", width}, {"bias", bias}}, dtype), true);
+    }
+  }
+}
+
+TEST_P(Attention, TakesEachBiasInEachDirection) {
+  for (const char* bias : {"position", "time"}) {
+    for (const Mode mode : {Mode::fwd, Mode::bwd})
+      expect_strict(attention_case({3, 2, 90, 200}, mode, {{"bias", bias}}));
+  }
+}
+
+// On a GPU, enough blocks for the wide kernels.
+TEST_P(Attention, TakesManySequencesOfRandomLength) {
+  for (const DType dtype : {DType::bf16, DType::fp16}) {
+    for (const double width : {64.0, 128.0}) {
+      const Shape shape = on_gpu() ? Shape{40, 6, 330, 1} : Shape{9, 1, 40, 1};
+      expect_strict(
+          attention_case(shape, Mode::fwd_bwd, {{"head_dim", width}, {"lengths", "random"}}, dtype));
+    }
+  }
+}
+
+TEST_P(Attention, DeclinesWhatItLacksWithTheReason) {
+  Case problem = attention_case({2, 2, 16, 8}, Mode::fwd, {{"head_dim", 96.0}});
+  const std::vector<Row> rows = run(problem, {builtin("fused"), builtin("naive")});
+  EXPECT_EQ(rows[0].status, Status::unsupported);
+  EXPECT_THAT(rows[0].message, HasSubstr("64 or 128"));
+  EXPECT_EQ(rows[1].status, Status::ok);
+  problem = attention_case({2, 2, 16, 8}, Mode::fwd);
+  problem.offset = 1;
+  EXPECT_THAT(run(problem, {builtin("fused")})[0].message, HasSubstr("multiples of 16 bytes"));
+}
+
+TEST_P(Attention, KeepsANanInItsOwnSequence) {
+  const Case problem = attention_case({2, 1, 20, 1}, Mode::fwd_bwd, {{"lengths", "full"}});
+  Arena arena(device());
+  Workspace workspace(device(), arena, problem, 1);
+  workspace.fill_inputs(1, {}, 0);
+  const AttentionOperands o = attention_operands(problem, workspace.tensors(0));
+  const std::vector<std::uint16_t> nans(o.head_dim, 0xFFFF);
+  for (const Matrix& input : {o.q, o.k, o.v, o.dy})
+    device().copy(input.at(20, 0), nans.data(), 2 * o.head_dim);
+  std::get<Launcher>(builtin("fused").provider(problem, device()))
+      .launch(workspace.tensors(0), device().stream());
+  for (const Matrix& output : {o.out, o.dq, o.dk, o.dv}) {
+    std::vector<std::uint16_t> bits(21 * o.head_dim);
+    device().copy(bits.data(), output.data, 2 * std::ssize(bits));
+    EXPECT_EQ(std::ranges::count_if(bits, [](auto one) { return std::isnan(kernels::Bf16::decode(one)); }),
+              o.head_dim);
+  }
+}
+
+TEST_P(Attention, RefusesBadArgumentsAndAcceptsAnEmptyBatch) {
+  const KernelLibrary library = kernel_library(GetParam());
+  kernels::RaggedBatch batch{DType::bf16, 5, 0, 16, 2};
+  EXPECT_EQ(library.attention_forward(batch, {}, {}, {}, {}), kernels::Status::ok);
+  EXPECT_EQ(library.attention_backward(batch, {}, {}, {}, {}, {}, {}), kernels::Status::ok);
+  batch.total_length = 1;
+  EXPECT_EQ(library.attention_forward(batch, {}, {}, {}, {}), kernels::Status::bad_pointer);
+  batch.total_length = 81;
+  EXPECT_EQ(library.attention_forward(batch, {}, {}, {}, {}), kernels::Status::bad_shape);
+  batch.dtype = DType::fp32;
+  EXPECT_EQ(library.attention_forward(batch, {}, {}, {}, {}), kernels::Status::unsupported_dtype);
+}
+
+TEST_P(Attention, RowsHaveFlopsTheTotalLengthAndALimit) {
+  const Row row = run(attention_case({2, 3, 16, 8}, Mode::bwd), {builtin("fused")}, timed())[0];
+  EXPECT_EQ(row.total_length, 4 + 12);
+  EXPECT_EQ(row.flops, 5 * 3 * 128 * (4 * 4 + 12 * 12));
+  EXPECT_EQ(row.bytes, 7 * 16 * 3 * 128 * 2 + 3 * 8);
+  EXPECT_GT(row.timing.value().limit_us, 0);
+  EXPECT_EQ(device().matrix_tflops(DType::bf16) > 0, on_gpu());
+}
+
+enum class Fault { none, no_mask, leak, own_length };
+
+// The forward on the host, written apart from the reference, with one fault.
+Contender with_fault(Fault fault) {
+  return {
+      "faulty", [fault](const Case& problem, Device& device) -> Prepared {
+        return Launcher{[=, &device](const Tensors& tensors, Stream) {
+          AttentionOperands o = attention_operands(problem, tensors);
+          std::vector<std::vector<char>> copies;
+          for (Matrix* input : {&o.q, &o.k, &o.v}) {
+            const std::int64_t bytes = 2 * tensors.inputs[0].span();
+            device.copy(copies.emplace_back(bytes).data(), input->data, bytes);
+            input->data = copies.back().data();
+          }
+          const std::vector<std::int64_t> offsets = sequence_offsets(problem);
+          std::vector<std::uint16_t> out;
+          for (std::int64_t i = 0; i < o.total_length; ++i) {
+            const auto end = std::ranges::upper_bound(offsets, i);
+            const std::int64_t first = std::max<std::int64_t>(end[-1] - (fault == Fault::leak ? 1 : 0), 0);
+            const auto n = static_cast<double>(fault == Fault::own_length ? *end - end[-1] : o.max_length);
+            std::vector<double> sums(o.head_dim);
+            for (std::int64_t j = first; j < (fault == Fault::no_mask ? *end : i + 1); ++j) {
+              double x = 0;
+              for (int d = 0; d < o.head_dim; ++d)
+                x += o.q.value(i, d) * o.k.value(j, d) / std::sqrt(o.head_dim);
+              for (int d = 0; d < o.head_dim; ++d) sums[d] += x / (1 + std::exp(-x)) / n * o.v.value(j, d);
+            }
+            for (const double sum : sums) out.push_back(kernels::Bf16::encode(static_cast<float>(sum)));
+          }
+          device.copy(o.out.data, out.data(), 2 * std::ssize(out));
+        }};
+      }};
+}
+
+TEST_P(Attention, TheCheckerCatchesAMissingMaskALeakAndTheWrongDivisor) {
+  const Case problem = attention_case({3, 1, 60, 1}, Mode::fwd);
+  EXPECT_EQ(run(problem, {with_fault(Fault::none)})[0].status, Status::ok);
+  for (const Fault fault : {Fault::no_mask, Fault::leak, Fault::own_length}) {
+    const Row row = run(problem, {with_fault(fault)})[0];
+    EXPECT_EQ(row.accuracy.value().grade, Grade::wrong);
+    EXPECT_THAT(row.message, testing::MatchesRegex(R"(out\[[0-9]+, 0, [0-9]+\] is .*)"));
+  }
+}
+
+}  // namespace
+}  // namespace gpubench
