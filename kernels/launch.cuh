@@ -72,9 +72,9 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// The assembler moves neither a load nor a wait past a loop, even this one, which never runs. Left alone, it
-// delays loads to save registers, and waits before the work that was meant to fill the wait.
-__device__ __forceinline__ void keep_apart() {
+// Without it the assembler saves registers by issuing a later load only after the first have been used, and
+// the thread waits for memory twice. It moves no load past a loop, even this one, which never runs.
+__device__ __forceinline__ void keep_loads_together() {
 #pragma unroll 1
   for (unsigned i = 1; i < blockDim.y; ++i) __nanosleep(0);
 }

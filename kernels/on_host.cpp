@@ -9,6 +9,9 @@ namespace {
 // Far fewer than on the GPU, so that everyday sizes exercise the cutting into launches.
 constexpr std::int64_t kItemsPerLaunch = 1 << 12;
 
+// So small that everyday sizes meet every kind of item.
+constexpr Card kCard{1, 64};
+
 template <class Item, class Pass>
 void run_items(const Items<Pass>& items) {
   Vector previous[Pass::kOutputs] = {};
@@ -43,9 +46,8 @@ void run_group(const Groups<Values>& groups, std::uint32_t group) {
 struct Run {
   template <class Pass>
   Status operator()(const Work<Pass>& work) const {
-    for_each_launch(work, kItemsPerLaunch, [](const Items<Pass>& items, bool aligned) {
-      aligned ? run_items<AlignedItem<Pass>>(items) : run_items<ShiftedItem<Pass>>(items);
-    });
+    for_each_launch(work, kCard, false, kItemsPerLaunch,
+                    []<class Item>(const auto& items, std::type_identity<Item>) { run_items<Item>(items); });
     return Status::ok;
   }
 

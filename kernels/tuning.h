@@ -26,9 +26,43 @@ struct ItemBytes {
   int written;
 };
 
+// What every row starts and ends on.
+enum class Alignment { vector, half, element };
+
+enum class Access { vectors, halves, shifted, elements };
+
+// While the card is not full, the time is one thread's latency, so each should have less to do. Gradients
+// have twice the arithmetic. `items` are of whole vectors.
+constexpr bool is_small(const Card& card, std::int64_t items, ItemBytes bytes) {
+  return items <= card.resident_threads() / (bytes.read > 32 ? 1 : 2);
+}
+
+// A dependent launch hides that latency behind the previous kernel.
+constexpr Access choose_access(const Card& card, std::int64_t items, ItemBytes bytes, Alignment alignment,
+                               bool dependent) {
+  const bool small = is_small(card, items, bytes);
+  if (alignment == Alignment::vector) return small && !dependent ? Access::halves : Access::vectors;
+  // One load of half a vector is too little in flight.
+  if (alignment == Alignment::half && (small || bytes.read >= 32)) return Access::halves;
+  return items <= card.resident_threads() / 3 ? Access::elements : Access::shifted;
+}
+
 // One 16-byte load a thread hides the memory's latency only if there is little else to do.
 constexpr int most_items_per_thread(ItemBytes bytes, bool shifted) {
   return bytes.read == 16 && (shifted || bytes.written < 16) ? 2 : 1;
+}
+
+// A block that covers `rows` rows with `threads` threads each.
+struct RowBlock {
+  int threads;
+  int rows;
+};
+
+constexpr RowBlock tune_row_block(std::uint32_t items_per_row) {
+  constexpr std::uint32_t kThreads = 256;
+  const std::uint32_t share = divide_up(items_per_row, divide_up(items_per_row, kThreads));
+  const std::uint32_t threads = share < kWarp ? std::bit_ceil(share) : divide_up(share, kWarp) * kWarp;
+  return {static_cast<int>(threads), static_cast<int>(kThreads / threads)};
 }
 
 struct ElementwiseTuning {
@@ -39,7 +73,7 @@ struct ElementwiseTuning {
 constexpr ElementwiseTuning tune_elementwise(const Card& card, std::int64_t items, ItemBytes bytes,
                                              int most_per_thread = 1) {
   // Small blocks and one item a thread spread a small problem over more SMs.
-  if (items <= card.resident_threads() / 2) return {128, 1};
+  if (items <= card.resident_threads() / 2) return {bytes.read + bytes.written < 32 ? 256 : 128, 1};
   // A block that moves too little finishes faster than the card can start the next.
   return {most_per_thread * (bytes.read + bytes.written) <= 48 ? 256 : 128, most_per_thread};
 }
@@ -86,19 +120,23 @@ constexpr QuantizeTuning tune_quantize(const Card& card, std::int64_t groups, st
           per_thread};
 }
 
+constexpr int kHopperSharedBytes = 228 * 1024;  // of an SM
+
 struct AttentionTuning {
   int warpgroups;  // of a block; each holds 64 rows
   int stages;      // of streamed tiles in shared memory
 };
 
-// The narrow block fits the 99 KB of shared memory that every card has.
-constexpr AttentionTuning kNarrowAttention{1, 2};
+// Two blocks of each kind share one of Hopper's SMs. All but the deep one fit the 99 KB of the smallest
+// cards.
+constexpr AttentionTuning kPlainAttention{1, 2};
+constexpr AttentionTuning kDeepAttention{1, 3};
 constexpr AttentionTuning kWideAttention{2, 2};
 
-// A wide block streams half as much through L2, but takes longer, so it needs a few waves to even out.
-constexpr bool suits_wide_attention(const Card& card, std::int64_t blocks, int shared_bytes,
-                                    int most_shared_bytes) {
-  return blocks >= 3 * card.sm_count && shared_bytes <= most_shared_bytes;
+// For the forward. A wide block streams half as much through L2, but needs a few waves to even out. A block
+// that has its SM to itself needs a third stage to hide the memory's latency.
+constexpr bool suits_wide_attention(const Card& card, std::int64_t wide_blocks) {
+  return wide_blocks >= 3 * card.sm_count;
 }
 
 // Half a wave of blocks: a longer prefetch competes with the tail of the previous kernel.

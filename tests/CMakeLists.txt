@@ -10,6 +10,7 @@ target_precompile_headers(gpubench_test_main PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:
 
 # gpubench_tests(<name> SOURCES ... USES <layers> [LIBRARIES ...]) builds <name>_tests.
 # Tests with "Gpu" in their full name carry the label `gpu`; they skip where there is no GPU.
+# Those that time it or fill its memory have it to themselves.
 function(gpubench_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "SOURCES;USES;LIBRARIES")
   set(target ${name}_tests)
@@ -21,8 +22,11 @@ function(gpubench_tests name)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF
                                              RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   gtest_discover_tests(${target} TEST_FILTER "-*Gpu*" DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
-  gtest_discover_tests(${target} TEST_FILTER "*Gpu*" DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-                       PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
+  set(alone *GpuTiming*:*GpuHuge*)
+  gtest_discover_tests(${target} TEST_FILTER "*Gpu*:-${alone}" DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                       PROPERTIES LABELS gpu PROCESSORS 2)
+  gtest_discover_tests(${target} TEST_FILTER ${alone} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                       PROPERTIES LABELS gpu RUN_SERIAL ON)
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

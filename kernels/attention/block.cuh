@@ -2,13 +2,9 @@
 
 // One block's work in one pass. Each of its warpgroups holds a tile, and all share the streamed ones.
 
+#include "kernels/attention/bias.cuh"
 #include "kernels/attention/products.cuh"
 #include "kernels/attention/scores.h"
-#include "kernels/launch.cuh"
-
-#ifndef GPUBENCH_EARLY
-#define GPUBENCH_EARLY 2
-#endif
 
 namespace gpubench::kernels::attention {
 
@@ -49,6 +45,7 @@ class Block {
     }
 #pragma unroll
     for (int step = 0; step < V::kStages - 1; ++step) start_streaming(step);
+    if constexpr (kBiasGradients) gathered().clear();
 #pragma unroll 1
     for (int step = 0; step < work_.steps; ++step) {
       // Its barrier also says that the last step's stage is free again.
@@ -60,6 +57,7 @@ class Block {
       }
     }
     __syncthreads();
+    if constexpr (kBiasGradients) gathered().flush();
     if constexpr (sums_dscores(kPass)) store(0, held(warpgroup_, 0));
     if constexpr (sums_weights(kPass)) store(1, held(warpgroup_, kHeldTensors - 1));
   }
@@ -69,8 +67,7 @@ class Block {
   using Loader = TileLoader<V::kHeadDim, V::kThreads>;
   static constexpr int kHeldTensors = sums_dscores(kPass) ? 2 : 1;
 
-  // The bands that are weighed while the second product of the backward still runs.
-  static constexpr int kEarlyBands = sums_dscores(kPass) ? GPUBENCH_EARLY : 0;
+  static constexpr bool kBiasGradients = V::kBias && kPass == Pass::dq;
 
   __device__ __forceinline__ int own_tile() const { return work_.first_held + warpgroup_; }
   __device__ __forceinline__ std::uint32_t streamed(unsigned step, int tensor) const {
@@ -94,69 +91,52 @@ class Block {
     Fragment dscores;
     begin_products();
     multiply_tiles<Number, V::kHeadDim>(dots, held(warpgroup_, 0), streamed(step, 0));
-    end_product_group();
-    if constexpr (sums_dscores(kPass)) {
+    if constexpr (sums_dscores(kPass))
       multiply_tiles<Number, V::kHeadDim>(dscores, held(warpgroup_, 1), streamed(step, 1));
-      end_product_group();
-    }
+    end_product_group();
     start_streaming(step + V::kStages - 1);
-    wait_for_products<sums_dscores(kPass) ? 1 : 0>();
+    wait_for_products();
     pin(dots);
+    if constexpr (sums_dscores(kPass)) pin(dscores);
 
     const int tile = work_.first_streamed + step;
     float scores[Fragment::kValues];
 #pragma unroll
     for (int i = 0; i < Fragment::kValues; ++i) scores[i] = dots.value[i];
-    if constexpr (V::kBias) add_bias(scores, tile);
+    const TileBias<kPass> bias(problem_, work_, own_tile(), tile);
+    if constexpr (V::kBias) bias.add_to(scores);
     if (tile == own_tile()) {
-      for_each_score(0, 0,
-                     [&](int i, int query, int key) { scores[i] = key > query ? kMaskedDot : scores[i]; });
+      for_each_score<kPass>(
+          0, 0, [&](int i, int query, int key) { scores[i] = key > query ? kMaskedDot : scores[i]; });
     }
 
-    Band left[kBands][2];
-    float slopes[Fragment::kValues];
-    const auto weigh_band = [&](int band) {
+#pragma unroll
+    for (int band = 0; band < kBands; ++band) {
       float weights[kBandValues];
+      float* gradients = &scores[band * kBandValues];
 #pragma unroll
       for (int i = 0; i < kBandValues; ++i) {
         const ValueAndSlope weight = weigh(scores[band * kBandValues + i], problem_.alpha);
         weights[i] = weight.value;
-        slopes[band * kBandValues + i] = weight.slope;
+        if constexpr (sums_dscores(kPass))
+          gradients[i] = weight.slope * dscores.value[band * kBandValues + i];
       }
-      left[band][1] = round_band<Number>(weights);
-    };
-#pragma unroll
-    for (int band = 0; band < kEarlyBands; ++band) weigh_band(band);
-    if constexpr (sums_dscores(kPass)) {
-#pragma unroll
-      for (int i = 0; i < kEarlyBands * kBandValues; ++i) asm volatile("" : "+f"(slopes[i]));
-      keep_apart();
-      wait_for_products<0>();
-      pin(dscores);
-    }
-#pragma unroll
-    for (int band = 0; band < kBands; ++band) {
-      if (band >= kEarlyBands) weigh_band(band);
-      if constexpr (sums_dscores(kPass)) {
-#pragma unroll
-        for (int i = band * kBandValues; i < (band + 1) * kBandValues; ++i) slopes[i] *= dscores.value[i];
-        left[band][0] = round_band<Number>(&slopes[band * kBandValues]);
-      }
-      for_each_sum([&](int sum) { pin(left[band][sum]); });
+      Band left[2] = {round_band<Number>(gradients), round_band<Number>(weights)};
+      for_each_sum([&](int sum) { pin(left[sum]); });
       begin_products();
       for_each_sum([&](int sum) {
 #pragma unroll
         for (int panel = 0; panel < V::kPanels; ++panel)
-          add_product<Number>(sums_[sum][panel], left[band][sum], streamed(step, sum), panel, band);
+          add_product<Number>(sums_[sum][panel], left[sum], streamed(step, sum), panel, band);
       });
     }
     end_product_group();
-    wait_for_products<0>();
+    wait_for_products();
     for_each_sum([&](int sum) {
 #pragma unroll
       for (Fragment& panel : sums_[sum]) pin(panel);
     });
-    if constexpr (V::kBias && kPass == Pass::dq) add_bias_gradients(slopes, tile);
+    if constexpr (kBiasGradients) bias.add_gradients(scores, gathered());
   }
 
   template <class Use>
@@ -165,48 +145,8 @@ class Block {
     if constexpr (sums_weights(kPass)) use(1);
   }
 
-  // Calls use(index in the fragment, query, key).
-  template <class Use>
-  static __device__ __forceinline__ void for_each_score(int held_tile, int streamed_tile, const Use& use) {
-#pragma unroll
-    for (int i = 0; i < Fragment::kValues; ++i) {
-      const int row = held_tile * kTileRows + Fragment::row(i);
-      const int column = streamed_tile * kTileRows + Fragment::column(i);
-      use(i, holds_queries(kPass) ? row : column, holds_queries(kPass) ? column : row);
-    }
-  }
-
-  __device__ __forceinline__ void add_bias(float* dots, int tile) const {
-    const BiasIndex index(problem_, work_.sequence, work_.length);
-    const AttentionBias& bias = problem_.bias;
-    const float scale = fast_reciprocal(problem_.alpha);
-    if (bias.position != nullptr) {
-      for_each_score(own_tile(), tile, [&](int i, int query, int key) {
-        dots[i] += scale * bias.position[index.position(query, key)];
-      });
-    }
-    if (bias.time != nullptr) {
-      for_each_score(own_tile(), tile, [&](int i, int query, int key) {
-        dots[i] += scale * bias.time[index.time(query, key)];
-      });
-    }
-  }
-
-  // A score that is masked or past the end has a gradient of 0.
-  __device__ __forceinline__ void add_bias_gradients(const float* dscores, int tile) const {
-    const BiasIndex index(problem_, work_.sequence, work_.length);
-    const BiasGradients& dbias = problem_.dbias;
-    const float scale = fast_reciprocal(static_cast<float>(problem_.batch.max_length));
-    if (dbias.position != nullptr) {
-      for_each_score(own_tile(), tile, [&](int i, int query, int key) {
-        if (dscores[i] != 0) atomicAdd(&dbias.position[index.position(query, key)], scale * dscores[i]);
-      });
-    }
-    if (dbias.time != nullptr) {
-      for_each_score(own_tile(), tile, [&](int i, int query, int key) {
-        if (dscores[i] != 0) atomicAdd(&dbias.time[index.time(query, key)], scale * dscores[i]);
-      });
-    }
+  __device__ __forceinline__ GatheredGradients gathered() const {
+    return {problem_, static_cast<float*>(__cvta_shared_to_generic(held(V::kHeldTiles, 0)))};
   }
 
   __device__ __forceinline__ void store(int sum, std::uint32_t spare) const {

@@ -12,14 +12,12 @@ __device__ __forceinline__ void run_block(const Problem& problem, std::uint32_t 
   if (work.steps > 0) Block<V, kPass>(problem, work, static_cast<int>(block % heads)).run();
 }
 
-// Two blocks of the forward share an SM, so one multiplies while the other weighs, loads or stores.
+// Two blocks share an SM, so one multiplies while the other weighs, loads or stores.
 // The backward's two passes are one launch, so that the second finds the tensors in L2.
 template <class V, bool kBackward>
-__global__ void __launch_bounds__(V::kThreads, kBackward ? 1 : 2)
+__global__ void __launch_bounds__(V::kThreads, 2)
     attention_kernel(Overlap overlap, const __grid_constant__ Problem problem) {
   overlap.begin([] {});
-  // The search through the offsets then waits for memory once, and not at each of its steps.
-  if (4 * threadIdx.x <= problem.batch.sequences) prefetch_to_l2(problem.batch.offsets + 4 * threadIdx.x);
   if constexpr (!kBackward) {
     run_block<V, Pass::out>(problem, blockIdx.x);
   } else if (blockIdx.x % 2 == 0) {
@@ -30,28 +28,39 @@ __global__ void __launch_bounds__(V::kThreads, kBackward ? 1 : 2)
 }
 
 template <class V, bool kBackward>
-Status launch_variant(const Problem& problem, const Card& card, Launch launch) {
+Status launch_variant(Problem problem, const Card& card, Launch launch) {
   constexpr int kPasses = kBackward ? 2 : 1;
-  constexpr int kSharedBytes = V::shared_bytes(kPasses);
+  constexpr int kTileBytes = V::shared_bytes(kPasses);
+  // As much as leaves room for two blocks on an SM; each has a kilobyte reserved.
+  const int spare = std::max(std::min(most_shared_bytes(), kHopperSharedBytes / 2 - 1024) - kTileBytes, 0);
+  if (kBackward && V::kBias) share_out_gathered_weights(problem, spare / 4);
+  const int shared_bytes = kTileBytes + 4 * (problem.gathered_positions + problem.gathered_times);
   auto* kernel = attention_kernel<V, kBackward>;
-  if (cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes) != cudaSuccess)
+  if (cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kTileBytes + spare) !=
+      cudaSuccess)
     return Status::launch_failed;
   const auto blocks =
       static_cast<std::uint32_t>(count_slots(problem.batch, V::kHeldTiles) * problem.batch.heads * kPasses);
-  return launch_kernel(kernel, card, {blocks, V::kThreads, 1, kSharedBytes}, launch, problem);
+  return launch_kernel(kernel, card, {blocks, V::kThreads, 1, static_cast<std::size_t>(shared_bytes)}, launch,
+                       problem);
 }
 
 template <class Number, int kHeadDim, bool kBackward>
 Status launch_tuned(const Problem& problem, Launch launch) {
   const Card card = current_card();
   if (problem.has_bias())
-    return launch_variant<Variant<Number, kHeadDim, true, kNarrowAttention>, kBackward>(problem, card,
-                                                                                        launch);
-  using Wide = Variant<Number, kHeadDim, false, kWideAttention>;
-  const std::int64_t wide_blocks = count_slots(problem.batch, Wide::kHeldTiles) * problem.batch.heads;
-  if (suits_wide_attention(card, wide_blocks, Wide::shared_bytes(kBackward ? 2 : 1), most_shared_bytes()))
-    return launch_variant<Wide, kBackward>(problem, card, launch);
-  return launch_variant<Variant<Number, kHeadDim, false, kNarrowAttention>, kBackward>(problem, card, launch);
+    return launch_variant<Variant<Number, kHeadDim, true, kPlainAttention>, kBackward>(problem, card, launch);
+  if constexpr (kBackward) {
+    return launch_variant<Variant<Number, kHeadDim, false, kPlainAttention>, true>(problem, card, launch);
+  } else {
+    using Wide = Variant<Number, kHeadDim, false, kWideAttention>;
+    using Deep = Variant<Number, kHeadDim, false, kDeepAttention>;
+    const bool wide =
+        Deep::shared_bytes(1) > most_shared_bytes() ||
+        suits_wide_attention(card, count_slots(problem.batch, Wide::kHeldTiles) * problem.batch.heads);
+    return wide ? launch_variant<Wide, false>(problem, card, launch)
+                : launch_variant<Deep, false>(problem, card, launch);
+  }
 }
 
 template <bool kBackward>

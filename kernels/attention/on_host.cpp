@@ -69,7 +69,7 @@ class HostBlock {
     const float dscore = weight.slope * dot(held[1], streamed[1]);
     add(sums[0], dscore, streamed[0]);
     if (pass_ != Pass::dq) return;
-    const float dbias = dscore / static_cast<float>(problem_.batch.max_length);
+    const float dbias = dscore * problem_.inverse_length;
     if (problem_.dbias.position != nullptr) problem_.dbias.position[position] += dbias;
     if (problem_.dbias.time != nullptr) problem_.dbias.time[time] += dbias;
   }

@@ -72,6 +72,7 @@ class TensorChecker {
 };
 
 float alpha_of(const RaggedBatch& batch) { return 1 / std::sqrt(static_cast<float>(batch.head_dim)); }
+float inverse_of(std::int64_t length) { return 1 / static_cast<float>(std::max<std::int64_t>(length, 1)); }
 
 }  // namespace
 
@@ -80,7 +81,8 @@ Status forward_problem(RaggedBatch batch, Qkv<const void> x, AttentionBias bias,
   TensorChecker check(batch, first_failure({check_batch(batch), check_bias(bias, {}, batch)}));
   const PassTensors tensors{
       {check.input(x.q)}, {check.input(x.k), check.input(x.v)}, {{}, check.output(out)}};
-  if (check.status() == Status::ok) problem = {batch, alpha_of(batch), tensors, {}, bias, {}};
+  if (check.status() == Status::ok)
+    problem = {batch, alpha_of(batch), inverse_of(batch.max_length), tensors, {}, bias, {}};
   return check.status();
 }
 
@@ -92,7 +94,8 @@ Status backward_problem(RaggedBatch batch, Qkv<const void> x, AttentionBias bias
   const PassTensors of_keys{{of_queries.streamed[0], of_queries.streamed[1]},
                             {of_queries.held[0], of_queries.held[1]},
                             {check.output(dx.k), check.output(dx.v)}};
-  if (check.status() == Status::ok) problem = {batch, alpha_of(batch), of_queries, of_keys, bias, dbias};
+  if (check.status() == Status::ok)
+    problem = {batch, alpha_of(batch), inverse_of(batch.max_length), of_queries, of_keys, bias, dbias};
   return check.status();
 }
 

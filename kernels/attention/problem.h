@@ -43,10 +43,13 @@ struct PassTensors {
 struct Problem {
   RaggedBatch batch;
   float alpha;
+  float inverse_length;
   PassTensors of_queries;
   PassTensors of_keys;
   AttentionBias bias;
   BiasGradients dbias;
+  int gathered_positions = 0;  // how many of each table's gradients a block first adds up in shared memory
+  int gathered_times = 0;
 
   GPUBENCH_INLINE const PassTensors& tensors(Pass pass) const {
     return holds_queries(pass) ? of_queries : of_keys;

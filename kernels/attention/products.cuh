@@ -55,9 +55,8 @@ __device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.syn
 __device__ __forceinline__ void end_product_group() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
-template <int kPending>
 __device__ __forceinline__ void wait_for_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 
 // A 128-byte swizzle, with 1024 bytes from one eight rows to the next. Addresses count 16 bytes.
@@ -102,7 +101,6 @@ __device__ __forceinline__ void add_product(Fragment& sum, const Band& left, std
 
 __device__ __forceinline__ void begin_products() {}
 __device__ __forceinline__ void end_product_group() {}
-template <int kPending>
 __device__ __forceinline__ void wait_for_products() {}
 
 #define GPUBENCH_LOAD_MATRICES(HOW, to, address)                                         \

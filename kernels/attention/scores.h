@@ -26,7 +26,7 @@ GPUBENCH_INLINE ValueAndSlope weigh(float dot, float alpha) {
 
 // What sum number `index` of a pass has still to be multiplied by.
 GPUBENCH_INLINE float factor_of_sum(const Problem& problem, int index) {
-  return (index == 0 ? problem.alpha : -kLn2) / static_cast<float>(problem.batch.max_length);
+  return (index == 0 ? problem.alpha : -kLn2) * problem.inverse_length;
 }
 
 // Exact: the root only has to be within a half.

@@ -47,7 +47,10 @@ class TileLoader {
   __device__ __forceinline__ TileLoader(const Rows<const char>& tensor, const Assignment& work, int head)
       : start_(tensor.at(work.first_row, head) + threadIdx.x % kChunks * 16),
         row_bytes_(tensor.row_bytes),
-        length_(work.length) {}
+        length_(work.length) {
+    // Seen as one address, it takes one instruction a copy and not three.
+    asm("" : "+l"(start_));
+  }
 
   __device__ __forceinline__ void start_copy(std::uint32_t to, int tile) const {
     const std::uint32_t first = threadIdx.x / kChunks;

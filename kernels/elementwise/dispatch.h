@@ -4,14 +4,14 @@
 // Work<Pass> and returns a Status.
 
 #include "kernels/arguments.h"
-#include "kernels/elementwise/items.h"
+#include "kernels/elementwise/launches.h"
 #include "kernels/elementwise/passes.h"
 #include "kernels/op_list.h"
 
 namespace gpubench::kernels {
 
 // Calls body(Pass{}, form) for a call that has elements, and returns its status.
-template <template <class, class, class, Feed> class Pass, class Body>
+template <template <class, class, class, Feed, int = 16> class Pass, class Body>
 Status with_pass(Activation op, Parameters parameters, Extent extent, bool packed, const Body& body) {
   Status status = Status::unknown_op;
   visit_op(op, [&]<class Op>(Op) {

@@ -76,6 +76,31 @@ struct AlignedItem : ItemPlace<Pass> {
   }
 };
 
+// An item at any address, which moves an element at a time. That is quickest while the card is not full.
+template <class Pass>
+struct LooseItem : AlignedItem<Pass> {
+  using Piece = typename Pass::Piece;
+
+  // The bytes from this item to the end of its row, in a matrix whose items have this many.
+  GPUBENCH_INLINE int bytes_left(const Items<Pass>& items, int item_bytes) const {
+    return (items.columns - static_cast<int>(this->in_row) * Pass::kColumns) * (item_bytes / Pass::kColumns);
+  }
+
+  GPUBENCH_INLINE void fetch(const Items<Pass>& items) {
+    static_for<Pass::kInputs>([&](auto i) {
+      constexpr int kBytes = Pass::input_bytes(i);
+      this->in[i] = load_part<kBytes, Piece>(this->input_address(items, i), bytes_left(items, kBytes));
+    });
+  }
+
+  GPUBENCH_INLINE void store(const Items<Pass>& items, const Vector* /*previous*/, const Vector* out) const {
+    static_for<Pass::kOutputs>([&](auto i) {
+      constexpr int kBytes = Pass::output_bytes(i);
+      store_part<kBytes, Piece>(this->output_address(items, i), out[i], 0, bytes_left(items, kBytes));
+    });
+  }
+};
+
 // An item at any address. It stores the end of the previous item with the start of its own, so each row has
 // one more item, whose own results are not used.
 template <class Pass>
@@ -119,72 +144,5 @@ struct ShiftedItem : ItemPlace<Pass> {
     });
   }
 };
-
-// Calls visitor(matrix, bytes of an item) for every input and output.
-template <class Pass, class Matrices, class Visitor>
-void for_each_matrix(Matrices& matrices, const Visitor& visitor) {
-  for (int i = 0; i < Pass::kInputs; ++i) visitor(matrices.input[i], Pass::input_bytes(i));
-  for (int i = 0; i < Pass::kOutputs; ++i) visitor(matrices.output[i], Pass::output_bytes(i));
-}
-
-// Rows that follow each other with no gap are one long row, whatever their width.
-template <class Pass>
-void join_contiguous_rows(Work<Pass>& work) {
-  bool contiguous = true;
-  for_each_matrix<Pass>(work, [&](const auto& matrix, int item_bytes) {
-    contiguous = contiguous && matrix.row_bytes == work.columns * (item_bytes / Pass::kColumns);
-  });
-  if (!contiguous) return;
-  work.columns *= work.rows;
-  work.rows = 1;
-}
-
-template <class Pass>
-bool is_aligned(const Work<Pass>& work) {
-  bool aligned = work.columns % Pass::kColumns == 0;
-  for_each_matrix<Pass>(work, [&](const auto& matrix, int item_bytes) {
-    aligned = aligned && misalignment<16>(matrix.data) % item_bytes == 0 &&
-              (work.rows == 1 || matrix.row_bytes % item_bytes == 0);
-  });
-  return aligned;
-}
-
-// A row's last item starts less than a vector past its end and loads two, so three vectors are at stake.
-template <class Pass>
-std::uint32_t count_clear_items(const Items<Pass>& items, const Tile& tile) {
-  constexpr std::uint32_t kBytesAtStake = 3 * 16;
-  const bool long_rows = tile.rows == 1 || std::ranges::all_of(items.input, [](const auto& input) {
-                           return input.row_bytes >= kBytesAtStake;
-                         });
-  const std::int64_t at_stake = long_rows ? 4 : kBytesAtStake * (tile.columns + 1);
-  return static_cast<std::uint32_t>(std::max<std::int64_t>(items.count - at_stake, 0));
-}
-
-// Cuts the work into launches of at most `most` vectors a matrix, and calls visitor(items, aligned) for each.
-template <class Pass, class Visitor>
-void for_each_launch(Work<Pass> work, std::int64_t most, const Visitor& visitor) {
-  join_contiguous_rows(work);
-  const bool aligned = is_aligned(work);
-  std::int64_t row_bytes = 0;
-  for_each_matrix<Pass>(work, [&](const auto& matrix, int /*item_bytes*/) {
-    row_bytes = std::max(row_bytes, matrix.row_bytes);
-  });
-  for_each_tile(work.rows, divide_up(work.columns, Pass::kColumns), most, row_bytes, [&](const Tile& tile) {
-    const std::int64_t per_row = tile.columns + (aligned ? 0 : 1);
-    const std::int64_t columns =
-        std::min(tile.columns * Pass::kColumns, work.columns - tile.first_column * Pass::kColumns);
-    const auto patch = [&](const auto& matrix, int item_bytes) {
-      return Patch(matrix, tile, tile.first_column * item_bytes, columns * (item_bytes / Pass::kColumns));
-    };
-    Items<Pass> items{static_cast<std::uint32_t>(tile.rows * per_row),
-                      Divider(static_cast<std::uint32_t>(per_row))};
-    for (int i = 0; i < Pass::kInputs; ++i) items.input[i] = patch(work.input[i], Pass::input_bytes(i));
-    for (int i = 0; i < Pass::kOutputs; ++i) items.output[i] = patch(work.output[i], Pass::output_bytes(i));
-    items.parameters = work.parameters;
-    items.columns = static_cast<int>(columns);
-    items.clear_count = count_clear_items(items, tile);
-    visitor(items, aligned);
-  });
-}
 
 }  // namespace gpubench::kernels

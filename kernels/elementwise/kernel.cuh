@@ -1,6 +1,7 @@
 #pragma once
 
-#include "kernels/elementwise/items.h"
+#include "kernels/elementwise/launches.h"
+#include "kernels/elementwise/small.cuh"
 #include "kernels/launch.cuh"
 
 namespace gpubench::kernels {
@@ -67,17 +68,15 @@ __global__ void elementwise_kernel(Overlap overlap, const __grid_constant__ Item
   }
 }
 
-template <class Pass>
-constexpr ItemBytes item_bytes() {
-  ItemBytes bytes{};
-  for (int i = 0; i < Pass::kInputs; ++i) bytes.read += Pass::input_bytes(i);
-  for (int i = 0; i < Pass::kOutputs; ++i) bytes.written += Pass::output_bytes(i);
-  return bytes;
-}
-
 template <class Pass, class Item>
 Status launch_items(const Items<Pass>& items, const Card& card, Launch launch) {
-  constexpr int kMostPerThread = most_items_per_thread(item_bytes<Pass>(), Item::kShifted);
+  constexpr bool kLoose = std::is_same_v<Item, LooseItem<Pass>>;
+  if constexpr (Pass::input_bytes(0) == 8 && !kLoose) {
+    constexpr ItemBytes kWhole{2 * item_bytes<Pass>().read, 2 * item_bytes<Pass>().written};
+    if (!launch.dependent && is_small(card, items.count / 2, kWhole))
+      return launch_small(items, launch.stream);
+  }
+  constexpr int kMostPerThread = kLoose ? 1 : most_items_per_thread(item_bytes<Pass>(), Item::kShifted);
   const ElementwiseTuning tuning = tune_elementwise(card, items.count, item_bytes<Pass>(), kMostPerThread);
   auto* kernel = tuning.items_per_thread == 1 ? elementwise_kernel<Pass, Item, 1>
                                               : elementwise_kernel<Pass, Item, kMostPerThread>;
@@ -93,11 +92,10 @@ struct RunOnGpu {
   Status operator()(const Work<Pass>& work) const {
     const Card card = current_card();
     Status status = Status::ok;
-    for_each_launch(work, kMaxItemsPerLaunch, [&](const Items<Pass>& items, bool aligned) {
-      if (status != Status::ok) return;
-      status = aligned ? launch_items<Pass, AlignedItem<Pass>>(items, card, launch)
-                       : launch_items<Pass, ShiftedItem<Pass>>(items, card, launch);
-    });
+    for_each_launch(work, card, launch.dependent, kMaxItemsPerLaunch,
+                    [&]<class Chosen, class Item>(const Items<Chosen>& items, std::type_identity<Item>) {
+                      if (status == Status::ok) status = launch_items<Chosen, Item>(items, card, launch);
+                    });
     return status;
   }
 };

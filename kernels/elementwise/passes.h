@@ -2,6 +2,7 @@
 
 // A pass is the arithmetic of one item: a vector of each input in, a vector of each output out.
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -13,7 +14,7 @@ namespace gpubench::kernels {
 // How the operands reach a pass: one matrix, two matrices, or one with gate and up in alternate columns.
 enum class Feed { unary, apart, interleaved };
 
-template <class Number, Feed kFeed, bool kBackward>
+template <class Number, Feed kFeed, bool kBackward, int kVector>
 struct ActivationShape {
   using Piece = typename Number::Bits;
   static constexpr int kElementBytes = kBytesOf<Number>;
@@ -21,15 +22,18 @@ struct ActivationShape {
   static constexpr int kInputs = kOperands + (kBackward ? 1 : 0);
   static constexpr int kOutputs = kBackward ? kOperands : 1;
 
-  // The interleaved matrix moves 16 bytes an item and the others 8, so every access stays coalesced.
-  static constexpr int kPlainBytes = kFeed == Feed::interleaved ? 8 : 16;
+  // The interleaved matrix moves a whole vector an item and the others half of one, so every access stays
+  // coalesced.
+  static constexpr int kPlainBytes = kFeed == Feed::interleaved ? kVector / 2 : kVector;
   static constexpr int kColumns = kPlainBytes / kElementBytes;
-  static GPUBENCH_INLINE constexpr int input_bytes(int input) { return input == 0 ? 16 : kPlainBytes; }
-  static GPUBENCH_INLINE constexpr int output_bytes(int /*output*/) { return kBackward ? 16 : kPlainBytes; }
+  static GPUBENCH_INLINE constexpr int input_bytes(int input) { return input == 0 ? kVector : kPlainBytes; }
+  static GPUBENCH_INLINE constexpr int output_bytes(int /*output*/) {
+    return kBackward ? kVector : kPlainBytes;
+  }
 
   // The operands of an item, or their gradients, are an array of this many floats.
   static constexpr int kValues = 2 * kColumns;
-  static constexpr int kPerVector = 16 / kElementBytes;
+  static constexpr int kPerVector = kVector / kElementBytes;
   static GPUBENCH_INLINE constexpr int gate_at(int column) {
     return kFeed == Feed::interleaved ? 2 * column : column;
   }
@@ -39,13 +43,16 @@ struct ActivationShape {
 
   static GPUBENCH_INLINE void decode_operands(const Vector* in, float* values) {
     GPUBENCH_UNROLL
-    for (int i = 0; i < kOperands; ++i) decode_vector<Number, 16>(in[i], &values[i * kPerVector]);
+    for (int i = 0; i < kOperands; ++i) decode_vector<Number, kVector>(in[i], &values[i * kPerVector]);
   }
 };
 
-template <class Math, class Multiplier, class Number, Feed kFeed>
-struct ForwardPass : ActivationShape<Number, kFeed, false> {
-  using Shape = ActivationShape<Number, kFeed, false>;
+template <class Math, class Multiplier, class Number, Feed kFeed, int kVector = 16>
+struct ForwardPass : ActivationShape<Number, kFeed, false, kVector> {
+  using Shape = ActivationShape<Number, kFeed, false, kVector>;
+  template <int kBytes>
+  using Narrow =
+      ForwardPass<Math, Multiplier, Number, kFeed, std::max(kBytes, kFeed == Feed::interleaved ? 8 : 4)>;
 
   static GPUBENCH_INLINE void compute(const Vector* in, float* y, Parameters p) {
     float x[Shape::kValues];
@@ -65,9 +72,12 @@ struct ForwardPass : ActivationShape<Number, kFeed, false> {
 };
 
 // Its last input is dy.
-template <class Math, class Multiplier, class Number, Feed kFeed>
-struct BackwardPass : ActivationShape<Number, kFeed, true> {
-  using Shape = ActivationShape<Number, kFeed, true>;
+template <class Math, class Multiplier, class Number, Feed kFeed, int kVector = 16>
+struct BackwardPass : ActivationShape<Number, kFeed, true, kVector> {
+  using Shape = ActivationShape<Number, kFeed, true, kVector>;
+  template <int kBytes>
+  using Narrow =
+      BackwardPass<Math, Multiplier, Number, kFeed, std::max(kBytes, kFeed == Feed::interleaved ? 8 : 4)>;
 
   static GPUBENCH_INLINE void apply(const Vector* in, Vector* out, Parameters p) {
     float x[Shape::kValues];
@@ -87,7 +97,8 @@ struct BackwardPass : ActivationShape<Number, kFeed, true> {
       }
     }
     GPUBENCH_UNROLL
-    for (int i = 0; i < Shape::kOutputs; ++i) out[i] = encode_vector<Number, 16>(&dx[i * Shape::kPerVector]);
+    for (int i = 0; i < Shape::kOutputs; ++i)
+      out[i] = encode_vector<Number, kVector>(&dx[i * Shape::kPerVector]);
   }
 };
 
@@ -97,19 +108,21 @@ GPUBENCH_INLINE Integer previous_position(Integer x) {
   return x > 0 ? x - 1 : 0;
 }
 
-template <class Integer>
+template <class Integer, int kVector = 16>
 struct ClampPositionPass {
+  template <int kBytes>
+  using Narrow = ClampPositionPass<Integer, std::max<int>(kBytes, sizeof(Integer))>;
   using Piece = std::uint32_t;
   static constexpr int kElementBytes = sizeof(Integer);
   static constexpr int kInputs = 1;
   static constexpr int kOutputs = 1;
-  static constexpr int kColumns = 16 / kElementBytes;
-  static GPUBENCH_INLINE constexpr int input_bytes(int /*input*/) { return 16; }
-  static GPUBENCH_INLINE constexpr int output_bytes(int /*output*/) { return 16; }
+  static constexpr int kColumns = kVector / kElementBytes;
+  static GPUBENCH_INLINE constexpr int input_bytes(int /*input*/) { return kVector; }
+  static GPUBENCH_INLINE constexpr int output_bytes(int /*output*/) { return kVector; }
 
   static GPUBENCH_INLINE void apply(const Vector* in, Vector* out, Parameters /*p*/) {
     struct Positions {
-      Integer value[kColumns];
+      Integer value[16 / kElementBytes];
     };
     auto positions = bits_as<Positions>(in[0]);
     GPUBENCH_UNROLL

@@ -32,6 +32,8 @@ class Divider {
     return {quotient, dividend - quotient * divisor_};
   }
 
+  GPUBENCH_INLINE std::uint32_t divisor() const { return divisor_; }
+
  private:
   std::uint32_t divisor_ = 1;
   std::uint32_t shift_ = 0;

@@ -11,7 +11,7 @@
 
 namespace gpubench::kernels {
 
-// An 8-byte vector uses the first two words.
+// A shorter vector uses the first words.
 struct Vector {
   std::uint32_t word[4];
 };
@@ -58,8 +58,12 @@ GPUBENCH_INLINE Vector load_aligned(const char* from) {
     asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
                  : "l"(from));
-  } else {
+  } else if constexpr (kBytes == 8) {
     asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v.word[0]), "=r"(v.word[1]) : "l"(from));
+  } else if constexpr (kBytes == 4) {
+    asm volatile("ld.global.u32 %0, [%1];" : "=r"(v.word[0]) : "l"(from));
+  } else {
+    asm volatile("ld.global.u16 %0, [%1];" : "=r"(v.word[0]) : "l"(from));
   }
 #else
   memcpy(&v, from, kBytes);
@@ -72,8 +76,10 @@ GPUBENCH_INLINE void store_aligned(char* to, const Vector& v) {
 #ifdef __CUDA_ARCH__
   if constexpr (kBytes == 16) {
     *reinterpret_cast<uint4*>(to) = make_uint4(v.word[0], v.word[1], v.word[2], v.word[3]);
-  } else {
+  } else if constexpr (kBytes == 8) {
     *reinterpret_cast<uint2*>(to) = make_uint2(v.word[0], v.word[1]);
+  } else {
+    *reinterpret_cast<std::uint32_t*>(to) = v.word[0];
   }
 #else
   memcpy(to, &v, kBytes);
@@ -161,6 +167,17 @@ struct ShiftedLoad {
 
   GPUBENCH_INLINE Vector value() const { return window<kBytes, Piece>(low, high, shift); }
 };
+
+// Loads the first `end` bytes of a vector, and at least one piece, a piece at a time.
+template <int kBytes, class Piece>
+GPUBENCH_INLINE Vector load_part(const char* from, int end) {
+  Vector v{};
+  GPUBENCH_UNROLL
+  for (int at = 0; at < kBytes; at += sizeof(Piece))
+    v.word[at / 4] |= load_aligned<sizeof(Piece)>(at == 0 || at >= end ? from : from + at).word[0]
+                      << (at % 4 * 8);
+  return v;
+}
 
 // Stores bytes [begin, end) of the vector, a piece at a time.
 template <int kBytes, class Piece>

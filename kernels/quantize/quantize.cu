@@ -44,7 +44,7 @@ struct HeldItems {
   }
 
   __device__ __forceinline__ float compute() {
-    keep_apart();  // or the thread would wait for memory twice
+    keep_loads_together();
     float amax = 0;
 #pragma unroll
     for (auto& one : item) amax = fmaxf(amax, one.compute());

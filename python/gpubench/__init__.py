@@ -1,6 +1,7 @@
 """Check and time GPU kernels from Python, with the engine of the gpubench command.
 
-`gpubench.kernels` calls the fused kernels on torch tensors. Nothing here imports torch until it is needed.
+`gpubench.kernels` and `gpubench.attention` call the fused kernels on torch tensors. Nothing here imports
+torch until it is needed.
 """
 
 from gpubench._callables import compare, do_bench

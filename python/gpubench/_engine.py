@@ -61,6 +61,27 @@ class KernelCall(ctypes.Structure):
     )
 
 
+class Heads(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("row_stride", c_int64), ("head_stride", c_int64))
+
+
+class AttentionCall(ctypes.Structure):
+    _fields_ = (
+        ("dtype", c_char_p),
+        *(
+            (name, c_int64)
+            for name in ("sequences", "total_length", "max_length", "heads", "head_dim", "buckets")
+        ),
+        *((name, Heads) for name in ("q", "k", "v", "dy", "out", "dq", "dk", "dv")),
+        *(
+            (name, c_void_p)
+            for name in ("offsets", "timestamps", "position", "time", "dposition", "dtime", "stream")
+        ),
+        ("backward", c_int32),
+        ("on_gpu", c_int32),
+    )
+
+
 class Result(ctypes.Structure):
     _fields_ = (("status", c_int32), ("message", c_char_p))
 

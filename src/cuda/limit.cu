@@ -19,16 +19,18 @@ struct Streams {
   std::uint32_t writes;
 };
 
-template <int kReads, int kWrites>
+// A plain launch has no code for a dependent one, which would cost a small case 2%.
+template <int kReads, int kWrites, bool kDependent>
 __global__ void limit_kernel(kernels::Overlap overlap, const __grid_constant__ Streams streams) {
   const std::uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
   const auto index = [&](int k) { return thread + k * streams.threads; };
-  overlap.begin([&] {
+  if constexpr (kDependent)
+    overlap.begin([&] {
 #pragma unroll
-    for (int k = 0; k < kReads; ++k) {
-      if (index(k) < streams.reads) kernels::prefetch_to_l2(streams.from + std::size_t{16} * index(k));
-    }
-  });
+      for (int k = 0; k < kReads; ++k) {
+        if (index(k) < streams.reads) kernels::prefetch_to_l2(streams.from + std::size_t{16} * index(k));
+      }
+    });
   kernels::Vector in[kReads] = {};
 #pragma unroll
   for (int k = 0; k < kReads; ++k) {
@@ -54,11 +56,12 @@ struct Mix {
 };
 
 // The mix that leaves the fewest loads and stores idle.
+template <bool kDependent>
 Mix choose_mix(std::int64_t reads, std::int64_t writes) {
-  if (2 * reads > 6 * writes) return {4, 1, limit_kernel<4, 1>};
-  if (4 * reads > 7 * writes) return {2, 1, limit_kernel<2, 1>};
-  if (4 * reads > 5 * writes) return {3, 2, limit_kernel<3, 2>};
-  return {1, 1, limit_kernel<1, 1>};
+  if (2 * reads > 6 * writes) return {4, 1, limit_kernel<4, 1, kDependent>};
+  if (4 * reads > 7 * writes) return {2, 1, limit_kernel<2, 1, kDependent>};
+  if (4 * reads > 5 * writes) return {3, 2, limit_kernel<3, 2, kDependent>};
+  return {1, 1, limit_kernel<1, 1, kDependent>};
 }
 
 }  // namespace
@@ -67,7 +70,7 @@ void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stre
   const kernels::Card card = kernels::current_card();
   const std::int64_t reads = divide_up(traffic.read_bytes, 16);
   const std::int64_t writes = divide_up(traffic.write_bytes, 16);
-  const Mix mix = choose_mix(reads, writes);
+  const Mix mix = dependent_launch ? choose_mix<true>(reads, writes) : choose_mix<false>(reads, writes);
   const std::int64_t parts = divide_up(std::max(reads, writes), kMostVectors);
   for (std::int64_t part = 0; part < parts; ++part) {
     const auto start = [&](std::int64_t vectors, std::int64_t of_part) {

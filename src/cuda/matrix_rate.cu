@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroup) products_kernel() {
 #endif
     }
     end_product_group();
-    wait_for_products<0>();
+    wait_for_products();
 #pragma unroll
     for (Fragment& sum : sums) pin(sum);
   }

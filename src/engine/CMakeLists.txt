@@ -1,6 +1,6 @@
 # The Python package is assembled in the build tree too, where the executable finds it.
 set(package ${PROJECT_BINARY_DIR}/python/gpubench)
-add_library(gpubench_engine MODULE callables.cpp engine.cpp sweeps.cpp)
+add_library(gpubench_engine MODULE callables.cpp engine.cpp kernel_calls.cpp sweeps.cpp)
 target_link_libraries(gpubench_engine PRIVATE gpubench_setup)
 target_compile_options(gpubench_engine PRIVATE $<$<CONFIG:Release>:-O1>)
 # Our CUDA runtime must not be confused with PyTorch's.

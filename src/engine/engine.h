@@ -8,6 +8,7 @@
 #include <string>
 
 #include "core/device.h"
+#include "gpubench/attention.h"
 #include "gpubench/plugin.h"
 
 namespace gpubench {
@@ -55,6 +56,20 @@ struct KernelCall {
   std::int32_t on_gpu, dependent;
 };
 
+struct AttentionCall {
+  const char* dtype;
+  std::int64_t sequences, total_length, max_length, heads, head_dim, buckets;
+  kernels::Qkv<const void> x;
+  kernels::Heads<const void> dy;
+  kernels::Heads<void> out;
+  kernels::Qkv<void> dx;
+  const std::int64_t *offsets, *timestamps;
+  const float *position, *time;
+  kernels::BiasGradients dbias;
+  CUstream_st* stream;
+  std::int32_t backward, on_gpu;
+};
+
 }  // namespace gpubench
 
 extern "C" {
@@ -64,4 +79,5 @@ GPUBENCH_EXPORT GpubenchResult gpubench_count_slots(const char* request);
 GPUBENCH_EXPORT GpubenchResult gpubench_time_callables(const char* request, gpubench::LaunchHook hook);
 GPUBENCH_EXPORT GpubenchResult gpubench_describe_op(const char* name);
 GPUBENCH_EXPORT GpubenchResult gpubench_call_kernel(const gpubench::KernelCall* call);
+GPUBENCH_EXPORT GpubenchResult gpubench_call_attention(const gpubench::AttentionCall* call);
 }

@@ -7,7 +7,7 @@ import pandas
 import torch
 
 import gpubench
-from gpubench import kernels
+from gpubench import attention, kernels
 
 DEVICE = sys.argv.pop(1)
 silu = torch.nn.functional.silu
@@ -61,6 +61,19 @@ class Api(unittest.TestCase):
         )
         self.assertEqual(kernels.clamp_position(torch.tensor([0, 5], device=DEVICE)).tolist(), [0, 4])
         self.assertEqual(kernels.forward("silu_and_mul", x[:0]).shape, (0, 3, 21))
+
+    def test_attention_is_a_provider_in_both_directions(self):
+        def forward(q, k, v, offsets, position, time, timestamps, max_length):
+            tables = {"position": position, "time": time, "timestamps": timestamps}
+            return attention.forward(q, k, v, offsets, max_length=max_length, **tables)
+
+        case = {"op": "ragged_attention", "sizes": "2x2x20x50", "device": DEVICE, "iters": 6}
+        rows = gpubench.run({"call": forward}, param="bias=all", **case)
+        rows += gpubench.run({"call": attention.backward}, mode="bwd", **case)
+        self.assertEqual([row["status"] for row in rows], ["ok", "ok"], rows)
+        q = torch.zeros(3, 1, 32, device=DEVICE).half()
+        with self.assertRaisesRegex(ValueError, "64 or 128"):
+            attention.forward(q, q, q, torch.tensor([0, 3], device=DEVICE), max_length=3)
 
     def test_kernels_name_bad_arguments(self):
         x = torch.randn(4, 6, device=DEVICE)

@@ -123,15 +123,32 @@ TEST_P(Accuracies, RandomShapesStridesAndOffsetsAreRight) {
   for (int trial = 0; trial < 400; ++trial) {
     const OpInfo& info = pick(all_ops())->info();
     if (info.dimensions.size() > 2) continue;
-    const bool aligned = trial % 4 == 0;
-    const std::int64_t width = up_to(on_gpu() ? 13 : 10) * (aligned ? 8 : 1);
+    const int unit = trial % 4 == 0 ? 8 : trial % 4 == 1 ? 4 : 1;
+    const std::int64_t width = up_to(on_gpu() ? 13 : 10) * unit;
     Case problem = make_case(
         info.name, info.dimensions.size() == 1 ? Shape{width} : Shape{up_to(on_gpu() ? 10 : 6), width},
         pick(info.dtypes), pick(info.modes));
     problem.layout = pick(info.layouts);
-    problem.row_pad = (up_to(4) - 1) * (aligned ? 8 : 1);
-    problem.offset = (up_to(4) - 1) * (aligned ? 8 : 1);
+    problem.row_pad = (up_to(4) - 1) * unit;
+    problem.offset = (up_to(4) - 1) * unit;
     expect_right(run(problem, builtins()));
+  }
+}
+
+using GpuLarge = OnGpu;
+
+// Small cases have kernels of their own, so each alignment is also tried on one that fills the card.
+TEST_F(GpuLarge, EveryOpIsRightAtEveryAlignment) {
+  for (const Op* op : all_ops()) {
+    const OpInfo& info = op->info();
+    if (info.dimensions.size() != 2) continue;
+    for (const DType dtype : info.dtypes) {
+      for (const std::int64_t width : {3424, 3420, 3422, 3421}) {
+        Case problem = make_case(info.name, {700, width}, dtype, info.modes.back());
+        problem.row_pad = 8;
+        expect_right(run(problem, {builtin("fused")}));
+      }
+    }
   }
 }
 

@@ -52,8 +52,18 @@ TEST(AttentionSchedule, FindsRowsBeyond32Bits) {
   std::vector<std::int64_t> offsets(33);
   for (std::int64_t b = 0; b < std::ssize(offsets); ++b) offsets[b] = b << 28;
   const kernels::RaggedBatch batch{DType::bf16, 32, offsets.back(), 1 << 28, 1, 128, offsets.data()};
-  const Assignment last = assign<1>(batch, Pass::dkv, count_slots(batch, 1) - 2);
+  const Assignment last = assign<1>(batch, Pass::dkv, count_slots(batch, 1) - 1);
   EXPECT_EQ(last.first_row + std::int64_t{last.first_held} * kTileRows, offsets.back() - kTileRows);
+}
+
+TEST(AttentionSchedule, FindsEverySequenceAmongThousands) {
+  std::vector<std::int64_t> offsets(1100);
+  for (std::int64_t b = 0; b < std::ssize(offsets); ++b) offsets[b] = b / 2 * 3;
+  const kernels::RaggedBatch batch{DType::bf16, std::ssize(offsets) - 1, offsets.back(), 3, 1,
+                                   128,         offsets.data()};
+  for (std::int64_t row = 1; row <= offsets.back(); ++row)
+    ASSERT_EQ(last_sequence_before(batch, row),
+              std::lower_bound(offsets.begin(), offsets.end(), row) - offsets.begin() - 1);
 }
 
 TEST(AttentionBias, BucketsAreExactAtEveryEdge) {
@@ -99,6 +109,12 @@ TEST_P(Attention, TakesEachBiasInEachDirection) {
     for (const Mode mode : {Mode::fwd, Mode::bwd})
       expect_strict(attention_case({3, 2, 90, 200}, mode, {{"bias", bias}}));
   }
+}
+
+using GpuHugeAttention = OnGpu;
+
+TEST_F(GpuHugeAttention, TablesMayOutgrowSharedMemory) {
+  expect_right(run(attention_case({1, 1, 7000, 8192}, Mode::bwd, {{"bias", "all"}}), {builtin("fused")}));
 }
 
 // On a GPU, enough blocks for the wide kernels.

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <random>
 
-#include "kernels/elementwise/items.h"
+#include "kernels/elementwise/launches.h"
 #include "kernels/elementwise/passes.h"
 #include "kernels/on_host.h"
 #include "kernels/ops/swish.h"
@@ -37,19 +37,28 @@ TEST(Launches, ReachTheLastRowOfATensorBeyond32Bits) {
                         kWidth,
                         {}};
   std::int64_t covered = 0;
-  for_each_launch(work, kMaxItemsPerLaunch, [&](const Items<Pass>& items, bool aligned) {
-    ASSERT_TRUE(aligned);
-    for (const std::uint32_t index : {0U, items.count - 1}) {
-      AlignedItem<Pass> item{};
-      item.locate(items, index);
-      const std::int64_t element = 8 * (covered + index);
-      EXPECT_EQ(item.input_address(items, 0) - origin.data(),
-                element / kWidth * 4 * kWidth + element % kWidth * 2);
-      EXPECT_EQ(item.output_address(items, 0) - origin.data(), 2 * element);
-    }
-    covered += items.count;
-  });
+  cut_into_launches<Pass, AlignedItem<Pass>>(
+      work, kMaxItemsPerLaunch, [&](const Items<Pass>& items, auto /*item*/) {
+        for (const std::uint32_t index : {0U, items.count - 1}) {
+          AlignedItem<Pass> item{};
+          item.locate(items, index);
+          const std::int64_t element = 8 * (covered + index);
+          EXPECT_EQ(item.input_address(items, 0) - origin.data(),
+                    element / kWidth * 4 * kWidth + element % kWidth * 2);
+          EXPECT_EQ(item.output_address(items, 0) - origin.data(), 2 * element);
+        }
+        covered += items.count;
+      });
   EXPECT_EQ(8 * covered, kRows * kWidth);
+}
+
+TEST(Launches, RowBlocksFitTheGridAndWasteLessThanHalf) {
+  for (std::uint32_t items = 1; items < 5000; ++items) {
+    const RowBlock block = tune_row_block(items);
+    ASSERT_LE(block.threads * block.rows, 256);
+    ASSERT_GT(block.threads * block.rows, 128);
+    ASSERT_LT(divide_up(items, block.threads) * block.threads, 2 * items);
+  }
 }
 
 template <class Number>

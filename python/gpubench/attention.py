@@ -1,0 +1,94 @@
+"""gpubench's ragged attention on torch tensors, on the current stream.
+
+`q`, `k` and `v` are [total length, heads, head_dim], and `offsets` is int64. Nothing is copied.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+
+import torch
+from torch import Tensor
+
+from gpubench._engine import AttentionCall, Heads, ask
+
+_DTYPES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
+
+
+def _address(
+    name: str, table: Tensor | None, shape: tuple[int, ...], dtype: torch.dtype, q: Tensor
+) -> int | None:
+    if table is None:
+        return None
+    if (table.shape, table.dtype, table.device) != (shape, dtype, q.device) or not table.is_contiguous():
+        raise ValueError(f"{name} must be a contiguous {shape} {dtype} tensor on {q.device}")
+    return table.data_ptr()
+
+
+def _launch(
+    tensors: dict[str, Tensor], offsets: Tensor, max_length: int, tables: dict[str, Tensor | None]
+) -> None:
+    q = tensors["q"]
+    if q.dim() != 3 or q.dtype not in _DTYPES or q.device.type not in ("cuda", "cpu"):
+        raise ValueError(
+            f"q is {tuple(q.shape)} {q.dtype} on {q.device}; expected 3 dimensions of 16-bit floats"
+        )
+    sequences = max(offsets.numel() - 1, 0)
+    times = 1 if tables["time"] is None else tables["time"].numel()
+    call = AttentionCall(_DTYPES[q.dtype].encode(), sequences, len(q), max_length, *q.shape[1:], times - 1)
+    for name, tensor in tensors.items():
+        if (tensor.shape, tensor.dtype, tensor.device) != (q.shape, q.dtype, q.device) or tensor.stride(
+            2
+        ) != 1:
+            raise ValueError(f"{name} must have the shape, dtype and device of q, and contiguous heads")
+        setattr(call, name, Heads(tensor.data_ptr(), *tensor.stride()[:2]))
+    call.offsets = _address("offsets", offsets, (sequences + 1,), torch.int64, q)
+    call.timestamps = _address(
+        "timestamps", tables.pop("timestamps"), (sequences, max_length + 1), torch.int64, q
+    )
+    for name, table in tables.items():
+        size = times if name.endswith("time") else 2 * max_length - 1
+        setattr(call, name, _address(name, table, (size,), torch.float32, q))
+    call.backward = "dy" in tensors
+    with torch.cuda.device(q.device) if q.is_cuda else contextlib.nullcontext():
+        call.on_gpu, call.stream = q.is_cuda, torch.cuda.current_stream().cuda_stream if q.is_cuda else None
+        ask("gpubench_call_attention", ctypes.byref(call))
+
+
+def forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    offsets: Tensor,
+    *,
+    max_length: int,
+    position: Tensor | None = None,
+    time: Tensor | None = None,
+    timestamps: Tensor | None = None,
+) -> Tensor:
+    out = q.new_empty(q.shape)
+    tables = {"position": position, "time": time, "timestamps": timestamps}
+    _launch({"q": q, "k": k, "v": v, "out": out}, offsets, max_length, tables)
+    return out
+
+
+def backward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    offsets: Tensor,
+    *,
+    dy: Tensor,
+    max_length: int,
+    position: Tensor | None = None,
+    time: Tensor | None = None,
+    timestamps: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    """The gradients of `q`, `k` and `v`, then of `position` and `time` where they are given."""
+    tables = {"position": position, "time": time}
+    gradients = {name: q.new_empty(q.shape) for name in ("dq", "dk", "dv")}
+    of_tables = {f"d{name}": torch.empty_like(table) for name, table in tables.items() if table is not None}
+    tensors = {"q": q, "k": k, "v": v, "dy": dy, **gradients}
+    _launch(tensors, offsets, max_length, {**tables, **of_tables, "timestamps": timestamps})
+    return (*gradients.values(), *of_tables.values())
