@@ -29,7 +29,8 @@ class Gate(CommandTest):
         names = [
             self.write(f"{i}.json", json.dumps(run)) for i, run in enumerate([*(olds or [stored()]), new])
         ]
-        return strict_json(self.gpubench("compare", *names, "--json", *flags, status=status))["rows"][0]
+        rows = strict_json(self.gpubench("compare", *names, "--json", *flags, status=status))["rows"]
+        return next((row for row in rows if row["outcome"] != "not_compared"), None)
 
     def changed(self, **fields):
         results = stored()
