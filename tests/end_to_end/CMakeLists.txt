@@ -16,7 +16,7 @@ foreach(path ${modules})
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT GPUBENCH_PROGRAM=$<TARGET_FILE:gpubench>
                                             SKIP_REGULAR_EXPRESSION "OK \\(skipped=")
-    if(name MATCHES GpuSelftest)
+    if(name MATCHES "GpuSelftest|GpuTiming")
       set_tests_properties(${name} PROPERTIES LABELS gpu RUN_SERIAL ON)
     elseif(name MATCHES Gpu)
       set_tests_properties(${name} PROPERTIES LABELS gpu PROCESSORS 2 COST 100)
