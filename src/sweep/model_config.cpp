@@ -47,6 +47,21 @@ bool is_ungated(const std::string& model_type) {
          });
 }
 
+// Python writes numbers that JSON lacks, as in Mamba's "time_step_limit": [0.0, Infinity]. They become null.
+std::string without_non_finite_numbers(std::string_view text) {
+  std::string plain;
+  for (bool quoted = false; !text.empty();) {
+    const auto words = {"NaN", "Infinity", "-Infinity"};
+    const auto* word = std::ranges::find_if(words, [&](const char* one) { return text.starts_with(one); });
+    const bool replaced = !quoted && word != words.end();
+    const std::string_view piece = replaced ? *word : text.substr(0, quoted && text[0] == '\\' ? 2 : 1);
+    plain += replaced ? "null" : piece;
+    quoted = quoted != (piece == "\"");
+    text.remove_prefix(piece.size());
+  }
+  return plain;
+}
+
 void read_widths(const JsonValue& config, const std::string& prefix, ModelActivation& model) {
   static const Names keys = {"intermediate_size",
                              "moe_intermediate_size",
@@ -109,7 +124,8 @@ ModelActivation read_model_config(const std::filesystem::path& path) {
   std::error_code ignored;
   const std::filesystem::path file =
       std::filesystem::is_directory(path, ignored) ? path / "config.json" : path;
-  const JsonDocument document(read_text_file(file, kMaxConfigBytes), file.string());
+  const JsonDocument document(without_non_finite_numbers(read_text_file(file, kMaxConfigBytes)),
+                              file.string());
   JsonValue config = document.root();
   std::string prefix;
   for (const char* key : {"text_config", "llm_config", "language_config"}) {

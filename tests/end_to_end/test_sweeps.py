@@ -66,6 +66,7 @@ class Selection(CommandTest):
                 {"text_config": {"intermediate_size": 64, "hidden_activation": "gelu_pytorch_tanh"}},
                 ["gelu_tanh_and_mul/32"],
             ),
+            ({"a": '"NaN', "limit": [0, float("inf")], "d_ff": 8, "hidden_act": "relu2"}, ["relu2/4"]),
             ({"n_inner": None, "n_embd": 8, "activation_function": "gelu_new"}, ["gelu_new/16"]),
             ({"model_type": "bert", "intermediate_size": 64, "hidden_act": "gelu"}, ["gelu/32"]),
             (

@@ -125,7 +125,7 @@ struct ScoreScan {
     const double x = score.value;
     const double strict_slack = kDotError * (alpha * qk.size + score.size);
     const double standard_slack = strict_slack + 3 * (rounding * score.size + tiny) +
-                                  (other != own ? fabs(o.time[other] - o.time[own]) : 0);
+                                  (other != own ? fabsf(o.time[other] - o.time[own]) : 0);
     const auto bounded = [&](double value, double strict, double standard) {
       return Bounded{
           value / n, static_cast<float>((strict + (rounding + kSumError) * fabs(value) + tiny) / n),
