@@ -18,10 +18,11 @@ FAULTS = {
 WITH_TORCH = ("--python", PYTHON)
 
 
-@unittest.skipUnless(has_module("torch"), "it needs PyTorch in GPUBENCH_TEST_PYTHON")
-class Python(CommandTest):
-    faults = FAULTS
+needs_torch = unittest.skipUnless(has_module("torch"), "it needs PyTorch in GPUBENCH_TEST_PYTHON")
 
+
+@needs_torch
+class Eager(CommandTest):
     def test_eager_torch_earns_standard_on_every_op(self):
         cases = (
             "--op",
@@ -63,10 +64,29 @@ class Python(CommandTest):
             "--providers",
             "torch",
         )
-        self.assert_all_right(*cases, "--mode", "fwd_bwd", "--providers", "torch_compile")
+
+
+class GpuEager(Eager):
+    device = "cuda"
+
+
+@needs_torch
+class Compiled(CommandTest):
+    def test_attention_compiles_whole(self):
+        case = ("--op", "ragged_attention", "--sizes", "3x2x40x100", "--mode", "fwd_bwd", "--iters", 6)
+        self.assert_all_right(*case, "--providers", "torch_compile", *WITH_TORCH)
 
     def test_torch_compile_runs_forward_and_backward(self):
         self.assert_all_right(*TINY, "--mode", "fwd,bwd", "--providers", "fused,torch_compile", *WITH_TORCH)
+
+
+class GpuCompiled(Compiled):
+    device = "cuda"
+
+
+@needs_torch
+class Functions(CommandTest):
+    faults = FAULTS
 
     def test_each_planted_fault_costs_its_own_row(self):
         providers = ",".join(f"{name}={FAULTY}:{name}" for name in self.faults)
@@ -103,12 +123,17 @@ class Python(CommandTest):
         self.assertIn("built in ok", done.stdout)
 
 
-class GpuPython(Python):
+class GpuFunctions(Functions):
     device = "cuda"
     faults = FAULTS | {
         "other_stream": ("wrong", ""),
         "synchronises": ("error", "--timer events"),
     }
+
+
+@needs_torch
+class GpuTriton(CommandTest):
+    device = "cuda"
 
     def test_triton_is_right_and_records_its_configuration(self):
         ops = "silu_and_mul,gelu_and_mul,swigluoai_and_mul,gelu_new"
