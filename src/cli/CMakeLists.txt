@@ -11,7 +11,6 @@ gpubench_layer(cli USES report selftest setup LIBRARIES CLI11::CLI11
   SOURCES command.cpp compare_command.cpp list_command.cpp merge_command.cpp new_command.cpp outputs.cpp
           parse.cpp progress.cpp report_command.cpp
           run_command.cpp selftest_command.cpp)
-set_property(SOURCE parse.cpp PROPERTY COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise, and runs once
 
 add_executable(gpubench main.cpp)
 target_link_libraries(gpubench PRIVATE gpubench_cli)
