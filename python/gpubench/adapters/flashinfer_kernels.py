@@ -14,10 +14,8 @@ def solve(case: Case, dependent: bool = False) -> Solution:
 
     def call(inputs: Tensors, outputs: Tensors) -> None:
         x = inputs[0]
-        if x.itemsize != 2 or not x.is_contiguous() or x.data_ptr() % 16 or outputs[0].shape[1] % 8:
-            raise NotImplementedError(
-                "FlashInfer needs contiguous, aligned 16-bit rows, with d a multiple of 8"
-            )
+        if x.itemsize != 2 or not x.is_contiguous() or x.data_ptr() % 16:
+            raise NotImplementedError("FlashInfer needs a contiguous, aligned 16-bit tensor")
         kernel(x, out=outputs[0], enable_pdl=dependent)
 
     return Solution(call, dependent_launch=dependent, details=lambda: {"flashinfer": flashinfer.__version__})
