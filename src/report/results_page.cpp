@@ -31,8 +31,10 @@ Cell speedup_cell(const Row& row, const std::string& baseline) {
   const Tone tone = speedup.verdict == Verdict::faster   ? Tone::good
                     : speedup.verdict == Verdict::slower ? Tone::bad
                                                          : Tone::plain;
-  const double margin = std::max(speedup.ci_high - speedup.value, speedup.value - speedup.ci_low);
   const int digits = speedup.value < 10 ? 3 : 1;
+  // Never ±0.000, which would claim an exact ratio.
+  const double margin =
+      std::max({speedup.ci_high - speedup.value, speedup.value - speedup.ci_low, std::pow(0.1, digits)});
   return {
       fmt::format("{:.{}f}× ±{:.{}f} {:<7}", speedup.value, digits, margin, digits, name_of(speedup.verdict)),
       tone, speedup.value};

@@ -7,6 +7,7 @@ namespace gpubench {
 namespace {
 
 constexpr std::size_t kPageWidth = 120;
+constexpr std::size_t kLeastColumnWidth = 12;  // to which one is cut
 
 std::size_t width_of(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
@@ -63,16 +64,28 @@ class Terminal {
     }
   }
 
-  // If the page is too narrow, the widest column gives way.
+  // If the page is too narrow, the widest column gives way. A figure is never cut, since it would read as
+  // another.
   static std::vector<std::size_t> column_widths(const Section& section) {
     std::vector<std::size_t> widths;
+    std::vector<std::size_t> least;
     std::size_t total = 0;
-    for (std::size_t i = 0; i < section.columns.size(); ++i) {
-      std::size_t width = width_of(section.columns[i].heading);
-      for (const std::vector<Cell>& row : section.rows) width = std::max(width, width_of(row[i].text));
-      total += widths.emplace_back(std::min(width, kPageWidth)) + (i > 0 ? 2 : 0);
+    for (const Column& column : section.columns) {
+      const std::size_t i = widths.size();
+      std::size_t cells = 0;
+      for (const std::vector<Cell>& row : section.rows) cells = std::max(cells, width_of(row[i].text));
+      least.push_back(std::max(column.numeric ? cells : 0, kLeastColumnWidth));
+      total += widths.emplace_back(std::min(std::max(cells, width_of(column.heading)), kPageWidth)) +
+               (i > 0 ? 2 : 0);
     }
-    for (; total > kPageWidth; --total) --*std::ranges::max_element(widths);
+    for (; total > kPageWidth; --total) {
+      std::size_t* widest = nullptr;
+      for (std::size_t i = 0; i < widths.size(); ++i) {
+        if (widths[i] > least[i] && (widest == nullptr || widths[i] > *widest)) widest = &widths[i];
+      }
+      if (widest == nullptr) break;
+      --*widest;
+    }
     return widths;
   }
 

@@ -151,6 +151,12 @@ class Runs(CommandTest):
         self.assertLessEqual(max(map(len, table.splitlines())), 120)
         self.assertEqual(("CPU timings" in table, "CPU timings" in self.errors), (not HAS_GPU, not HAS_GPU))
 
+    def test_long_labels_give_way_and_figures_do_not(self):
+        label = "a_label_that_is_far_too_long_for_the_page_"
+        table = self.gpubench(*TINY, "--providers", f"{label}a=naive,{label}b=fused")
+        self.assertRegex(table, r"…\w+_b .* \d+\.\d+× ±\d+\.\d+ \w+ +strict")
+        self.assertLessEqual(max(map(len, table.splitlines())), 120)
+
     def test_the_ci_preset_is_right(self):
         rows = self.assert_all_right("--preset", "ci", "--require-all", "--iters", 6)
         listed = [line.split()[0] for line in self.gpubench("list", "ops").splitlines() if " fwd" in line]
