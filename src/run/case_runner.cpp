@@ -29,8 +29,8 @@ std::vector<Row> CaseRunner::run(const Case& problem, const std::vector<Contende
   std::vector<Entry> entries;
   entries.reserve(contenders.size());
   for (const Contender& contender : contenders) {
-    entries.push_back(
-        {static_cast<int>(entries.size()), &contender, &activity_, blank_row(problem, contender.label)});
+    entries.push_back({static_cast<int>(entries.size()), &contender, &activity_,
+                       [this] { device_.synchronize(); }, blank_row(problem, contender.label)});
   }
   try {
     run_entries(problem, entries);
@@ -76,6 +76,7 @@ void CaseRunner::prepare(const Case& problem, Entry& entry) {
     arena_.release();
     prepared = entry.contender->provider(problem, device_);
   }
+  device_.synchronize();  // loading its code may have launched kernels
   if (const auto* unsupported = std::get_if<Unsupported>(&prepared))
     return entry.fail(Status::unsupported, unsupported->reason);
   entry.launcher = std::get<Launcher>(std::move(prepared));

@@ -36,6 +36,14 @@ void Entry::attempt(Step step, const std::function<void()>& work) {
   } catch (const std::exception& error) {
     fail(Status::error, error.what());
   }
+  if (!running()) {
+    // A provider may report its own fault as an ordinary error. The next one must not be the first to meet
+    // it.
+    try {
+      synchronize();
+    } catch (const ProviderError&) {  // NOLINT(bugprone-empty-catch): the row has its cause already
+    }
+  }
   (*activity)(std::nullopt, step);
 }
 

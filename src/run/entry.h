@@ -13,6 +13,7 @@ struct Entry {
   int index = 0;
   const Contender* contender = nullptr;
   const Activity* activity = nullptr;
+  std::function<void()> synchronize;  // the device's
   Row row;
   Launcher launcher;
 

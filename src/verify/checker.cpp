@@ -86,6 +86,7 @@ void Checker::bind_slots(const Launcher& launcher) {
   if (!launcher.bind) return;
   for (int slot = 0; slot < workspace_.slot_count(); ++slot)
     launcher.bind(workspace_.tensors(slot), workspace_.device().stream());
+  workspace_.device().synchronize();
 }
 
 void Checker::note_timing_done() {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/error.h"
 #include "run/race.h"
 #include "run/supervisor.h"
 #include "selftest/gallery.h"
@@ -73,6 +74,20 @@ TEST_P(Runner, SkipsACaseThatIsTooBigAndGoesOn) {
   EXPECT_EQ(big.status, Status::skipped);
   EXPECT_THAT(big.message, testing::MatchesRegex("needs 105.6 TB of memory, and .* is free"));
   expect_right(runner.run(make_case("silu", {2, 2}), {builtin("fused")}));
+}
+
+TEST(Entry, OwnsAFaultThatItsProviderReportedAsAnError) {
+  std::optional<int> blamed;
+  const Activity activity = [&](std::optional<int> contender, Step) { blamed = contender; };
+  const auto raises = [] { throw ProviderError("a Python exception"); };
+  Entry faulted{3, nullptr, &activity, [] { throw DeviceLost("an illegal address"); }};
+  EXPECT_THROW(faulted.attempt(Step::checking, raises), DeviceLost);
+  EXPECT_EQ(blamed, 3);
+
+  Entry refused{3, nullptr, &activity, [] { throw ProviderError("a refused launch"); }};
+  refused.attempt(Step::checking, raises);
+  EXPECT_EQ(refused.row.message, "a Python exception");
+  EXPECT_EQ(blamed, std::nullopt);
 }
 
 struct SilentBatch : Batch {
