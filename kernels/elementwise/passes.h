@@ -25,6 +25,8 @@ struct ActivationShape {
   // The interleaved matrix moves a whole vector an item and the others half of one, so every access stays
   // coalesced.
   static constexpr int kPlainBytes = kFeed == Feed::interleaved ? kVector / 2 : kVector;
+  static constexpr int kLeastVector =
+      kFeed == Feed::interleaved ? 8 : 4;  // so that no matrix moves under a word
   static constexpr int kColumns = kPlainBytes / kElementBytes;
   static GPUBENCH_INLINE constexpr int input_bytes(int input) { return input == 0 ? kVector : kPlainBytes; }
   static GPUBENCH_INLINE constexpr int output_bytes(int /*output*/) {
@@ -51,8 +53,7 @@ template <class Math, class Multiplier, class Number, Feed kFeed, int kVector = 
 struct ForwardPass : ActivationShape<Number, kFeed, false, kVector> {
   using Shape = ActivationShape<Number, kFeed, false, kVector>;
   template <int kBytes>
-  using Narrow =
-      ForwardPass<Math, Multiplier, Number, kFeed, std::max(kBytes, kFeed == Feed::interleaved ? 8 : 4)>;
+  using Narrow = ForwardPass<Math, Multiplier, Number, kFeed, std::max(kBytes, Shape::kLeastVector)>;
 
   static GPUBENCH_INLINE void compute(const Vector* in, float* y, Parameters p) {
     float x[Shape::kValues];
@@ -76,8 +77,7 @@ template <class Math, class Multiplier, class Number, Feed kFeed, int kVector = 
 struct BackwardPass : ActivationShape<Number, kFeed, true, kVector> {
   using Shape = ActivationShape<Number, kFeed, true, kVector>;
   template <int kBytes>
-  using Narrow =
-      BackwardPass<Math, Multiplier, Number, kFeed, std::max(kBytes, kFeed == Feed::interleaved ? 8 : 4)>;
+  using Narrow = BackwardPass<Math, Multiplier, Number, kFeed, std::max(kBytes, Shape::kLeastVector)>;
 
   static GPUBENCH_INLINE void apply(const Vector* in, Vector* out, Parameters p) {
     float x[Shape::kValues];
