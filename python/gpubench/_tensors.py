@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gpubench._engine import DLTensor
+from gpubench._engine import AttentionCall, DLTensor, KernelCall, ask
 
 _CUDA = 2
 _DTYPES = {
@@ -50,6 +50,13 @@ def view_of(tensor: DLTensor) -> torch.Tensor:
 
 def on_stream(stream: int | None) -> contextlib.AbstractContextManager[Any]:
     return torch.cuda.stream(torch.cuda.ExternalStream(stream)) if stream else contextlib.nullcontext()
+
+
+def call_beside(x: torch.Tensor, function: str, call: KernelCall | AttentionCall) -> None:
+    """Runs one of the engine's kernel calls on the device of `x`, and on its current stream."""
+    with torch.cuda.device(x.device) if x.is_cuda else contextlib.nullcontext():
+        call.on_gpu, call.stream = x.is_cuda, torch.cuda.current_stream().cuda_stream if x.is_cuda else None
+        ask(function, ctypes.byref(call))
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:

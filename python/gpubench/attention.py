@@ -5,13 +5,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
-
 import torch
 from torch import Tensor
 
-from gpubench._engine import AttentionCall, Heads, ask
+from gpubench._engine import AttentionCall, Heads
+from gpubench._tensors import call_beside
 
 _DTYPES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
@@ -38,9 +36,8 @@ def _launch(
     times = 1 if tables["time"] is None else tables["time"].numel()
     call = AttentionCall(_DTYPES[q.dtype].encode(), sequences, len(q), max_length, *q.shape[1:], times - 1)
     for name, tensor in tensors.items():
-        if (tensor.shape, tensor.dtype, tensor.device) != (q.shape, q.dtype, q.device) or tensor.stride(
-            2
-        ) != 1:
+        like_q = (tensor.shape, tensor.dtype, tensor.device) == (q.shape, q.dtype, q.device)
+        if not like_q or tensor.stride(2) != 1:
             raise ValueError(f"{name} must have the shape, dtype and device of q, and contiguous heads")
         setattr(call, name, Heads(tensor.data_ptr(), *tensor.stride()[:2]))
     call.offsets = _address("offsets", offsets, (sequences + 1,), torch.int64, q)
@@ -51,9 +48,7 @@ def _launch(
         size = times if name.endswith("time") else 2 * max_length - 1
         setattr(call, name, _address(name, table, (size,), torch.float32, q))
     call.backward = "dy" in tensors
-    with torch.cuda.device(q.device) if q.is_cuda else contextlib.nullcontext():
-        call.on_gpu, call.stream = q.is_cuda, torch.cuda.current_stream().cuda_stream if q.is_cuda else None
-        ask("gpubench_call_attention", ctypes.byref(call))
+    call_beside(q, "gpubench_call_attention", call)
 
 
 def forward(

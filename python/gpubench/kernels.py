@@ -6,13 +6,13 @@ The last dimension must be contiguous, and the others must flatten to rows with 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 
 import torch
 from torch import Tensor
 
 from gpubench._engine import KernelCall, Matrix, ask
+from gpubench._tensors import call_beside
 
 _DTYPES = {
     torch.bfloat16: "bf16",
@@ -66,9 +66,7 @@ def _launch(op: str, shape: tuple[int, ...], call: KernelCall, x: Tensor, **othe
     for name, tensor in (others | {"x": x}).items():
         if tensor is not None:
             setattr(call, name, _matrix(name, tensor))
-    with torch.cuda.device(x.device) if x.is_cuda else contextlib.nullcontext():
-        call.on_gpu, call.stream = x.is_cuda, torch.cuda.current_stream().cuda_stream if x.is_cuda else None
-        ask("gpubench_call_kernel", ctypes.byref(call))
+    call_beside(x, "gpubench_call_kernel", call)
 
 
 def _call_with(defaults: dict[str, float], params: dict[str, float], dependent: bool) -> KernelCall:
