@@ -20,6 +20,9 @@ def has_module(name):
     return subprocess.run([PYTHON, "-c", code]).returncode == 0
 
 
+needs_torch = unittest.skipUnless(has_module("torch"), "it needs PyTorch in GPUBENCH_TEST_PYTHON")
+
+
 def strict_json(text):
     def refuse(constant):
         raise ValueError(f"bare {constant} in JSON")

@@ -4,7 +4,7 @@ import re
 import subprocess
 import unittest
 
-from harness import PROGRAM, PYTHON, ROOT, CommandTest, has_module
+from harness import PROGRAM, PYTHON, ROOT, CommandTest, needs_torch
 
 PAGES = sorted(ROOT.glob("docs/*.md"))
 
@@ -14,7 +14,7 @@ def blocks(marker):
     return [(page.name, text) for page in PAGES for text in pattern.findall(page.read_text())]
 
 
-@unittest.skipUnless(has_module("torch"), "it needs PyTorch in GPUBENCH_TEST_PYTHON")
+@needs_torch
 class Docs(CommandTest):
     def assert_run(self, marker, *program):
         self.assertTrue(blocks(marker))

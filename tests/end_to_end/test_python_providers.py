@@ -1,7 +1,6 @@
 import subprocess
-import unittest
 
-from harness import PROGRAM, PYTHON, ROOT, TINY, CommandTest, has_module
+from harness import PROGRAM, PYTHON, ROOT, TINY, CommandTest, needs_torch
 
 FAULTY = ROOT / "tests/end_to_end/faulty.py"
 FAULTS = {
@@ -16,9 +15,6 @@ FAULTS = {
     "aborts": ("error", "Aborted"),
 }
 WITH_TORCH = ("--python", PYTHON)
-
-
-needs_torch = unittest.skipUnless(has_module("torch"), "it needs PyTorch in GPUBENCH_TEST_PYTHON")
 
 
 @needs_torch

@@ -36,6 +36,7 @@ TEST(Launches, ReachTheLastRowOfATensorBeyond32Bits) {
                         kRows,
                         kWidth,
                         {}};
+  ASSERT_TRUE(is_aligned(work));
   std::int64_t covered = 0;
   cut_into_launches<Pass, AlignedItem<Pass>>(
       work, kMaxItemsPerLaunch, [&](const Items<Pass>& items, auto /*item*/) {
