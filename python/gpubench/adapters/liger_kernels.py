@@ -1,4 +1,4 @@
-"""`liger`: the installed package's gated activations. It copies packed halves, so use `--layout split`."""
+"""`liger`: the installed package's gated activations, each through its quickest entry for the layout."""
 
 from importlib import metadata
 from typing import Any
@@ -10,6 +10,8 @@ _FUNCTIONS = {
     "mul_and_silu": ("swiglu", "LigerSiLUMulFunction"),
     "gelu_tanh_and_mul": ("geglu", "LigerGELUMulFunction"),
 }
+# The others copy packed halves first. Older releases lack it.
+_PACKED_SILU = "LigerFusedGateUpSiLUMulFunction"
 _WIDEST = 65536
 
 
@@ -18,14 +20,21 @@ def solve(case: Case) -> Solution:
     require_gpu(case)
     if case.op not in _FUNCTIONS:
         raise NotImplementedError(f"Liger has only {', '.join(_FUNCTIONS)}")
-    if case.mode != "fwd":
-        raise NotImplementedError("Liger's backward overwrites its inputs")
-    module, name = _FUNCTIONS[case.op]
-    function = getattr(require(f"liger_kernel.ops.{module}", "liger-kernel"), name)
+    module_name, name = _FUNCTIONS[case.op]
+    module = require(f"liger_kernel.ops.{module_name}", "liger-kernel")
+    whole = case.op == "silu_and_mul" and case.packed and hasattr(module, _PACKED_SILU)
+    if case.mode != "fwd" and not whole:
+        raise NotImplementedError(f"the backward of Liger's {name} overwrites its inputs")
+    function = getattr(module, _PACKED_SILU if whole else name)
 
-    def call(inputs: Tensors, outputs: Tensors) -> Any:
-        if outputs[0].shape[1] > _WIDEST:
+    def call(inputs: Tensors, _outputs: Tensors) -> Any:
+        halves = case.apart(inputs)
+        if halves[0].shape[1] > _WIDEST:
             raise NotImplementedError(f"Liger takes at most {_WIDEST} columns")
-        return function.apply(*case.apart(inputs))
+        return function.apply(*(inputs if whole else halves))
 
-    return Solution(call, details=lambda: {"liger": metadata.version("liger-kernel")})
+    return Solution(
+        call,
+        forward_only=True,
+        details=lambda: {"liger": metadata.version("liger-kernel"), "function": function.__name__},
+    )
