@@ -34,6 +34,7 @@ def _compiling_every_shape() -> Iterator[None]:
     with (
         config.patch(cache_size_limit=1 << 30, accumulated_cache_size_limit=1 << 30, suppress_errors=False),
         importlib.import_module("torch._functorch.config").patch(donated_buffer=False),
+        importlib.import_module("gpubench.adapters._autotuning").steady_inductor(),
     ):
         yield
 

@@ -15,6 +15,17 @@ FAULTS = {
     "aborts": ("error", "Aborted"),
 }
 WITH_TORCH = ("--python", PYTHON)
+DELAY_CHECK = """
+from gpubench.adapters._autotuning import steady_inductor
+import torch
+from torch._inductor.runtime import triton_heuristics as tuner
+
+torch.cuda._sleep = lambda cycles: print("delay")
+type(tuner.benchmarker).benchmark_gpu = lambda self, launch, **options: launch()
+with steady_inductor():
+    tuner.benchmarker.benchmark(fn=lambda: print("launch"), device="cuda")
+tuner.benchmarker.benchmark(fn=lambda: print("launch"), device="cuda")
+"""
 
 
 @needs_torch
@@ -74,6 +85,11 @@ class Compiled(CommandTest):
 
     def test_torch_compile_runs_forward_and_backward(self):
         self.assert_all_right(*TINY, "--mode", "fwd,bwd", "--providers", "fused,torch_compile", *WITH_TORCH)
+
+    def test_inductor_is_tuned_behind_a_delay_and_left_as_it_was(self):
+        environment = self.environment | {"PYTHONPATH": str(PROGRAM.parent / "python")}
+        done = subprocess.run([PYTHON, "-c", DELAY_CHECK], env=environment, capture_output=True, text=True)
+        self.assertEqual(done.stdout.split(), ["delay", "launch", "launch"], done.stderr)
 
 
 class GpuCompiled(Compiled):

@@ -1,10 +1,10 @@
 """The kernel of the `triton` provider. Importing it needs Triton."""
 
-import functools
-
 import triton
 import triton.language as tl
 from triton.testing import do_bench
+
+from gpubench.adapters._autotuning import after_delay
 
 # Tiles of several rows keep narrow tensors from wasting threads.
 _CONFIGS = [
@@ -41,7 +41,7 @@ def _activate(x: tl.tensor, first: tl.tensor, limit: tl.tensor, kind: tl.constex
 @triton.autotune(
     _CONFIGS,
     key=["rows", "width", "x_stride", "kind", "gated", "backward", "step"],
-    do_bench=functools.partial(do_bench, warmup=2, rep=10),
+    do_bench=lambda launch, quantiles: do_bench(after_delay(launch), warmup=2, rep=10, quantiles=quantiles),
 )
 @triton.jit
 def activation_kernel(
