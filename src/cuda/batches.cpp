@@ -8,12 +8,6 @@
 namespace gpubench {
 namespace {
 
-double elapsed_us(const OwnedEvent& start, const OwnedEvent& stop) {
-  float milliseconds = 0;
-  check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "reading the events");
-  return 1e3 * milliseconds;
-}
-
 class GatedBatch : public Batch {
  public:
   GatedBatch(const Bench& bench, BatchSpec spec) : bench_(bench), spec_(std::move(spec)) {}

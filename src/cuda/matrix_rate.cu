@@ -65,19 +65,17 @@ double measure_matrix_tflops(const DeviceInfo& device, DType dtype, cudaStream_t
   auto* kernel = dtype == DType::fp16 ? products_kernel<kernels::Fp16> : products_kernel<kernels::Bf16>;
   const OwnedEvent start = make_event();
   const OwnedEvent stop = make_event();
-  float least_ms = INFINITY;
+  double least_us = INFINITY;
   for (int attempt = 0; attempt < kTries; ++attempt) {
     check(cudaEventRecord(start.get(), stream), "recording an event");
     kernel<<<blocks, kWarpgroups * kWarpgroup, kPanelBytes, stream>>>();
     check(cudaGetLastError(), "measuring the tensor cores");
     check(cudaEventRecord(stop.get(), stream), "recording an event");
     check(cudaStreamSynchronize(stream), "measuring the tensor cores");
-    float ms = 0;
-    check(cudaEventElapsedTime(&ms, start.get(), stop.get()), "reading the events");
-    least_ms = std::min(least_ms, ms);
+    least_us = std::min(least_us, elapsed_us(start, stop));
   }
   const double flops = 2.0 * kTileRows * kTileRows * kPanelColumns * kSums * kRounds * kWarpgroups * blocks;
-  return flops / (least_ms * 1e9);
+  return flops / (least_us * 1e6);
 }
 
 }  // namespace gpubench

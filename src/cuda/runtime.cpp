@@ -47,4 +47,10 @@ PinnedMemory make_pinned(std::size_t bytes) {
   return PinnedMemory(memory);
 }
 
+double elapsed_us(const OwnedEvent& start, const OwnedEvent& stop) {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "reading the events");
+  return 1e3 * milliseconds;
+}
+
 }  // namespace gpubench

@@ -32,4 +32,6 @@ OwnedStream make_stream();
 OwnedEvent make_event();
 PinnedMemory make_pinned(std::size_t bytes);
 
+double elapsed_us(const OwnedEvent& start, const OwnedEvent& stop);
+
 }  // namespace gpubench
