@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <type_traits>
 
 #include "gpubench/kernels.h"
 #include "kernels/tuning.h"
@@ -47,20 +48,28 @@ struct Grid {
   std::size_t shared_bytes = 0;
 };
 
+// Lets the next kernel start, if its launch is dependent.
+__device__ __forceinline__ void trigger_dependents() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // What a kernel knows of its dependent launch. With no dependent launch, it is 0.
 // Only the blocks that start while the previous kernel runs gain from a prefetch; in later ones it costs.
 struct Overlap {
   std::uint32_t early_blocks;
 
-  // Lets the next kernel start, calls prefetch() if that helps, and waits until the previous kernel's
-  // writes are visible. Nothing may be loaded or stored before it returns.
+  // Calls prefetch() if that helps, waits until the previous kernel's writes are visible, and lets the next
+  // kernel start. Nothing may be loaded or stored before it returns. A trigger before the wait would let a
+  // whole series of small kernels onto the card at once, which with a warm cache is slower than no overlap.
   template <class Prefetch>
   __device__ __forceinline__ void begin(const Prefetch& prefetch) const {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
     if (early_blocks == 0) return;
-    asm volatile("griddepcontrol.launch_dependents;");
     if (blockIdx.x < early_blocks) prefetch();
     asm volatile("griddepcontrol.wait;" ::: "memory");
+    trigger_dependents();
 #else
     static_cast<void>(prefetch);
 #endif
@@ -79,8 +88,9 @@ __device__ __forceinline__ void keep_loads_together() {
   for (unsigned i = 1; i < blockDim.y; ++i) __nanosleep(0);
 }
 
-template <class Arguments>
-Status launch_kernel(void (*kernel)(Overlap, Arguments), const Card& card, Grid grid, Launch launch,
+// The kernel takes the arguments and an Overlap, in either order.
+template <class First, class Second, class Arguments>
+Status launch_kernel(void (*kernel)(First, Second), const Card& card, Grid grid, Launch launch,
                      const Arguments& arguments) {
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes, launch.stream, attributes, 0};
@@ -94,8 +104,14 @@ Status launch_kernel(void (*kernel)(Overlap, Arguments), const Card& card, Grid 
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
     attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
-  return cudaLaunchKernelEx(&config, kernel, overlap, arguments) == cudaSuccess ? Status::ok
-                                                                                : Status::launch_failed;
+  const cudaError_t error = [&] {
+    if constexpr (std::is_same_v<First, Overlap>) {
+      return cudaLaunchKernelEx(&config, kernel, overlap, arguments);
+    } else {
+      return cudaLaunchKernelEx(&config, kernel, arguments, overlap);
+    }
+  }();
+  return error == cudaSuccess ? Status::ok : Status::launch_failed;
 }
 
 }  // namespace gpubench::kernels

@@ -12,8 +12,17 @@ constexpr std::int64_t kItemsPerLaunch = 1 << 12;
 // So small that everyday sizes meet every kind of item.
 constexpr Card kCard{1, 64};
 
-template <class Item, class Pass>
-void run_items(const Items<Pass>& items) {
+template <class Pass>
+void run_items(const AlignedItems<Pass>& items) {
+  for (std::uint32_t index = 0; index < items.count; ++index) {
+    Vector in[Pass::kInputs];
+    items.sources(index).fetch(in);
+    items.finish(index, in);
+  }
+}
+
+template <class Pass, class Item>
+void run_items(const Items<Pass>& items, std::type_identity<Item> /*item*/) {
   Vector previous[Pass::kOutputs] = {};
   for (std::uint32_t index = 0; index < items.count; ++index) {
     Item item;
@@ -46,8 +55,7 @@ void run_group(const Groups<Values>& groups, std::uint32_t group) {
 struct Run {
   template <class Pass>
   Status operator()(const Work<Pass>& work) const {
-    for_each_launch(work, kCard, false, kItemsPerLaunch,
-                    []<class Item>(const auto& items, std::type_identity<Item>) { run_items<Item>(items); });
+    for_each_launch(work, kCard, kItemsPerLaunch, [](const auto&... launch) { run_items(launch...); });
     return Status::ok;
   }
 

@@ -31,39 +31,31 @@ enum class Alignment { vector, half, element };
 
 enum class Access { vectors, halves, shifted, elements };
 
-// While the card is not full, the time is one thread's latency, so each should have less to do. Gradients
-// have twice the arithmetic. `items` are of whole vectors.
-constexpr bool is_small(const Card& card, std::int64_t items, ItemBytes bytes) {
-  return items <= card.resident_threads() / (bytes.read > 32 ? 1 : 2);
-}
+// While the card is not full, the time is one thread's latency, so each should have less to do. `items` are
+// of whole vectors.
+constexpr bool is_small(const Card& card, std::int64_t items) { return items <= card.resident_threads() / 2; }
 
-// A dependent launch hides that latency behind the previous kernel.
-constexpr Access choose_access(const Card& card, std::int64_t items, ItemBytes bytes, Alignment alignment,
-                               bool dependent) {
-  const bool small = is_small(card, items, bytes);
-  if (alignment == Alignment::vector) return small && !dependent ? Access::halves : Access::vectors;
+// More than 32 bytes of loads in flight for each thread slow the memory down.
+constexpr bool suits_vectors(ItemBytes bytes) { return bytes.read <= 32; }
+
+constexpr Access choose_access(const Card& card, std::int64_t items, ItemBytes bytes, Alignment alignment) {
+  const bool small = is_small(card, items);
+  if (alignment == Alignment::vector)
+    return suits_vectors(bytes) && !small ? Access::vectors : Access::halves;
   // One load of half a vector is too little in flight.
   if (alignment == Alignment::half && (small || bytes.read >= 32)) return Access::halves;
   return items <= card.resident_threads() / 3 ? Access::elements : Access::shifted;
 }
 
-// One 16-byte load a thread hides the memory's latency only if there is little else to do.
-constexpr int most_items_per_thread(ItemBytes bytes, bool shifted) {
-  return bytes.read == 16 && (shifted || bytes.written < 16) ? 2 : 1;
-}
+// Smaller blocks finish faster than the card can start them, and larger ones leave a small case on few SMs.
+constexpr int kAlignedThreads = 256;
 
-// A block that covers `rows` rows with `threads` threads each.
-struct RowBlock {
-  int threads;
-  int rows;
-};
+// 16 bytes of loads a thread hide the memory's latency only if there is as much to store. A case of more than
+// one wave then takes two items a thread.
+constexpr bool suits_pairs(ItemBytes bytes) { return bytes.read == 16 && bytes.written < 16; }
 
-constexpr RowBlock tune_row_block(std::uint32_t items_per_row) {
-  constexpr std::uint32_t kThreads = 256;
-  const std::uint32_t share = divide_up(items_per_row, divide_up(items_per_row, kThreads));
-  const std::uint32_t threads = share < kWarp ? std::bit_ceil(share) : divide_up(share, kWarp) * kWarp;
-  return {static_cast<int>(threads), static_cast<int>(kThreads / threads)};
-}
+// For shifted items, whose shifts add to that latency.
+constexpr int most_items_per_thread(ItemBytes bytes) { return bytes.read == 16 ? 2 : 1; }
 
 struct ElementwiseTuning {
   int threads;
@@ -73,7 +65,7 @@ struct ElementwiseTuning {
 constexpr ElementwiseTuning tune_elementwise(const Card& card, std::int64_t items, ItemBytes bytes,
                                              int most_per_thread = 1) {
   // Small blocks and one item a thread spread a small problem over more SMs.
-  if (items <= card.resident_threads() / 2) return {bytes.read + bytes.written < 32 ? 256 : 128, 1};
+  if (is_small(card, items)) return {bytes.read + bytes.written < 32 ? 256 : 128, 1};
   // A block that moves too little finishes faster than the card can start the next.
   return {most_per_thread * (bytes.read + bytes.written) <= 48 ? 256 : 128, most_per_thread};
 }

@@ -1,5 +1,5 @@
 #include "kernels/elementwise/dispatch.h"
-#include "kernels/elementwise/kernel.cuh"
+#include "kernels/elementwise/on_gpu.cuh"
 
 namespace gpubench::kernels {
 

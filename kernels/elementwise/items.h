@@ -54,32 +54,13 @@ struct ItemPlace {
   }
 };
 
-// An item of a launch whose rows all start and end on vectors.
-template <class Pass>
-struct AlignedItem : ItemPlace<Pass> {
-  static constexpr bool kShifted = false;
-
-  Vector in[Pass::kInputs];
-
-  GPUBENCH_INLINE void fetch(const Items<Pass>& items) {
-    static_for<Pass::kInputs>(
-        [&](auto i) { in[i] = load_aligned<Pass::input_bytes(i)>(this->input_address(items, i)); });
-  }
-
-  GPUBENCH_INLINE void compute(const Items<Pass>& items, Vector* out) const {
-    Pass::apply(in, out, items.parameters);
-  }
-
-  GPUBENCH_INLINE void store(const Items<Pass>& items, const Vector* /*previous*/, const Vector* out) const {
-    static_for<Pass::kOutputs>(
-        [&](auto i) { store_aligned<Pass::output_bytes(i)>(this->output_address(items, i), out[i]); });
-  }
-};
-
 // An item at any address, which moves an element at a time. That is quickest while the card is not full.
 template <class Pass>
-struct LooseItem : AlignedItem<Pass> {
+struct LooseItem : ItemPlace<Pass> {
+  static constexpr bool kShifted = false;
   using Piece = typename Pass::Piece;
+
+  Vector in[Pass::kInputs];
 
   // The bytes from this item to the end of its row, in a matrix whose items have this many.
   GPUBENCH_INLINE int bytes_left(const Items<Pass>& items, int item_bytes) const {
@@ -89,8 +70,12 @@ struct LooseItem : AlignedItem<Pass> {
   GPUBENCH_INLINE void fetch(const Items<Pass>& items) {
     static_for<Pass::kInputs>([&](auto i) {
       constexpr int kBytes = Pass::input_bytes(i);
-      this->in[i] = load_part<kBytes, Piece>(this->input_address(items, i), bytes_left(items, kBytes));
+      in[i] = load_part<kBytes, Piece>(this->input_address(items, i), bytes_left(items, kBytes));
     });
+  }
+
+  GPUBENCH_INLINE void compute(const Items<Pass>& items, Vector* out) const {
+    Pass::apply(in, out, items.parameters);
   }
 
   GPUBENCH_INLINE void store(const Items<Pass>& items, const Vector* /*previous*/, const Vector* out) const {

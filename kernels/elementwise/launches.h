@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "kernels/elementwise/aligned.h"
 #include "kernels/elementwise/items.h"
 #include "kernels/tuning.h"
 
@@ -78,7 +79,11 @@ void cut_into_launches(const Work<Pass>& work, std::int64_t most, const Visitor&
     items.parameters = work.parameters;
     items.columns = static_cast<int>(columns);
     items.clear_count = count_clear_items(items, tile);
-    visitor(items, std::type_identity<Item>{});
+    if constexpr (std::is_same_v<Item, AlignedItems<Pass>>) {
+      visitor(Item(items));
+    } else {
+      visitor(items, std::type_identity<Item>{});
+    }
   });
 }
 
@@ -88,10 +93,10 @@ auto narrowed(const Work<Pass>& work) {
   return bits_as<Work<typename Pass::template Narrow<kBytes>>>(work);
 }
 
-// Cuts the work into launches of at most `most` items, and calls visitor(items, the type of item) for each.
+// Cuts the work into launches of at most `most` items. For each it calls visitor(AlignedItems), or
+// visitor(Items, the type of item).
 template <class Pass, class Visitor>
-void for_each_launch(Work<Pass> work, const Card& card, bool dependent, std::int64_t most,
-                     const Visitor& visitor) {
+void for_each_launch(Work<Pass> work, const Card& card, std::int64_t most, const Visitor& visitor) {
   using Half = typename Pass::template Narrow<8>;
   using Loose = typename Pass::template Narrow<4>;
   join_contiguous_rows(work);
@@ -99,11 +104,13 @@ void for_each_launch(Work<Pass> work, const Card& card, bool dependent, std::int
                               : is_aligned(narrowed<8>(work)) ? Alignment::half
                                                               : Alignment::element;
   switch (choose_access(card, work.rows * divide_up(work.columns, Pass::kColumns), item_bytes<Pass>(),
-                        alignment, dependent)) {
+                        alignment)) {
     case Access::vectors:
-      return cut_into_launches<Pass, AlignedItem<Pass>>(work, most, visitor);
+      if constexpr (suits_vectors(item_bytes<Pass>()))
+        cut_into_launches<Pass, AlignedItems<Pass>>(work, most, visitor);
+      return;
     case Access::halves:
-      return cut_into_launches<Half, AlignedItem<Half>>(narrowed<8>(work), most, visitor);
+      return cut_into_launches<Half, AlignedItems<Half>>(narrowed<8>(work), most, visitor);
     case Access::shifted:
       return cut_into_launches<Pass, ShiftedItem<Pass>>(work, most, visitor);
     case Access::elements:

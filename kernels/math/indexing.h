@@ -14,13 +14,27 @@ constexpr std::int64_t kMaxItemsPerLaunch = std::int64_t{1} << 26;
 constexpr std::int64_t kMaxRowSpread = std::int64_t{1} << 31;
 
 // Division by a multiplication and a shift. It is exact for dividends and divisors below 2^31.
+class Quotient {
+ public:
+  Quotient() = default;
+  explicit Quotient(std::uint32_t divisor)
+      : shift_(31 + std::bit_width(divisor - 1)),
+        multiplier_(static_cast<std::uint32_t>((std::uint64_t{1} << shift_) / divisor + 1)) {}
+
+  GPUBENCH_INLINE std::uint32_t operator()(std::uint32_t dividend) const {
+    return static_cast<std::uint32_t>(std::uint64_t{dividend} * multiplier_ >> shift_);
+  }
+
+ private:
+  std::uint32_t shift_ = 0;
+  std::uint32_t multiplier_ = 1;
+};
+
+// The same, with the remainder.
 class Divider {
  public:
   Divider() = default;
-  explicit Divider(std::uint32_t divisor)
-      : divisor_(divisor),
-        shift_(31 + std::bit_width(divisor - 1)),
-        multiplier_(static_cast<std::uint32_t>((std::uint64_t{1} << shift_) / divisor + 1)) {}
+  explicit Divider(std::uint32_t divisor) : divisor_(divisor), quotient_of_(divisor) {}
 
   struct Result {
     std::uint32_t quotient;
@@ -28,7 +42,7 @@ class Divider {
   };
 
   GPUBENCH_INLINE Result divide(std::uint32_t dividend) const {
-    const auto quotient = static_cast<std::uint32_t>(std::uint64_t{dividend} * multiplier_ >> shift_);
+    const std::uint32_t quotient = quotient_of_(dividend);
     return {quotient, dividend - quotient * divisor_};
   }
 
@@ -36,8 +50,7 @@ class Divider {
 
  private:
   std::uint32_t divisor_ = 1;
-  std::uint32_t shift_ = 0;
-  std::uint32_t multiplier_ = 1;
+  Quotient quotient_of_;
 };
 
 struct Tile {

@@ -45,6 +45,9 @@ class Batch {
   virtual std::vector<std::string> warnings() const { return {}; }
 };
 
+// A dependent launch has a form for each cache mode, the one that is quickest there.
+enum class LimitLaunch { plain, dependent_cold, dependent_warm };
+
 // Where kernels run. Work is ordered on one stream; the calls that return a value wait for that stream.
 // Any call may throw DeviceLost.
 class Device {
@@ -77,7 +80,7 @@ class Device {
 
   // The limit kernel: moves this traffic through aligned, contiguous vectors and does no arithmetic.
   // Both sides must have room for their bytes rounded up to 16.
-  virtual void move_bytes(void* to, const void* from, Traffic traffic, bool dependent_launch) = 0;
+  virtual void move_bytes(void* to, const void* from, Traffic traffic, LimitLaunch launch) = 0;
 
   // What its tensor cores reach on this type when they do nothing else; 0 if it has none.
   virtual double matrix_tflops(DType /*dtype*/) { return 0; }

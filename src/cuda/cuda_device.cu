@@ -68,8 +68,8 @@ class CudaDevice : public CheckingDevice<CudaScanner> {
 
   void hold_stream(const std::function<void()>& enqueue) override { gate_.hold(enqueue); }
 
-  void move_bytes(void* to, const void* from, Traffic traffic, bool dependent_launch) override {
-    launch_limit(to, from, traffic, stream_.get(), dependent_launch);
+  void move_bytes(void* to, const void* from, Traffic traffic, LimitLaunch launch) override {
+    launch_limit(to, from, traffic, stream_.get(), launch);
   }
 
   double matrix_tflops(DType dtype) override {
@@ -106,7 +106,8 @@ class CudaDevice : public CheckingDevice<CudaScanner> {
         std::clamp(static_cast<double>(traffic.write_bytes) / static_cast<double>(traffic.total()), 0.1, 0.5);
     const std::int64_t written =
         static_cast<std::int64_t>(share * static_cast<double>(eviction_bytes())) / 4096 * 4096;
-    move_bytes(eviction_.get(), eviction_.get() + written, {eviction_bytes() - written, written}, false);
+    move_bytes(eviction_.get(), eviction_.get() + written, {eviction_bytes() - written, written},
+               LimitLaunch::plain);
   }
 
   DeviceInfo info_;

@@ -7,86 +7,102 @@ namespace gpubench {
 namespace {
 
 using kernels::divide_up;
+using kernels::kAlignedThreads;
 
-constexpr std::int64_t kMostVectors = std::int64_t{1} << 30;  // in a launch
+constexpr std::int64_t kMostBytes = std::int64_t{1} << 31;  // of either side, in a launch
 
-// In 16-byte vectors. A thread's vectors are `threads` apart, like the operands of an elementwise op.
+// A thread's vectors are `apart` bytes apart, like the operands of an elementwise op. With sizes in place of
+// the ends, the assembler would fetch each pointer under its bounds check, by a slower path.
 struct Streams {
   const char* from;
+  const char* from_end;
   char* to;
-  std::uint32_t threads;
-  std::uint32_t reads;
-  std::uint32_t writes;
+  char* to_end;
+  std::uint32_t apart;
 };
 
-// A plain launch has no code for a dependent one, which would cost a small case 2%.
-template <int kReads, int kWrites, bool kDependent>
-__global__ void limit_kernel(kernels::Overlap overlap, const __grid_constant__ Streams streams) {
-  const std::uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
-  const auto index = [&](int k) { return thread + k * streams.threads; };
-  if constexpr (kDependent)
+// Shaped like the library's aligned kernel, and for the same reasons.
+template <int kReads, int kWrites, int kBytes, LimitLaunch kLaunch>
+__global__ void limit_kernel(const __grid_constant__ Streams streams, kernels::Overlap overlap) {
+  const std::uint32_t first = (blockIdx.x * kAlignedThreads + threadIdx.x) * kBytes;
+  const auto source = [&](int k) { return streams.from + (first + k * streams.apart); };
+  const auto target = [&](int k) { return streams.to + (first + k * streams.apart); };
+  // Several launches then prefetch at once.
+  if constexpr (kLaunch == LimitLaunch::dependent_cold) kernels::trigger_dependents();
+  if constexpr (kLaunch != LimitLaunch::plain)
     overlap.begin([&] {
 #pragma unroll
       for (int k = 0; k < kReads; ++k) {
-        if (index(k) < streams.reads) kernels::prefetch_to_l2(streams.from + std::size_t{16} * index(k));
+        if (source(k) < streams.from_end) kernels::prefetch_to_l2(source(k));
       }
     });
   kernels::Vector in[kReads] = {};
 #pragma unroll
   for (int k = 0; k < kReads; ++k) {
-    if (index(k) < streams.reads)
-      in[k] = kernels::load_aligned<16>(streams.from + std::size_t{16} * index(k));
+    if (source(k) < streams.from_end) in[k] = kernels::load_aligned<kBytes>(source(k));
   }
   // Every word that is read reaches a store, or the assembler would drop its load.
 #pragma unroll
   for (int k = kWrites; k < kReads; ++k) {
 #pragma unroll
-    for (int w = 0; w < 4; ++w) in[0].word[w] ^= in[k].word[w];
+    for (int w = 0; w < kBytes / 4; ++w) in[0].word[w] ^= in[k].word[w];
   }
 #pragma unroll
   for (int k = 0; k < kWrites; ++k) {
-    if (index(k) < streams.writes) kernels::store_aligned<16>(streams.to + std::size_t{16} * index(k), in[k]);
+    if (target(k) < streams.to_end) kernels::store_aligned<kBytes>(target(k), in[k]);
   }
 }
 
-struct Mix {
-  int reads;
-  int writes;
-  void (*kernel)(kernels::Overlap, Streams);
-};
+template <int kReads, int kWrites, int kBytes>
+void launch_streams(Streams streams, const kernels::Card& card, cudaStream_t stream, LimitLaunch launch) {
+  constexpr std::uint32_t kBlockBytes = kAlignedThreads * kBytes;
+  const auto blocks =
+      static_cast<std::uint32_t>(std::max(divide_up(streams.from_end - streams.from, kReads * kBlockBytes),
+                                          divide_up(streams.to_end - streams.to, kWrites * kBlockBytes)));
+  streams.apart = blocks * kBlockBytes;
+  auto* kernel = launch == LimitLaunch::plain ? limit_kernel<kReads, kWrites, kBytes, LimitLaunch::plain>
+                 : launch == LimitLaunch::dependent_cold
+                     ? limit_kernel<kReads, kWrites, kBytes, LimitLaunch::dependent_cold>
+                     : limit_kernel<kReads, kWrites, kBytes, LimitLaunch::dependent_warm>;
+  kernels::launch_kernel(kernel, card, {blocks, kAlignedThreads}, {stream, launch != LimitLaunch::plain},
+                         streams);
+  check(cudaGetLastError(), "launching the limit kernel");
+}
+
+template <int kReads, int kWrites>
+void launch_mix(Streams streams, cudaStream_t stream, LimitLaunch launch) {
+  const kernels::Card card = kernels::current_card();
+  const std::int64_t items =
+      std::max((streams.from_end - streams.from) / kReads, (streams.to_end - streams.to) / kWrites) / 16;
+  const kernels::Access access =
+      kernels::choose_access(card, items, {16 * kReads, 16 * kWrites}, kernels::Alignment::vector);
+  access == kernels::Access::vectors ? launch_streams<kReads, kWrites, 16>(streams, card, stream, launch)
+                                     : launch_streams<kReads, kWrites, 8>(streams, card, stream, launch);
+}
 
 // The mix that leaves the fewest loads and stores idle.
-template <bool kDependent>
-Mix choose_mix(std::int64_t reads, std::int64_t writes) {
-  if (2 * reads > 6 * writes) return {4, 1, limit_kernel<4, 1, kDependent>};
-  if (4 * reads > 7 * writes) return {2, 1, limit_kernel<2, 1, kDependent>};
-  if (4 * reads > 5 * writes) return {3, 2, limit_kernel<3, 2, kDependent>};
-  return {1, 1, limit_kernel<1, 1, kDependent>};
+auto choose_mix(std::int64_t reads, std::int64_t writes) {
+  if (2 * reads > 6 * writes) return launch_mix<4, 1>;
+  if (4 * reads > 7 * writes) return launch_mix<2, 1>;
+  if (4 * reads > 5 * writes) return launch_mix<3, 2>;
+  return launch_mix<1, 1>;
 }
 
 }  // namespace
 
-void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, bool dependent_launch) {
-  const kernels::Card card = kernels::current_card();
-  const std::int64_t reads = divide_up(traffic.read_bytes, 16);
-  const std::int64_t writes = divide_up(traffic.write_bytes, 16);
-  const Mix mix = dependent_launch ? choose_mix<true>(reads, writes) : choose_mix<false>(reads, writes);
-  const std::int64_t parts = divide_up(std::max(reads, writes), kMostVectors);
+void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, LimitLaunch launch) {
+  const std::int64_t reads = divide_up(traffic.read_bytes, 16) * 16;
+  const std::int64_t writes = divide_up(traffic.write_bytes, 16) * 16;
+  const auto* source = static_cast<const char*>(from);
+  auto* target = static_cast<char*>(to);
+  const std::int64_t parts = divide_up(std::max(reads, writes), kMostBytes);
   for (std::int64_t part = 0; part < parts; ++part) {
-    const auto start = [&](std::int64_t vectors, std::int64_t of_part) {
-      return std::min(divide_up(vectors, parts * 32) * 32 * of_part, vectors);
+    const auto start = [&](std::int64_t bytes, std::int64_t of_part) {
+      return std::min(divide_up(bytes, parts * 512) * 512 * of_part, bytes);
     };
-    Streams streams{static_cast<const char*>(from) + 16 * start(reads, part),
-                    static_cast<char*>(to) + 16 * start(writes, part), 0,
-                    static_cast<std::uint32_t>(start(reads, part + 1) - start(reads, part)),
-                    static_cast<std::uint32_t>(start(writes, part + 1) - start(writes, part))};
-    const std::uint32_t needed =
-        std::max(divide_up(streams.reads, mix.reads), divide_up(streams.writes, mix.writes));
-    const int threads = kernels::tune_elementwise(card, needed, {16 * mix.reads, 16 * mix.writes}).threads;
-    const std::uint32_t blocks = divide_up(needed, threads);
-    streams.threads = blocks * threads;
-    kernels::launch_kernel(mix.kernel, card, {blocks, threads}, {stream, dependent_launch}, streams);
-    check(cudaGetLastError(), "launching the limit kernel");
+    const Streams streams{source + start(reads, part), source + start(reads, part + 1),
+                          target + start(writes, part), target + start(writes, part + 1), 0};
+    choose_mix(reads, writes)(streams, stream, launch);
   }
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "core/tensor.h"
+#include "core/device.h"
 #include "cuda/runtime.h"
 
 namespace gpubench {
 
 // See Device::move_bytes().
-void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, bool dependent_launch);
+void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, LimitLaunch launch);
 
 }  // namespace gpubench

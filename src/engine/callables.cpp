@@ -48,7 +48,7 @@ std::string time_callables(const TimingRequest& request, LaunchHook hook) {
   }
   const auto limit = [&](int slot) {
     std::byte* start = for_limit.get() + slot * slot_bytes;
-    device.move_bytes(start + read_room, start, request.traffic, false);
+    device.move_bytes(start + read_room, start, request.traffic, LimitLaunch::plain);
   };
   recordings.push_back(recorder.record(limit, request.plan.launches));
   const Samples samples = Sampler(request.settings, device).sample(subjects_of(recordings), 0);

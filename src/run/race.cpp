@@ -60,9 +60,12 @@ class Race {
 
   void add_limit(bool dependent_launch) {
     if (!limit_lanes_.emplace(dependent_launch, lanes_.size()).second) return;
-    const auto launch = [this, dependent_launch](int slot) {
+    const LimitLaunch form = !dependent_launch                          ? LimitLaunch::plain
+                             : track_.settings.cache == CacheMode::cold ? LimitLaunch::dependent_cold
+                                                                        : LimitLaunch::dependent_warm;
+    const auto launch = [this, form](int slot) {
       device_.move_bytes(track_.workspace.output_memory(slot), track_.workspace.input_memory(slot), traffic_,
-                         dependent_launch);
+                         form);
     };
     lanes_.push_back({recorder_.record(launch, track_.plan.launches)});
   }

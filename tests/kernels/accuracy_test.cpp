@@ -137,7 +137,7 @@ TEST_P(Accuracies, RandomShapesStridesAndOffsetsAreRight) {
 
 using GpuLarge = OnGpu;
 
-// Small cases have kernels of their own, so each alignment is also tried on one that fills the card.
+// Small cases have items of their own, so each alignment is also tried on one that fills the card.
 TEST_F(GpuLarge, EveryOpIsRightAtEveryAlignment) {
   for (const Op* op : all_ops()) {
     const OpInfo& info = op->info();

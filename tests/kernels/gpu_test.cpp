@@ -59,6 +59,28 @@ TEST_F(GpuLibrary, DependentLaunchWaitsForAProducerThatTriggersEarly) {
   }
 }
 
+// The source is zeros but for its last word, which must reach the target.
+TEST_F(GpuLibrary, TheLimitKernelMovesAllItsBytesAndNoMore) {
+  for (const std::int64_t unit : {48, 6'000'016}) {
+    for (const auto& [reads, writes] : {std::pair{4, 1}, {2, 1}, {3, 2}, {1, 1}}) {
+      for (const LimitLaunch launch :
+           {LimitLaunch::plain, LimitLaunch::dependent_cold, LimitLaunch::dependent_warm}) {
+        std::vector<char> source(reads * unit);
+        std::vector<char> target(writes * unit + 16, 2);
+        source.back() = 1;
+        const Buffer from = device().allocate(std::ssize(source));
+        const Buffer to = device().allocate(std::ssize(target));
+        device().copy(from.get(), source.data(), std::ssize(source));
+        device().copy(to.get(), target.data(), std::ssize(target));
+        device().move_bytes(to.get(), from.get(), {reads * unit, writes * unit}, launch);
+        device().copy(target.data(), to.get(), std::ssize(target));
+        EXPECT_EQ(std::ranges::count(target, 1), 1) << reads << ':' << writes << " of " << unit;
+        EXPECT_EQ(std::ranges::count(target, 2), 16) << reads << ':' << writes << " of " << unit;
+      }
+    }
+  }
+}
+
 // The bounds here are wide. They tell right from wrong, and are no targets of speed.
 class GpuTiming : public OnGpu {
  protected:

@@ -38,28 +38,23 @@ TEST(Launches, ReachTheLastRowOfATensorBeyond32Bits) {
                         {}};
   ASSERT_TRUE(is_aligned(work));
   std::int64_t covered = 0;
-  cut_into_launches<Pass, AlignedItem<Pass>>(
-      work, kMaxItemsPerLaunch, [&](const Items<Pass>& items, auto /*item*/) {
-        for (const std::uint32_t index : {0U, items.count - 1}) {
-          AlignedItem<Pass> item{};
-          item.locate(items, index);
-          const std::int64_t element = 8 * (covered + index);
-          EXPECT_EQ(item.input_address(items, 0) - origin.data(),
-                    element / kWidth * 4 * kWidth + element % kWidth * 2);
-          EXPECT_EQ(item.output_address(items, 0) - origin.data(), 2 * element);
-        }
-        covered += items.count;
-      });
+  cut_into_launches<Pass, AlignedItems<Pass>>(work, kMaxItemsPerLaunch, [&](const AlignedItems<Pass>& items) {
+    for (const std::uint32_t index : {0U, items.count - 1}) {
+      const std::int64_t element = 8 * (covered + index);
+      EXPECT_EQ(items.sources(index).address[0] - origin.data(),
+                element / kWidth * 4 * kWidth + element % kWidth * 2);
+      EXPECT_EQ(items.output_address(index, 0) - origin.data(), 2 * element);
+    }
+    covered += items.count;
+  });
   EXPECT_EQ(8 * covered, kRows * kWidth);
 }
 
-TEST(Launches, RowBlocksFitTheGridAndWasteLessThanHalf) {
-  for (std::uint32_t items = 1; items < 5000; ++items) {
-    const RowBlock block = tune_row_block(items);
-    ASSERT_LE(block.threads * block.rows, 256);
-    ASSERT_GT(block.threads * block.rows, 128);
-    ASSERT_LT(divide_up(items, block.threads) * block.threads, 2 * items);
-  }
+TEST(Launches, KeepWhatTheLoadsNeedInTheFirstLineOfArguments) {
+  using Forward = AlignedItems<ForwardPass<ops::Silu, PlainMultiplier, Bf16, Feed::apart>>;
+  using Backward = AlignedItems<BackwardPass<ops::Silu, PlainMultiplier, Bf16, Feed::apart>>;
+  EXPECT_LE(offsetof(Forward, parameters), 48);
+  EXPECT_LE(offsetof(Backward, output_gap), 48);
 }
 
 template <class Number>

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kernels/elementwise/launches.h"
-#include "kernels/elementwise/small.cuh"
 #include "kernels/launch.cuh"
 
 namespace gpubench::kernels {
@@ -11,7 +10,7 @@ namespace gpubench::kernels {
 constexpr int kShiftedItemsPerWarp = kWarp - 1;
 
 template <class Pass, class Item, int kPerThread>
-__global__ void elementwise_kernel(Overlap overlap, const __grid_constant__ Items<Pass> items) {
+__global__ void unaligned_kernel(Overlap overlap, const __grid_constant__ Items<Pass> items) {
   const std::uint32_t lane = threadIdx.x % kWarp;
   Item item[kPerThread];
   std::uint32_t index[kPerThread];
@@ -69,35 +68,15 @@ __global__ void elementwise_kernel(Overlap overlap, const __grid_constant__ Item
 }
 
 template <class Pass, class Item>
-Status launch_items(const Items<Pass>& items, const Card& card, Launch launch) {
-  constexpr bool kLoose = std::is_same_v<Item, LooseItem<Pass>>;
-  if constexpr (Pass::input_bytes(0) == 8 && !kLoose) {
-    constexpr ItemBytes kWhole{2 * item_bytes<Pass>().read, 2 * item_bytes<Pass>().written};
-    if (!launch.dependent && is_small(card, items.count / 2, kWhole))
-      return launch_small(items, launch.stream);
-  }
-  constexpr int kMostPerThread = kLoose ? 1 : most_items_per_thread(item_bytes<Pass>(), Item::kShifted);
+Status launch_items(const Items<Pass>& items, std::type_identity<Item> /*item*/, const Card& card,
+                    Launch launch) {
+  constexpr int kMostPerThread = Item::kShifted ? most_items_per_thread(item_bytes<Pass>()) : 1;
   const ElementwiseTuning tuning = tune_elementwise(card, items.count, item_bytes<Pass>(), kMostPerThread);
-  auto* kernel = tuning.items_per_thread == 1 ? elementwise_kernel<Pass, Item, 1>
-                                              : elementwise_kernel<Pass, Item, kMostPerThread>;
+  auto* kernel = tuning.items_per_thread == 1 ? unaligned_kernel<Pass, Item, 1>
+                                              : unaligned_kernel<Pass, Item, kMostPerThread>;
   const int per_block =
       tuning.threads / kWarp * (Item::kShifted ? kShiftedItemsPerWarp : kWarp) * tuning.items_per_thread;
   return launch_kernel(kernel, card, {divide_up(items.count, per_block), tuning.threads}, launch, items);
 }
-
-struct RunOnGpu {
-  Launch launch;
-
-  template <class Pass>
-  Status operator()(const Work<Pass>& work) const {
-    const Card card = current_card();
-    Status status = Status::ok;
-    for_each_launch(work, card, launch.dependent, kMaxItemsPerLaunch,
-                    [&]<class Chosen, class Item>(const Items<Chosen>& items, std::type_identity<Item>) {
-                      if (status == Status::ok) status = launch_items<Chosen, Item>(items, card, launch);
-                    });
-    return status;
-  }
-};
 
 }  // namespace gpubench::kernels
