@@ -45,8 +45,12 @@ class Batch {
   virtual std::vector<std::string> warnings() const { return {}; }
 };
 
-// A dependent launch has a form for each cache mode, the one that is quickest there.
-enum class LimitLaunch { plain, dependent_cold, dependent_warm };
+// A way to launch the limit kernel. Which is quickest depends on the card, the size and the cache mode.
+struct LimitShape {
+  bool half_vectors = false;
+  bool dependent = false;
+  bool triggers_first = false;  // before its wait
+};
 
 // Where kernels run. Work is ordered on one stream; the calls that return a value wait for that stream.
 // Any call may throw DeviceLost.
@@ -80,7 +84,8 @@ class Device {
 
   // The limit kernel: moves this traffic through aligned, contiguous vectors and does no arithmetic.
   // Both sides must have room for their bytes rounded up to 16.
-  virtual void move_bytes(void* to, const void* from, Traffic traffic, LimitLaunch launch) = 0;
+  virtual void move_bytes(void* to, const void* from, Traffic traffic, LimitShape shape) = 0;
+  virtual std::vector<LimitShape> limit_shapes(bool /*dependent_launch*/) const { return {{}}; }
 
   // What its tensor cores reach on this type when they do nothing else; 0 if it has none.
   virtual double matrix_tflops(DType /*dtype*/) { return 0; }

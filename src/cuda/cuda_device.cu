@@ -68,8 +68,17 @@ class CudaDevice : public CheckingDevice<CudaScanner> {
 
   void hold_stream(const std::function<void()>& enqueue) override { gate_.hold(enqueue); }
 
-  void move_bytes(void* to, const void* from, Traffic traffic, LimitLaunch launch) override {
-    launch_limit(to, from, traffic, stream_.get(), launch);
+  void move_bytes(void* to, const void* from, Traffic traffic, LimitShape shape) override {
+    launch_limit(to, from, traffic, stream_.get(), shape);
+  }
+
+  std::vector<LimitShape> limit_shapes(bool dependent_launch) const override {
+    std::vector<LimitShape> shapes;
+    for (const bool half_vectors : {false, true}) {
+      shapes.push_back({half_vectors, dependent_launch, false});
+      if (dependent_launch) shapes.push_back({half_vectors, true, true});
+    }
+    return shapes;
   }
 
   double matrix_tflops(DType dtype) override {
@@ -106,8 +115,7 @@ class CudaDevice : public CheckingDevice<CudaScanner> {
         std::clamp(static_cast<double>(traffic.write_bytes) / static_cast<double>(traffic.total()), 0.1, 0.5);
     const std::int64_t written =
         static_cast<std::int64_t>(share * static_cast<double>(eviction_bytes())) / 4096 * 4096;
-    move_bytes(eviction_.get(), eviction_.get() + written, {eviction_bytes() - written, written},
-               LimitLaunch::plain);
+    move_bytes(eviction_.get(), eviction_.get() + written, {eviction_bytes() - written, written}, {});
   }
 
   DeviceInfo info_;

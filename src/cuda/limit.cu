@@ -22,14 +22,13 @@ struct Streams {
 };
 
 // Shaped like the library's aligned kernel, and for the same reasons.
-template <int kReads, int kWrites, int kBytes, LimitLaunch kLaunch>
+template <int kReads, int kWrites, int kBytes, bool kDependent, bool kTriggersFirst>
 __global__ void limit_kernel(const __grid_constant__ Streams streams, kernels::Overlap overlap) {
   const std::uint32_t first = (blockIdx.x * kAlignedThreads + threadIdx.x) * kBytes;
   const auto source = [&](int k) { return streams.from + (first + k * streams.apart); };
   const auto target = [&](int k) { return streams.to + (first + k * streams.apart); };
-  // Several launches then prefetch at once.
-  if constexpr (kLaunch == LimitLaunch::dependent_cold) kernels::trigger_dependents();
-  if constexpr (kLaunch != LimitLaunch::plain)
+  if constexpr (kTriggersFirst) kernels::trigger_dependents();
+  if constexpr (kDependent)
     overlap.begin([&] {
 #pragma unroll
       for (int k = 0; k < kReads; ++k) {
@@ -54,47 +53,37 @@ __global__ void limit_kernel(const __grid_constant__ Streams streams, kernels::O
 }
 
 template <int kReads, int kWrites, int kBytes>
-void launch_streams(Streams streams, const kernels::Card& card, cudaStream_t stream, LimitLaunch launch) {
+void launch_streams(Streams streams, cudaStream_t stream, LimitShape shape) {
   constexpr std::uint32_t kBlockBytes = kAlignedThreads * kBytes;
   const auto blocks =
       static_cast<std::uint32_t>(std::max(divide_up(streams.from_end - streams.from, kReads * kBlockBytes),
                                           divide_up(streams.to_end - streams.to, kWrites * kBlockBytes)));
   streams.apart = blocks * kBlockBytes;
-  auto* kernel = launch == LimitLaunch::plain ? limit_kernel<kReads, kWrites, kBytes, LimitLaunch::plain>
-                 : launch == LimitLaunch::dependent_cold
-                     ? limit_kernel<kReads, kWrites, kBytes, LimitLaunch::dependent_cold>
-                     : limit_kernel<kReads, kWrites, kBytes, LimitLaunch::dependent_warm>;
-  kernels::launch_kernel(kernel, card, {blocks, kAlignedThreads}, {stream, launch != LimitLaunch::plain},
-                         streams);
+  auto* kernel = !shape.dependent       ? limit_kernel<kReads, kWrites, kBytes, false, false>
+                 : shape.triggers_first ? limit_kernel<kReads, kWrites, kBytes, true, true>
+                                        : limit_kernel<kReads, kWrites, kBytes, true, false>;
+  kernels::launch_kernel(kernel, kernels::current_card(), {blocks, kAlignedThreads},
+                         {stream, shape.dependent}, streams);
   check(cudaGetLastError(), "launching the limit kernel");
 }
 
-template <int kReads, int kWrites>
-void launch_mix(Streams streams, cudaStream_t stream, LimitLaunch launch) {
-  const kernels::Card card = kernels::current_card();
-  const std::int64_t items =
-      std::max((streams.from_end - streams.from) / kReads, (streams.to_end - streams.to) / kWrites) / 16;
-  const kernels::Access access =
-      kernels::choose_access(card, items, {16 * kReads, 16 * kWrites}, kernels::Alignment::vector);
-  access == kernels::Access::vectors ? launch_streams<kReads, kWrites, 16>(streams, card, stream, launch)
-                                     : launch_streams<kReads, kWrites, 8>(streams, card, stream, launch);
-}
-
 // The mix that leaves the fewest loads and stores idle.
+template <int kBytes>
 auto choose_mix(std::int64_t reads, std::int64_t writes) {
-  if (2 * reads > 6 * writes) return launch_mix<4, 1>;
-  if (4 * reads > 7 * writes) return launch_mix<2, 1>;
-  if (4 * reads > 5 * writes) return launch_mix<3, 2>;
-  return launch_mix<1, 1>;
+  if (2 * reads > 6 * writes) return launch_streams<4, 1, kBytes>;
+  if (4 * reads > 7 * writes) return launch_streams<2, 1, kBytes>;
+  if (4 * reads > 5 * writes) return launch_streams<3, 2, kBytes>;
+  return launch_streams<1, 1, kBytes>;
 }
 
 }  // namespace
 
-void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, LimitLaunch launch) {
+void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, LimitShape shape) {
   const std::int64_t reads = divide_up(traffic.read_bytes, 16) * 16;
   const std::int64_t writes = divide_up(traffic.write_bytes, 16) * 16;
   const auto* source = static_cast<const char*>(from);
   auto* target = static_cast<char*>(to);
+  const auto launch = shape.half_vectors ? choose_mix<8>(reads, writes) : choose_mix<16>(reads, writes);
   const std::int64_t parts = divide_up(std::max(reads, writes), kMostBytes);
   for (std::int64_t part = 0; part < parts; ++part) {
     const auto start = [&](std::int64_t bytes, std::int64_t of_part) {
@@ -102,7 +91,7 @@ void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stre
     };
     const Streams streams{source + start(reads, part), source + start(reads, part + 1),
                           target + start(writes, part), target + start(writes, part + 1), 0};
-    choose_mix(reads, writes)(streams, stream, launch);
+    launch(streams, stream, shape);
   }
 }
 

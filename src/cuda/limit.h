@@ -6,6 +6,6 @@
 namespace gpubench {
 
 // See Device::move_bytes().
-void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, LimitLaunch launch);
+void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, LimitShape shape);
 
 }  // namespace gpubench

@@ -46,11 +46,11 @@ std::string time_callables(const TimingRequest& request, LaunchHook hook) {
     recordings.push_back(
         recorder.record_fitting([&, index](int slot) { require_ok(hook(index, slot, device.stream())); }));
   }
-  const auto limit = [&](int slot) {
+  const auto limit = [&](int slot, LimitShape shape) {
     std::byte* start = for_limit.get() + slot * slot_bytes;
-    device.move_bytes(start + read_room, start, request.traffic, LimitLaunch::plain);
+    device.move_bytes(start + read_room, start, request.traffic, shape);
   };
-  recordings.push_back(recorder.record(limit, request.plan.launches));
+  recordings.push_back(recorder.record_limit(limit, false));
   const Samples samples = Sampler(request.settings, device).sample(subjects_of(recordings), 0);
 
   Results results{.device = device.info(), .settings = request.settings};

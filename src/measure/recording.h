@@ -18,6 +18,9 @@ struct Recording {
 // They point into `recordings`.
 std::vector<Subject> subjects_of(const std::vector<Recording>& recordings);
 
+// By a few runs of each.
+std::size_t index_of_quickest(const std::vector<Recording>& recordings);
+
 // Records the batches of one case, which all rotate over the same slots.
 struct Recorder {
   Device& device;
@@ -30,6 +33,10 @@ struct Recorder {
 
   // With the plan's launches, or fewer if they prove slow.
   Recording record_fitting(const std::function<void(int slot)>& launch) const;
+
+  // In the device's quickest shape for this case.
+  Recording record_limit(const std::function<void(int slot, LimitShape)>& launch,
+                         bool dependent_launch) const;
 };
 
 }  // namespace gpubench

@@ -60,14 +60,11 @@ class Race {
 
   void add_limit(bool dependent_launch) {
     if (!limit_lanes_.emplace(dependent_launch, lanes_.size()).second) return;
-    const LimitLaunch form = !dependent_launch                          ? LimitLaunch::plain
-                             : track_.settings.cache == CacheMode::cold ? LimitLaunch::dependent_cold
-                                                                        : LimitLaunch::dependent_warm;
-    const auto launch = [this, form](int slot) {
+    const auto launch = [this](int slot, LimitShape shape) {
       device_.move_bytes(track_.workspace.output_memory(slot), track_.workspace.input_memory(slot), traffic_,
-                         form);
+                         shape);
     };
-    lanes_.push_back({recorder_.record(launch, track_.plan.launches)});
+    lanes_.push_back({recorder_.record_limit(launch, dependent_launch)});
   }
 
   std::vector<Subject> subjects() const {

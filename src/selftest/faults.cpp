@@ -57,8 +57,7 @@ Fault and_then(void (*more)(const Tensors&, Device&)) {
 void scribble(Device& device, TensorView target, std::int64_t offset_bytes, const Tensors& tensors) {
   advance(target, offset_bytes);
   const auto address = reinterpret_cast<std::uintptr_t>(target.data);
-  if (address % kVector == 0)
-    device.move_bytes(target.data, tensors.inputs[1].data, {kVector, kVector}, LimitLaunch::plain);
+  if (address % kVector == 0) device.move_bytes(target.data, tensors.inputs[1].data, {kVector, kVector}, {});
 }
 
 Fault stopping_after(int calls) {
@@ -93,7 +92,7 @@ Launch remembering(const Case& problem, Device& device) {
   return [&device, bytes, memory = device.allocate(bytes), known = false, right = fused(problem, device)](
              const Tensors& tensors, Stream stream) mutable {
     if (std::exchange(known, true))
-      return device.move_bytes(tensors.outputs[0].data, memory.get(), {bytes, bytes}, LimitLaunch::plain);
+      return device.move_bytes(tensors.outputs[0].data, memory.get(), {bytes, bytes}, {});
     right(tensors, stream);
     device.copy(memory.get(), tensors.outputs[0].data, bytes);
   };

@@ -59,12 +59,13 @@ TEST_F(GpuLibrary, DependentLaunchWaitsForAProducerThatTriggersEarly) {
   }
 }
 
-// The source is zeros but for its last word, which must reach the target.
+// The source is zeros but for its last byte. At these sizes the thread that reads it also has a store.
 TEST_F(GpuLibrary, TheLimitKernelMovesAllItsBytesAndNoMore) {
-  for (const std::int64_t unit : {48, 6'000'016}) {
+  std::vector<LimitShape> shapes = device().limit_shapes(false);
+  std::ranges::copy(device().limit_shapes(true), std::back_inserter(shapes));
+  for (const std::int64_t unit : {8192, 40'960 - 16}) {
     for (const auto& [reads, writes] : {std::pair{4, 1}, {2, 1}, {3, 2}, {1, 1}}) {
-      for (const LimitLaunch launch :
-           {LimitLaunch::plain, LimitLaunch::dependent_cold, LimitLaunch::dependent_warm}) {
+      for (const LimitShape shape : shapes) {
         std::vector<char> source(reads * unit);
         std::vector<char> target(writes * unit + 16, 2);
         source.back() = 1;
@@ -72,7 +73,7 @@ TEST_F(GpuLibrary, TheLimitKernelMovesAllItsBytesAndNoMore) {
         const Buffer to = device().allocate(std::ssize(target));
         device().copy(from.get(), source.data(), std::ssize(source));
         device().copy(to.get(), target.data(), std::ssize(target));
-        device().move_bytes(to.get(), from.get(), {reads * unit, writes * unit}, launch);
+        device().move_bytes(to.get(), from.get(), {reads * unit, writes * unit}, shape);
         device().copy(target.data(), to.get(), std::ssize(target));
         EXPECT_EQ(std::ranges::count(target, 1), 1) << reads << ':' << writes << " of " << unit;
         EXPECT_EQ(std::ranges::count(target, 2), 16) << reads << ':' << writes << " of " << unit;

@@ -2,10 +2,12 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cmath>
 #include <random>
 
 #include "measure/batch_plan.h"
+#include "measure/recording.h"
 
 namespace gpubench {
 namespace {
@@ -125,6 +127,24 @@ TEST(BatchPlan, NeverReusesASlotThatCouldStillBeInL2) {
     EXPECT_TRUE(plan.slots == plan.launches || plan.slots * bytes >= 8 * card.l2_bytes) << bytes;
     EXPECT_EQ(plan_batch(card, {bytes / 2, bytes / 2}, {.cache = CacheMode::warm}).slots, 1);
   }
+}
+
+TEST(Recordings, TheQuickestIsFoundDespiteASpikeAndARisingClock) {
+  struct Scripted : Batch {
+    std::function<double()> next;
+    double time_us() override { return next(); }
+  };
+  int run = 0;
+  std::vector<Recording> recordings;
+  for (const double true_us : {10.5, 10.0, 10.2}) {
+    auto batch = std::make_unique<Scripted>();
+    batch->next = [&run, true_us] {
+      const std::array slowdown = {1.5, 1.4, 1.2, 1.1, 1.0, 1.0, 1.0, 3.0, 1.0};
+      return true_us * slowdown.at(run++);
+    };
+    recordings.push_back({std::move(batch), 1});
+  }
+  EXPECT_EQ(index_of_quickest(recordings), 1);
 }
 
 }  // namespace
