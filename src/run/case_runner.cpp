@@ -20,7 +20,7 @@ Step first_step(const Launcher& launcher) {
 CaseRunner::CaseRunner(Device& device, Settings settings, Activity activity)
     : device_(device),
       settings_(std::move(settings)),
-      activity_(activity ? std::move(activity) : [](std::optional<int>, Step) {}),
+      activity_(activity ? std::move(activity) : [](std::optional<int>, Step, std::string_view) {}),
       arena_(device),
       sampler_(settings_, device) {}
 
@@ -56,8 +56,7 @@ void CaseRunner::run_entries(const Case& problem, std::vector<Entry>& entries) {
   for (Entry& entry : entries) {
     entry.attempt(Step::preparing, [&] { prepare(problem, entry); });
     if (settings_.full_check)
-      entry.attempt(first_step(entry.launcher),
-                    [&] { entry.record(check_hard_cases(problem, *entry.contender)); });
+      entry.attempt(first_step(entry.launcher), [&] { entry.record(check_hard_cases(problem, entry)); });
   }
   if (std::ranges::none_of(entries, &Entry::running)) return;
 
@@ -82,12 +81,14 @@ void CaseRunner::prepare(const Case& problem, Entry& entry) {
   entry.launcher = std::get<Launcher>(std::move(prepared));
 }
 
-Finding CaseRunner::check_hard_cases(const Case& problem, const Contender& contender) {
+Finding CaseRunner::check_hard_cases(const Case& problem, const Entry& entry) {
+  const Contender& contender = *entry.contender;
   const std::vector<Case> cases = op_of(problem).hard_cases(problem);
   const std::string key = case_id(cases.front()) + "/" + contender.label;
   if (const auto known = hard_findings_.find(key); known != hard_findings_.end()) return known->second;
   Finding total;
   for (const Case& hard : cases) {
+    activity_(entry.index, first_step(entry.launcher), case_id(hard));
     try {
       const Prepared prepared = contender.provider(hard, device_);
       if (const auto* unsupported = std::get_if<Unsupported>(&prepared)) throw Declined(unsupported->reason);

@@ -22,7 +22,7 @@ class CaseRunner {
  private:
   void run_entries(const Case& problem, std::vector<Entry>& entries);
   void prepare(const Case& problem, Entry& entry);
-  Finding check_hard_cases(const Case& problem, const Contender& contender);
+  Finding check_hard_cases(const Case& problem, const Entry& entry);
   void check(Workspace& workspace, Checker& checker, std::vector<Entry>& entries) const;
 
   Device& device_;

@@ -22,7 +22,7 @@ void Entry::record(const Finding& finding) {
 
 void Entry::attempt(Step step, const std::function<void()>& work) {
   if (!running()) return;
-  (*activity)(index, step);
+  (*activity)(index, step, {});
   try {
     work();
   } catch (const DeviceLost&) {
@@ -44,7 +44,7 @@ void Entry::attempt(Step step, const std::function<void()>& work) {
     } catch (const ProviderError&) {  // NOLINT(bugprone-empty-catch): the row has its cause already
     }
   }
-  (*activity)(std::nullopt, step);
+  (*activity)(std::nullopt, step, {});
 }
 
 }  // namespace gpubench

@@ -3,6 +3,7 @@
 // What a supervisor and its worker say to each other. Each message is one line.
 // To the worker: the device, the settings, then jobs. From it, a word and its payload:
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -22,6 +23,7 @@ struct ActivityBoard {
   std::atomic<std::uint64_t> steps;
   std::atomic<int> contender;  // -1 for the harness's own work
   std::atomic<Step> step;
+  std::array<char, 256> hard_case;  // ends in a zero; read only once the worker is gone
 };
 
 std::shared_ptr<ActivityBoard> map_board(int descriptor);

@@ -135,7 +135,8 @@ class Supervisor {
     const std::string ending = station.worker->reap();
     const std::string what = cause.empty() ? ending : cause;
     const std::optional<int> culprit = station.worker->contender();
-    const std::string step = name_of(station.worker->step());
+    std::string step = name_of(station.worker->step());
+    if (const std::string hard = station.worker->hard_case(); !hard.empty()) step += " the hard case " + hard;
     station.worker.reset();
     if (!station.ready || !station.job) throw MachineError("a worker could not start: " + what);
 

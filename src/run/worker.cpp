@@ -26,9 +26,11 @@ class Worker {
   void serve() {
     device_ = parts_.open_device(device_from_json(receive().value()).id);
     CaseRunner runner(*device_, settings_from_json(receive().value()),
-                      [this](std::optional<int> contender, Step step) {
+                      [this](std::optional<int> contender, Step step, std::string_view hard_case) {
                         board_->contender = contender.value_or(-1);
                         board_->step = step;
+                        auto& text = board_->hard_case;
+                        text[hard_case.copy(text.data(), text.size() - 1)] = '\0';
                         ++board_->steps;
                       });
     Contenders contenders(parts_.resolve_provider);

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstring>
@@ -73,6 +74,11 @@ WorkerProcess::~WorkerProcess() {
 void WorkerProcess::send(const std::string& line) {
   write_all(socket_.get(), line + "\n");
   active_ms_ = steady_now_ms();
+}
+
+std::string WorkerProcess::hard_case() const {
+  const auto& text = board_->hard_case;
+  return {text.begin(), std::ranges::find(text, '\0')};
 }
 
 std::optional<int> WorkerProcess::contender() const {

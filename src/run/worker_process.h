@@ -26,6 +26,7 @@ class WorkerProcess {
 
   std::optional<int> contender() const;
   Step step() const { return board_->step; }
+  std::string hard_case() const;  // only after reap()
 
   // Since the worker last began a step or was sent anything.
   double idle_s();

@@ -78,7 +78,7 @@ TEST_P(Runner, SkipsACaseThatIsTooBigAndGoesOn) {
 
 TEST(Entry, OwnsAFaultThatItsProviderReportedAsAnError) {
   std::optional<int> blamed;
-  const Activity activity = [&](std::optional<int> contender, Step) { blamed = contender; };
+  const Activity activity = [&](std::optional<int> contender, Step, std::string_view) { blamed = contender; };
   const auto raises = [] { throw ProviderError("a Python exception"); };
   Entry faulted{3, nullptr, &activity, [] { throw DeviceLost("an illegal address"); }};
   EXPECT_THROW(faulted.attempt(Step::checking, raises), DeviceLost);
@@ -109,6 +109,25 @@ TEST(Warnings, FlagImpossibleSpeedsAndADisturbedCard) {
   row.device_state = DeviceState{.throttle_reasons = {"power cap"}, .other_processes = 1};
   EXPECT_THAT(warnings(CacheMode::warm),
               testing::ElementsAre(HasSubstr("throttled (power cap)"), HasSubstr("another process")));
+}
+
+TEST(Supervisor, NamesTheHardCaseThatEndedAWorker) {
+  const auto dies_on_an_offset = [](const ProviderSpec& /*spec*/) -> Provider {
+    return [](const Case& problem, Device& device) {
+      if (problem.offset != 0) std::abort();
+      return find_builtin_provider("fused")->provider(problem, device);
+    };
+  };
+  const std::vector<Job> jobs = {{make_case("silu", {2, 8}), {{"mine", "mine"}}}};
+  std::string message;
+  supervise({jobs,
+             {{DeviceKind::host, 0}},
+             {.timed = false, .full_check = true},
+             forked_worker({open_device, dies_on_an_offset}),
+             [](const DeviceInfo&) {},
+             [&](std::size_t /*job*/, std::vector<Row> rows) { message = rows.at(0).message; },
+             [] { return false; }});
+  EXPECT_THAT(message, testing::ContainsRegex("while checking the hard case silu/fwd/bf16/.*offset=1"));
 }
 
 TEST(Supervisor, SpreadsJobsOverDevicesAndKeepsEachCaseOnOne) {
