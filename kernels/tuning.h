@@ -50,12 +50,15 @@ constexpr Access choose_access(const Card& card, std::int64_t items, ItemBytes b
 // Smaller blocks finish faster than the card can start them, and larger ones leave a small case on few SMs.
 constexpr int kAlignedThreads = 256;
 
-// 16 bytes of loads a thread hide the memory's latency only if there is as much to store. A case of more than
-// one wave then takes two items a thread.
-constexpr bool suits_pairs(ItemBytes bytes) { return bytes.read == 16 && bytes.written < 16; }
+// One 16-byte load a thread hides the memory's latency only if there is little else to do.
+constexpr int most_items_per_thread(ItemBytes bytes, bool shifted) {
+  return bytes.read == 16 && (shifted || bytes.written < 16) ? 2 : 1;
+}
 
-// For shifted items, whose shifts add to that latency.
-constexpr int most_items_per_thread(ItemBytes bytes) { return bytes.read == 16 ? 2 : 1; }
+// Aligned items go one to a thread for as long as they all fit on the card at once.
+constexpr bool exceeds_one_wave(const Card& card, std::int64_t items) {
+  return items > card.resident_threads();
+}
 
 struct ElementwiseTuning {
   int threads;

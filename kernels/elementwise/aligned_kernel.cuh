@@ -43,8 +43,8 @@ Status launch_items(const AlignedItems<Pass>& items, const Card& card, Launch la
         launch.dependent ? aligned_kernel<Pass, kPerThread, true> : aligned_kernel<Pass, kPerThread, false>,
         card, {divide_up(items.count, kPerThread * kAlignedThreads), kAlignedThreads}, launch, items);
   };
-  if constexpr (suits_pairs(item_bytes<Pass>())) {
-    if (items.count > card.resident_threads()) return launch_with(std::integral_constant<int, 2>{});
+  if constexpr (most_items_per_thread(item_bytes<Pass>(), false) == 2) {
+    if (exceeds_one_wave(card, items.count)) return launch_with(std::integral_constant<int, 2>{});
   }
   return launch_with(std::integral_constant<int, 1>{});
 }

@@ -70,7 +70,7 @@ __global__ void unaligned_kernel(Overlap overlap, const __grid_constant__ Items<
 template <class Pass, class Item>
 Status launch_items(const Items<Pass>& items, std::type_identity<Item> /*item*/, const Card& card,
                     Launch launch) {
-  constexpr int kMostPerThread = Item::kShifted ? most_items_per_thread(item_bytes<Pass>()) : 1;
+  constexpr int kMostPerThread = Item::kShifted ? most_items_per_thread(item_bytes<Pass>(), true) : 1;
   const ElementwiseTuning tuning = tune_elementwise(card, items.count, item_bytes<Pass>(), kMostPerThread);
   auto* kernel = tuning.items_per_thread == 1 ? unaligned_kernel<Pass, Item, 1>
                                               : unaligned_kernel<Pass, Item, kMostPerThread>;
