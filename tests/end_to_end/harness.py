@@ -41,6 +41,9 @@ class CommandTest(unittest.TestCase):
         self.folder = Path(folder.name)
         self.environment = os.environ | {"GPUBENCH_CACHE": str(self.folder / "cache")}
 
+    def environment_with_package(self):
+        return self.environment | {"PYTHONPATH": str(PROGRAM.parent / "python")}
+
     def write(self, name, text):
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)

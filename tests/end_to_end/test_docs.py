@@ -20,9 +20,8 @@ class Docs(CommandTest):
         self.assertTrue(blocks(marker))
         self.write("bin/python3", f'#!/bin/sh\nexec "{PYTHON}" "$@"\n')
         (self.folder / "bin/python3").chmod(0o755)
-        environment = self.environment | {
+        environment = self.environment_with_package() | {
             "PATH": f"{PROGRAM.parent}:{self.folder}/bin:{self.environment['PATH']}",
-            "PYTHONPATH": str(PROGRAM.parent / "python"),
         }
         for page, text in blocks(marker):
             done = subprocess.run(

@@ -1,6 +1,6 @@
 import subprocess
 
-from harness import PROGRAM, PYTHON, ROOT, TINY, CommandTest, needs_torch
+from harness import PYTHON, ROOT, TINY, CommandTest, needs_torch
 
 FAULTY = ROOT / "tests/end_to_end/faulty.py"
 FAULTS = {
@@ -87,7 +87,7 @@ class Compiled(CommandTest):
         self.assert_all_right(*TINY, "--mode", "fwd,bwd", "--providers", "fused,torch_compile", *WITH_TORCH)
 
     def test_inductor_is_tuned_behind_a_delay_and_left_as_it_was(self):
-        environment = self.environment | {"PYTHONPATH": str(PROGRAM.parent / "python")}
+        environment = self.environment_with_package()
         done = subprocess.run([PYTHON, "-c", DELAY_CHECK], env=environment, capture_output=True, text=True)
         self.assertEqual(done.stdout.split(), ["delay", "launch", "launch"], done.stderr)
 
@@ -123,7 +123,7 @@ class Functions(CommandTest):
         self.assertIn("pip install no_such_package", rows["no_such_package:f"]["message"])
 
     def test_the_package_and_its_example(self):
-        environment = self.environment | {"PYTHONPATH": str(PROGRAM.parent / "python")}
+        environment = self.environment_with_package()
         for script in ("tests/end_to_end/python_api.py", "examples/rms_norm_compare.py"):
             done = subprocess.run(
                 [PYTHON, ROOT / script, self.device.replace("host", "cpu")],
