@@ -1,0 +1,91 @@
+"""What can be learnt about a tape's steps from the way that values flow through them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from gpubench._user_op import operators
+from gpubench._user_op.formats import components
+from gpubench._user_op.operators import Kind
+from gpubench._user_op.tape import Step, Storage, Tape, View
+
+
+def downstream(tape: Tape, sources: Iterable[View]) -> set[Storage]:
+    """The storages whose contents depend on `sources`."""
+    reached = {view.storage for view in sources}
+    for step in tape.steps:
+        if step.name not in operators.UNINITIALISED and any(
+            view.storage in reached for view in step.operands
+        ):
+            reached.update(view.storage for view in step.results)
+    return reached
+
+
+def final_steps(tape: Tape) -> set[Step]:
+    """The steps whose results are only moved about before they are returned."""
+    consumed: set[Storage] = set()
+    final = set()
+    for step in reversed(tape.steps):
+        is_final = not any(view.storage in consumed for view in step.results)
+        if is_final:
+            final.add(step)
+        keeps_dtype = len({view.dtype for view in (*step.operands, *step.results)}) == 1
+        only_moves = step.name in operators.MOVING or (step.kind is Kind.CAST and keeps_dtype)
+        if not (is_final and only_moves):
+            read = step.operands[1:] if step.name == "copy" else step.operands
+            consumed.update(view.storage for view in read)
+    return final
+
+
+def may_fault_on_other_values(tape: Tape) -> bool:
+    """Whether other float inputs could trip an assertion, which a GPU does not recover from."""
+    from_inputs = downstream(tape, [view for view in tape.inputs if view.is_float])
+    unbounded: set[Storage] = set()
+    for step in tape.steps:
+        integers = [view for view in step.operands if view.dtype in (torch.int32, torch.int64)]
+        if step.name in operators.INDEXING and any(view.storage in unbounded for view in integers):
+            return True
+        converts = step.kind is Kind.CAST or step.name in ("bucketize", "searchsorted")
+        from_floats = converts and any(
+            view.is_float and view.storage in from_inputs for view in step.operands
+        )
+        is_clamped = step.name == "clamp" and None not in (
+            step.arguments.get("min"),
+            step.arguments.get("max"),
+        )
+        if not is_clamped and (from_floats or any(view.storage in unbounded for view in step.operands)):
+            unbounded.update(view.storage for view in step.results if not view.is_float)
+    return tape.asserts_on_values
+
+
+class WholeNumbers:
+    """Watches a replay for arithmetic on masks, counts and positions, which is exact in any order.
+
+    Noise on the 1 in `(1 - mask) * -1e9` would excuse any result.
+    """
+
+    def __init__(self, masks: Iterable[View]) -> None:
+        self.storages = {view.storage for view in masks}
+        self.steps: set[Step] = set()
+
+    def operand(self, step: Step, view: View, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def results(self, step: Step, operands: list[Tensor], results: list[Tensor]) -> None:
+        read = step.operands[1:] if step.name == "copy" else step.operands
+        from_whole = step.name.endswith("_like") or step.name.startswith("new_")
+        from_whole = from_whole or all(not view.is_float or view.storage in self.storages for view in read)
+        if from_whole and all(map(_is_whole, step.results, results)):
+            self.steps.add(step)
+            self.storages.update(view.storage for view in step.created if view)
+        else:
+            self.storages.difference_update(view.storage for view in step.results)
+
+
+def _is_whole(view: View, tensor: Tensor) -> bool:
+    if not view.is_float:
+        return True
+    return not tensor.is_complex() and torch.equal(components(tensor).round().to(view.dtype).double(), tensor)

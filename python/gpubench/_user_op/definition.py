@@ -1,0 +1,142 @@
+"""An op as its author wrote it: up to five functions, and the axes that they name."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpubench._user_op.digest import digest_of_callables, digest_of_file
+from gpubench._user_op.errors import Place, blaming
+from gpubench._user_op.loading import load_module
+from gpubench._user_op.parameters import Parameter
+
+Function = Callable[..., Any]
+
+_REQUIRED = ("inputs", "reference")
+_FUNCTIONS = (*_REQUIRED, "specified", "bytes", "flops")
+_AXES = ("rows", "d", "dtype")
+_SUPPLIED = (*_AXES, "device")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    path: str
+    digest: str
+    summary: str
+    axes: frozenset[str]
+    parameters: list[Parameter]
+    inputs: Function
+    reference: Function
+    specified: Function | None
+    bytes: Function | None
+    flops: Function | None
+
+    @staticmethod
+    def load(path: str) -> Definition:
+        module = load_module(path)
+        functions = {name: vars(module).get(name) for name in _FUNCTIONS}
+        with blaming(Place(path), "reading the file"):
+            digest = digest_of_file(path, _FUNCTIONS)
+        return _define(Path(path).stem, path, functions, digest, module.__doc__)
+
+    @staticmethod
+    def of(
+        name: str,
+        inputs: Function,
+        reference: Function,
+        specified: Function | None = None,
+        bytes: Function | None = None,
+        flops: Function | None = None,
+    ) -> Definition:
+        functions = dict(zip(_FUNCTIONS, (inputs, reference, specified, bytes, flops), strict=True))
+        path = Place.of(reference, Place.of(inputs, f"<{name}>").path).path
+        return _define(name, path, functions, digest_of_callables(functions.values()), None)
+
+    def place(self, function: Function) -> Place:
+        return Place.of(function, self.path)
+
+
+def declared_parameters(function: Function) -> list[inspect.Parameter]:
+    """Those of a module's `forward`, and none for a built-in function that does not say."""
+    try:
+        return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
+    except ValueError:
+        return []
+
+
+def positional_names(function: Function) -> list[str]:
+    return [item.name for item in declared_parameters(function) if item.kind <= item.POSITIONAL_OR_KEYWORD]
+
+
+def keywords_for(function: Function, values: Mapping[str, Any], positional: int = 0) -> dict[str, Any]:
+    """Those of `values` that `function` names, after its first `positional` parameters."""
+    filled = positional_names(function)[:positional]
+    return {
+        item.name: values[item.name]
+        for item in _nameable(function)
+        if item.name in values and item.name not in filled
+    }
+
+
+def _nameable(function: Function) -> list[inspect.Parameter]:
+    kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return [item for item in declared_parameters(function) if item.kind in kinds]
+
+
+def _define(name: str, path: str, functions: dict[str, Any], digest: str, doc: str | None) -> Definition:
+    for role, function in functions.items():
+        if function is None and role in _REQUIRED:
+            raise Place(path).error(f"no function `{role}`: an op needs `inputs` and `reference`")
+        if function is not None and not callable(function):
+            raise Place(path, _line_of(role, path)).error(
+                f"`{role}` must be a function, but its type is {type(function).__name__}"
+            )
+    inputs, reference = functions["inputs"], functions["reference"]
+    doc = doc or (reference.__doc__ if inspect.isfunction(reference) else None) or ""
+    summary = next(iter(doc.strip().splitlines()), "")
+    axes = frozenset(item.name for item in _nameable(inputs) if item.name in _AXES)
+    return Definition(name, path, digest, summary, axes, _parameters(inputs, reference), **functions)
+
+
+def _line_of(name: str, path: str) -> int:
+    nodes = ast.walk(ast.parse(Path(path).read_bytes())) if Path(path).is_file() else iter(())
+    return next((node.lineno for node in nodes if isinstance(node, ast.Name) and node.id == name), 1)
+
+
+def _parameters(inputs: Function, reference: Function) -> list[Parameter]:
+    found = {item.name: Parameter.of(item) for item in _nameable(inputs) if item.name not in _SUPPLIED}
+    filled = positional_names(reference)[: _fewest_returned(inputs)]
+    for item in _nameable(reference):
+        is_axis = item.default is not item.empty or item.kind is item.KEYWORD_ONLY
+        is_new = item.name not in found or found[item.name].required
+        if is_axis and is_new and item.name not in (*_SUPPLIED, *filled):
+            found[item.name] = Parameter.of(item)
+    return list(found.values())
+
+
+def _fewest_returned(inputs: Function) -> int:
+    """How many values `inputs` surely returns. The axes are needed before it can be called."""
+    try:
+        function = ast.parse(textwrap.dedent(inspect.getsource(inputs))).body[0]
+    except (OSError, TypeError, SyntaxError):
+        return 1
+    if isinstance(function, ast.FunctionDef):
+        nested = [node for node in ast.walk(function) if isinstance(node, ast.FunctionDef)][1:]
+        foreign = {node for inner in nested for node in ast.walk(inner)}
+        returns = [node for node in ast.walk(function) if isinstance(node, ast.Return)]
+        values = [node.value for node in returns if node not in foreign]
+    else:
+        values = [node.body for node in ast.walk(function) if isinstance(node, ast.Lambda)]
+    counts = [
+        sum(not isinstance(item, ast.Starred) for item in value.elts)
+        if isinstance(value, ast.Tuple | ast.List)
+        else 1
+        for value in values
+    ]
+    return min(counts, default=1)

@@ -1,0 +1,112 @@
+"""Errors that are the fault of the op's definition, each as one line that says where."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "size calculation overflowed")
+
+
+class OpError(Exception):
+    """The op is broken. The text is `path:line: cause`."""
+
+
+class OpTooLarge(OpError):
+    """The op's inputs, its reference or its truth do not fit in memory."""
+
+
+@dataclass(frozen=True)
+class Place:
+    path: str
+    line: int = 1
+
+    @staticmethod
+    def of(function: Callable[..., Any], fallback: str) -> Place:
+        code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+        if code is None or is_installed(code.co_filename):
+            return Place(fallback)
+        return Place(code.co_filename, code.co_firstlineno)
+
+    def error(self, cause: str, kind: type[OpError] = OpError) -> OpError:
+        return kind(f"{self.path}:{self.line}: {' '.join(cause.split())}")
+
+    def innermost(self, frames: Iterable[traceback.FrameSummary]) -> Place:
+        """The last of `frames` that is in this file or in a helper beside it."""
+        found = self
+        folder = os.path.dirname(os.path.realpath(self.path))
+        for frame in frames:
+            if frame.filename == self.path or is_local(frame.filename, folder):
+                found = Place(frame.filename, frame.lineno or 1)
+        return found
+
+
+def is_installed(path: str) -> bool:
+    path = os.path.realpath(path)
+    libraries = (os.path.dirname(os.path.realpath(os.__file__)), _PACKAGE)
+    in_library = any(path.startswith(library + os.sep) for library in libraries)
+    return in_library or not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+
+
+def is_local(path: str, folder: str) -> bool:
+    inside = os.path.realpath(path).startswith(os.path.join(folder, ""))
+    return inside and os.path.isfile(path) and not is_installed(path)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, RuntimeError):
+        return any(words in str(error) for words in _OUT_OF_MEMORY)
+    return isinstance(error, MemoryError | OpTooLarge)
+
+
+@contextlib.contextmanager
+def blaming(place: Place, what: str) -> Iterator[None]:
+    """Turns whatever the block raises, Ctrl-C aside, into an OpError at the user's innermost line."""
+    try:
+        yield
+    except OpError:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
+            cause = f"{type(error).__name__}: {error.msg}"
+            raise Place(error.filename, error.lineno or 1).error(cause) from error
+        place = place.innermost(traceback.extract_tb(error.__traceback__))
+        first_line = next(iter(str(error).strip().splitlines()), "")
+        cause = f"{type(error).__name__}: {first_line}".removesuffix(": ")
+        if is_out_of_memory(error):
+            # The frames would keep the large tensors alive for as long as the error lives.
+            traceback.clear_frames(error.__traceback__)
+            raise place.error(f"{what} is too large for memory: {cause}", OpTooLarge) from None
+        raise place.error(f"{what} raised {cause}") from error
+
+
+def host_memory_in_use() -> int | None:
+    """What counts against RLIMIT_DATA, where the system says so."""
+    if sys.platform != "linux":
+        return None
+    with open("/proc/self/status", encoding="utf-8") as status:
+        return next((int(line.split()[1]) * 1024 for line in status if line.startswith("VmData:")), None)
+
+
+@contextlib.contextmanager
+def host_memory_ceiling(ceiling: int | None) -> Iterator[None]:
+    """Makes an allocation fail that Linux would grant, only to kill the process when it is used."""
+    if ceiling is None:
+        yield
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    lowered = min(ceiling, sys.maxsize if soft == resource.RLIM_INFINITY else soft)
+    resource.setrlimit(resource.RLIMIT_DATA, (lowered, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

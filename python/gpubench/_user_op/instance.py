@@ -1,0 +1,139 @@
+"""One case of a user's op: its tensors, its counts, its inputs and its grades."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpubench._user_op import grading
+from gpubench._user_op.calls import Calls, python_params
+from gpubench._user_op.definition import Definition, Function
+from gpubench._user_op.input_sets import DERIVATIONS
+from gpubench._user_op.layout import Spec
+from gpubench._user_op.oracle import Oracle
+from gpubench._user_op.parameters import Scalar
+from gpubench._user_op.signature import OnTensors, find_gradients, survey, unique
+
+# A backward pass does about twice the arithmetic of its forward pass.
+_FLOPS_OVER_FORWARD = {"fwd": 1, "bwd": 2, "fwd_bwd": 3}
+
+
+class Instance:
+    def __init__(
+        self,
+        definition: Definition,
+        *,
+        rows: int,
+        d: int,
+        dtype: torch.dtype,
+        params: Mapping[str, Scalar],
+        mode: str,
+        device: torch.device,
+        seed: int,
+        free_bytes: int,
+        tolerance: tuple[float, float] | None,
+    ) -> None:
+        self._definition, self._mode, self._tolerance = definition, mode, tolerance
+        self.params = python_params(definition, params)
+        axes = {"rows": rows, "d": d, "dtype": dtype, "device": device}
+        self._calls = calls = Calls(definition, self.params, axes, seed, free_bytes)
+        self.arguments, self.argument_names = calls.arguments, calls.argument_names
+        self._survey()
+        self.changed, self.returned_aliases = self._signature.changed, self._signature.returned_aliases
+        self._describe_tensors()
+        graded = [*self.outputs, *(spec for spec in self.inputs if spec.in_place)]
+        self._oracle = Oracle(definition, calls, self._signature, graded, mode=mode, device=device, seed=seed)
+        partial = {target.name for target in self._oracle.given.targets if target.unspecified is not None}
+        self.inputs = [replace(spec, partly_specified=spec.name in partial) for spec in self.inputs]
+        self.outputs = [replace(spec, partly_specified=spec.name in partial) for spec in self.outputs]
+        self._count()
+        self._chosen, self._truth = "given", self._oracle.given
+
+    def _survey(self) -> None:
+        calls, place = self._calls, self._definition.place(self._definition.reference)
+        with calls.running("reference"):
+            self._signature = survey(calls.reference, calls.tensors, calls.tensor_names, place)
+            reason = (
+                "" if self._mode == "fwd" else find_gradients(self._signature, calls.reference, calls.tensors)
+            )
+        if reason:
+            raise NotImplementedError(reason)
+
+    def _describe_tensors(self) -> None:
+        signature, calls = self._signature, self._calls
+        inputs = [Spec.of(*pair) for pair in zip(calls.tensor_names, calls.tensors, strict=True)]
+        if self._mode == "fwd":
+            inputs = [replace(spec, in_place=index in self.changed) for index, spec in enumerate(inputs)]
+            outputs = signature.results[: len(signature.results) - len(self.changed)]
+        else:
+            results = [
+                replace(spec, name=f"{spec.name}_out") if spec.name in calls.tensor_names else spec
+                for spec in signature.results
+            ]
+            gradients = [Spec.contiguous(f"d{inputs[i].name}", calls.tensors[i]) for i in signature.leaves]
+            dys = [results[index] for index in signature.differentiable]
+            inputs += [replace(spec, name=f"d{spec.name}" if len(dys) > 1 else "dy") for spec in dys]
+            outputs = [*(results if self._mode == "fwd_bwd" else []), *gradients]
+        specs = [*inputs, *outputs]
+        names = unique([spec.name for spec in specs])
+        specs = [replace(spec, name=name) for spec, name in zip(specs, names, strict=True)]
+        self.inputs, self.outputs = specs[: len(inputs)], specs[len(inputs) :]
+
+    def _count(self) -> None:
+        """`bytes` and `flops` describe the forward pass. Other modes are scaled to match."""
+        self.read_bytes = _bytes(self.inputs)
+        self.write_bytes = _bytes([*self.outputs, *(spec for spec in self.inputs if spec.in_place)])
+        if (stated := self._calls.count("bytes")) is not None:
+            usual = self.read_bytes + self.write_bytes
+            forward = _bytes([*self.inputs[: len(self._calls.tensors)], *self._signature.results])
+            total = stated if self._mode == "fwd" else stated * usual // max(forward, 1)
+            self.read_bytes = total * self.read_bytes // max(usual, 1)
+            self.write_bytes = total - self.read_bytes
+        stated = self._calls.count("flops")
+        self.flops = self._oracle.flops if stated is None else stated * _FLOPS_OVER_FORWARD[self._mode]
+
+    @property
+    def values(self) -> list[Tensor]:
+        return self._truth.values
+
+    def forward(
+        self, function: OnTensors, tensors: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        """Runs `function` under autograd. Gives all results, those with a dy, and the leaves with a gradient."""
+        return self._signature.forward(function, tensors[: len(self._calls.tensors)])
+
+    def call_reference(self, tensors: Sequence[Tensor], function: Function | None = None) -> Any:
+        return self._calls.reference(tensors, function)
+
+    def choose(self, input_set: str) -> bool:
+        """Makes `values` and the truth those of the set. If it does not apply, they are the given ones."""
+        if input_set == self._chosen:
+            return True
+        self._chosen, self._truth = "given", self._oracle.given
+        if input_set != "given":
+            truth = self._oracle.fresh() if input_set == "fresh" else self._oracle.derived(input_set)
+            if truth is None:
+                return False
+            self._chosen, self._truth = input_set, truth
+        return True
+
+    def grade(self, got: Sequence[Tensor], needed: str) -> dict[str, Any]:
+        """Grades the outputs, followed by the in-place inputs. Then it zeroes their unspecified elements."""
+        expected = [(target.real.dtype, target.real.shape) for target in self._truth.targets]
+        if [(tensor.dtype, tensor.shape) for tensor in got] != expected:
+            raise ValueError(f"the graded tensors must be {expected}")
+        derivation = DERIVATIONS.get(self._chosen)
+        # Large values amplify any rounding, so there the size of a row is no measure of an honest error.
+        rules = grading.Rules(
+            self._tolerance, derivation is not None, not (derivation and derivation.enlarges)
+        )
+        with self._calls.guarding("grading", self._definition.reference), torch.no_grad():
+            return grading.grade(self._truth, [spec.name for spec in self.inputs], got, needed, rules)
+
+
+def _bytes(specs: Sequence[Spec]) -> int:
+    return sum(spec.distinct_bytes for spec in specs)

@@ -1,0 +1,118 @@
+"""Imports a user's file by its path, with the modules beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from gpubench._user_op.errors import Place, blaming, is_local
+
+
+@dataclass
+class _Folder:
+    """What has been imported from one folder."""
+
+    files: dict[str, ModuleType] = field(default_factory=dict)
+    helpers: dict[str, ModuleType] = field(default_factory=dict)
+    helper_sources: dict[str, bytes] = field(default_factory=dict)
+
+    def withdraw(self, names: list[str]) -> None:
+        for name in names:
+            if sys.modules.get(name) is self.helpers[name]:
+                del sys.modules[name]
+
+    def is_stale(self) -> bool:
+        sources = self.helper_sources.items()
+        return any(not os.path.isfile(path) or Path(path).read_bytes() != old for path, old in sources)
+
+
+_folders: dict[str, _Folder] = {}
+
+
+def folder_of(path: str) -> str:
+    return os.path.dirname(os.path.realpath(path))
+
+
+def _helper_file(module: ModuleType | None, folder: str) -> str | None:
+    """The file of a module from `folder`, or the directory of a namespace package there."""
+    spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
+    if spec is None:
+        return None
+    home = os.path.join(folder, spec.name.partition(".")[0])
+    if spec.origin is None:
+        return home if home in list(spec.submodule_search_locations or ()) else None
+    return str(spec.origin) if spec.origin.startswith(home) and is_local(spec.origin, folder) else None
+
+
+@contextlib.contextmanager
+def siblings_of(path: str) -> Iterator[None]:
+    """Makes `import helper` find the helper beside `path`, even if another folder has one too."""
+    if not os.path.isfile(path):
+        yield
+        return
+    folder = folder_of(path)
+    own = _folders.setdefault(folder, _Folder())
+    find = importlib.machinery.PathFinder.find_spec
+    for other in _folders.values():
+        if other is not own:
+            other.withdraw([name for name in other.helpers if find(name.partition(".")[0], [folder])])
+    sys.modules.update(own.helpers)
+    before = set(sys.modules)
+    # Cached bytecode would hide an edit that keeps the size and falls within the same second.
+    wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = wrote_no_bytecode
+        for name in set(sys.modules) - before:
+            if file := _helper_file(sys.modules[name], folder):
+                own.helpers[name] = sys.modules[name]
+                if os.path.isfile(file):
+                    own.helper_sources[file] = Path(file).read_bytes()
+        with contextlib.suppress(ValueError):
+            sys.path.remove(folder)
+        # A provider may import a sibling when it is first called. Last in the list, it shadows nothing.
+        if folder not in sys.path:
+            sys.path.append(folder)
+
+
+def load_module(path: str) -> ModuleType:
+    """The module in `path`. It is run again only if it, or a helper beside it, has been edited."""
+    try:
+        source = Path(path).read_bytes()
+    except OSError as error:
+        raise Place(path).error(f"cannot be read: {error.strerror}") from error
+    folder = _folders.setdefault(folder_of(path), _Folder())
+    if folder.is_stale():
+        folder.withdraw(list(folder.helpers))
+        folder = _folders[folder_of(path)] = _Folder()
+    key = hashlib.sha256(os.fsencode(os.path.realpath(path)) + b"\0" + source).hexdigest()[:16]
+    if key not in folder.files:
+        folder.files[key] = _execute(f"gpubench_file_{key}", os.path.abspath(path), source)
+    return folder.files[key]
+
+
+def _execute(name: str, path: str, source: bytes) -> ModuleType:
+    loader = importlib.machinery.SourceFileLoader(name, path)
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader))
+    module.__file__ = path
+    importlib.invalidate_caches()
+    # Dataclasses, Triton and torch.compile look a function's module up by its name.
+    sys.modules[name] = module
+    try:
+        with blaming(Place(path), "importing the file"), siblings_of(path):
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,125 @@
+"""How each aten operator rounds."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import Any
+
+import torch
+
+
+class Kind(enum.Enum):
+    EXACT = enum.auto()  # It moves, selects or compares values.
+    CAST = enum.auto()
+    RANKING = enum.auto()  # It is exact, but may order equal values in any way.
+    POINTWISE = enum.auto()
+    SUM = enum.auto()  # Each result has many terms. An unknown operator is taken for one.
+    SCATTER = enum.auto()  # A sum that is kept in the tensor's own dtype, in any order.
+    FOREIGN = enum.auto()  # It is no part of aten, so fp64 tensors could crash it.
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+MOVING = _names("""
+    cat stack clone flip roll repeat repeat_interleave index index_select gather take embedding
+    masked_select masked_fill masked_scatter where index_put _index_put_impl _unsafe_index index_copy
+    index_fill scatter put slice_scatter select_scatter diagonal_scatter as_strided_scatter tril triu
+    diag_embed constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
+    replication_pad2d replication_pad3d im2col pixel_shuffle pixel_unshuffle channel_shuffle
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d slice_backward select_backward
+    diagonal_backward complex neg abs _conj_physical conj_physical fill zero
+""")
+UNINITIALISED = _names("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
+_EXACT = (
+    MOVING
+    | UNINITIALISED
+    | _names("""
+    zeros zeros_like new_zeros ones ones_like new_ones full full_like new_full scalar_tensor eye
+    max min amax amin aminmax maximum minimum fmax fmin argmax argmin cummax cummin clamp clamp_min
+    clamp_max relu hardtanh threshold threshold_backward hardtanh_backward round floor ceil trunc sign
+    sgn copysign nan_to_num frexp nextafter eq ne lt le gt ge isnan isinf isposinf isneginf signbit isin
+    any all logical_not logical_and logical_or logical_xor nonzero count_nonzero bucketize searchsorted
+    _unique2 unique_dim unique_consecutive max_pool2d_with_indices max_pool3d_with_indices
+    adaptive_max_pool2d adaptive_max_pool3d
+""")
+)
+_RANKING = _names("topk sort kthvalue median nanmedian mode")
+_SCATTER = _names("""
+    index_add scatter_add scatter_reduce index_reduce embedding_dense_backward _embedding_bag
+    _embedding_bag_forward_only _embedding_bag_backward _embedding_bag_dense_backward
+""")
+_UNTAGGED_POINTWISE = _names("""
+    arange linspace logspace gelu gelu_backward glu glu_backward elu elu_backward leaky_relu
+    leaky_relu_backward softplus softplus_backward hardswish hardswish_backward hardsigmoid mish
+    mish_backward log_sigmoid_forward log_sigmoid_backward _prelu_kernel floor_divide polar rsub
+""")
+
+# Honest formulas for these cancel (1 + erf, 1 - 2/(e + 1), log(1 + e)), or come from hardware with an
+# absolute error. The error is then a share of 1, of the argument, or of the incoming gradient.
+CANCELS_AT_ONE = _names("""
+    tanh sigmoid erf sin cos elu celu softplus log_sigmoid_forward _log_softmax logaddexp hardsigmoid
+""")
+CANCELS_AT_ARGUMENT = _names("""
+    silu gelu mish hardswish tanh_backward sigmoid_backward silu_backward gelu_backward mish_backward
+    elu_backward softplus_backward log_sigmoid_backward hardswish_backward
+""")
+
+# On a GPU these check their values with an assertion that ends the process's use of the device.
+ASSERTING = _names("binary_cross_entropy _assert_async multinomial")
+INDEXING = _SCATTER | _names("""
+    index _unsafe_index index_select gather take embedding index_put _index_put_impl index_copy
+    index_fill scatter put nll_loss_forward nll_loss2d_forward repeat_interleave
+""")
+
+
+def name_of(operator: Any) -> str:
+    """The name, which an operator shares with its in-place twin."""
+    return str(operator.overloadpacket.__name__).removesuffix("_")
+
+
+def kind_of(operator: Any, arguments: dict[str, Any]) -> Kind:
+    name = name_of(operator)
+    if operator.namespace != "aten":
+        return Kind.FOREIGN
+    if name in ("_to_copy", "copy"):
+        return Kind.CAST
+    if arguments.get("reduce") in ("amax", "amin"):
+        return Kind.EXACT
+    if name in _SCATTER or arguments.get("accumulate") or arguments.get("reduce"):
+        return Kind.SCATTER
+    if name in _RANKING:
+        return Kind.EXACT if arguments.get("stable") else Kind.RANKING
+    if name in _EXACT or (name in ("mul", "div") and _is_power_of_two(arguments.get("other"))):
+        return Kind.EXACT
+    in_place_twin = getattr(getattr(torch.ops.aten, name, None), operator._overloadname, operator)
+    is_tagged = torch.Tag.pointwise in (*operator.tags, *getattr(in_place_twin, "tags", ()))
+    return Kind.POINTWISE if is_tagged or name in _UNTAGGED_POINTWISE else Kind.SUM
+
+
+def _is_power_of_two(value: object) -> bool:
+    return isinstance(value, int | float) and abs(math.frexp(value)[0]) == 0.5
+
+
+def written_arguments(operator: Any, arguments: dict[str, Any]) -> list[str]:
+    declared = [
+        item.name for item in operator._schema.arguments if item.alias_info and item.alias_info.is_write
+    ]
+    # Batch norm updates its statistics without declaring it.
+    if name_of(operator).endswith("batch_norm") and arguments.get("training"):
+        declared += ["running_mean", "running_var"]
+    return [name for name in dict.fromkeys(declared) if name in arguments]
+
+
+def for_fp64(name: str, arguments: dict[str, Any], dtype: torch.dtype) -> dict[str, Any]:
+    """The arguments that must change for an operator to mean in fp64 what it meant in `dtype`."""
+    if "half_to_float" in arguments:
+        return {"half_to_float": False}
+    if name == "_fused_rms_norm" and arguments.get("eps") is None:
+        return {"eps": torch.finfo(torch.promote_types(dtype, torch.float32)).eps}
+    if name == "nan_to_num" and dtype.is_floating_point:
+        limits = {"posinf": torch.finfo(dtype).max, "neginf": torch.finfo(dtype).min}
+        return {key: limit for key, limit in limits.items() if arguments.get(key) is None}
+    return {}

@@ -1,0 +1,172 @@
+"""Runs a tape again: as it was recorded, in fp64, or in fp64 with noise."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from gpubench._user_op import operators
+from gpubench._user_op.errors import is_out_of_memory
+from gpubench._user_op.formats import component, components, lifted
+from gpubench._user_op.layout import storage_bytes
+from gpubench._user_op.operators import Kind
+from gpubench._user_op.tape import Step, Storage, Tape, View, call
+
+
+class Diverged(Exception):
+    """The replay took a turn that the tape has no steps for, such as another shape."""
+
+
+class Observer(Protocol):
+    def operand(self, step: Step, view: View, tensor: Tensor) -> Tensor:
+        """What the step gets in place of `tensor`, which must be left as it is."""
+
+    def results(self, step: Step, operands: list[Tensor], results: list[Tensor]) -> None:
+        """May alter the results in place."""
+
+
+@contextlib.contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    previous = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(previous)
+
+
+def replay(
+    tape: Tape, values: Sequence[Tensor], *, lift: bool, observer: Observer | None = None
+) -> list[Tensor]:
+    """The tape's outputs. `values` lie in their storages as the recorded inputs did."""
+    memory = _Memory(lift)
+    for view, tensor in zip(tape.inputs, values, strict=True):
+        memory.sources[view.storage] = storage_bytes(tensor).view(view.storage.dtype)
+    last_use = {view.storage: step for step in tape.steps for view in (*step.operands, *step.results)}
+    kept = {view.storage for view in tape.outputs}
+    try:
+        with torch.no_grad():
+            for step in tape.steps:
+                _run(step, memory, observer)
+                for view in (*step.operands, *step.results):
+                    if last_use[view.storage] is step and view.storage not in kept:
+                        memory.buffers.pop(view.storage, None)
+            return [memory.read(view) for view in tape.outputs]
+    except (RuntimeError, IndexError, TypeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise Diverged from error
+
+
+def _run(step: Step, memory: _Memory, observer: Observer | None) -> None:
+    if step.name in operators.UNINITIALISED:
+        return
+    originals = {view: memory.read(view) for view in step.operands}
+    operands = dict(originals)
+    if observer:
+        operands = {view: observer.operand(step, view, tensor) for view, tensor in originals.items()}
+    if memory.lifts:
+        result = _call_lifted(step, operands)
+    else:
+        result = call(step.operator, tree_map_only(View, operands.__getitem__, step.arguments))
+    for view in step.written:
+        if operands[view] is not originals[view] or memory.is_reinterpreted(view):
+            memory.write(view, operands[view])
+    for created, tensor in zip(step.created, tree_leaves(result), strict=True):
+        if created:
+            memory.adopt(created, tensor)
+    if observer:
+        results = [memory.read(view) for view in step.results]
+        observer.results(step, [originals[view] for view in step.operands], results)
+
+
+def _call_lifted(step: Step, operands: dict[View, Tensor]) -> Any:
+    if step.kind is not Kind.FOREIGN:
+        arguments = tree_map_only(View, operands.__getitem__, step.arguments)
+        arguments = tree_map_only(torch.dtype, lifted, arguments)
+        if step.operands:
+            arguments |= operators.for_fp64(step.name, arguments, step.operands[0].dtype)
+        try:
+            # Integers that are divided, and factories without a dtype, give the default dtype.
+            with _default_dtype(torch.float64):
+                return call(step.operator, arguments)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+        step.kind = Kind.FOREIGN
+    operands.update({view: tensor.to(view.dtype) for view, tensor in operands.items()})
+    return call(step.operator, tree_map_only(View, operands.__getitem__, step.arguments))
+
+
+class _Memory:
+    """A flat tensor for each storage that is in use."""
+
+    def __init__(self, lifts: bool) -> None:
+        self.lifts = lifts
+        self.sources: dict[Storage, Tensor] = {}
+        self.buffers: dict[Storage, Tensor] = {}
+
+    def is_reinterpreted(self, view: View) -> bool:
+        return component(view.dtype) != view.storage.dtype
+
+    def read(self, view: View) -> Tensor:
+        if self.is_reinterpreted(view):
+            return _window(self._as_recorded(view), view).to(self._dtype(view.dtype))
+        return _window(self._buffer(view.storage), view)
+
+    def write(self, view: View, tensor: Tensor) -> None:
+        if self.is_reinterpreted(view):
+            recorded = self._as_recorded(view)
+            _window(recorded, view).copy_(tensor)
+            altered = recorded.view(view.storage.dtype)
+            self._buffer(view.storage)[: altered.numel()] = altered
+        else:
+            self.read(view).copy_(tensor)
+
+    def adopt(self, view: View, tensor: Tensor | None) -> None:
+        # An operator may leave out, or return empty, a workspace that it needs in another dtype only.
+        if tensor is None or 0 in (tensor.numel(), view.shape.numel()):
+            if tensor is not None and tensor.shape != view.shape and tensor.dim() == len(view.shape) > 1:
+                raise Diverged
+            return
+        if tensor.shape != view.shape:
+            raise Diverged
+        tensor = tensor.to(self._dtype(view.dtype))
+        flat = components(tensor)
+        fills_storage = flat.untyped_storage().nbytes() == view.storage.size * flat.element_size()
+        same_layout = (tensor.stride(), tensor.storage_offset()) == (view.strides, view.offset)
+        if fills_storage and same_layout and not view.conjugated and view.storage not in self.buffers:
+            self.buffers[view.storage] = flat.as_strided((view.storage.size,), (1,), 0)
+        else:
+            self.write(view, tensor)
+
+    def _dtype(self, dtype: torch.dtype) -> torch.dtype:
+        return lifted(dtype) if self.lifts else dtype
+
+    def _buffer(self, storage: Storage) -> Tensor:
+        if storage not in self.buffers:
+            dtype, source = self._dtype(storage.dtype), self.sources.get(storage, storage.constant)
+            if source is not None and source.numel() == storage.size:
+                self.buffers[storage] = source.to(dtype, copy=True)
+            else:
+                zeros = torch.zeros(storage.size * dtype.itemsize, dtype=torch.uint8, device=storage.device)
+                self.buffers[storage] = zeros.view(dtype)
+        return self.buffers[storage]
+
+    def _as_recorded(self, view: View) -> Tensor:
+        """The storage rounded to its recorded dtype, with those bits read as the view's dtype."""
+        raw = self._buffer(view.storage).to(view.storage.dtype).view(torch.uint8)
+        return raw[: raw.numel() - raw.numel() % view.dtype.itemsize].view(component(view.dtype))
+
+
+def _window(flat: Tensor, view: View) -> Tensor:
+    if view.dtype.is_complex:
+        flat = torch.view_as_complex(flat[: flat.numel() // 2 * 2].view(-1, 2))
+    tensor = flat.as_strided(view.shape, view.strides, view.offset)
+    tensor = tensor.conj() if view.conjugated else tensor
+    return torch._neg_view(tensor) if view.negated else tensor

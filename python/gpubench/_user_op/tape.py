@@ -1,0 +1,183 @@
+"""Records a run of the reference as a list of aten operators.
+
+The tape knows storages and not tensors. Views then need no replay, and a write reaches every alias.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from gpubench._user_op import operators
+from gpubench._user_op.formats import component, format_of
+from gpubench._user_op.layout import storage_bytes
+from gpubench._user_op.operators import Kind
+
+
+@dataclass(eq=False)
+class Storage:
+    dtype: torch.dtype
+    size: int
+    device: torch.device
+    constant: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    storage: Storage
+    dtype: torch.dtype
+    shape: torch.Size
+    strides: tuple[int, ...]
+    offset: int
+    conjugated: bool
+    negated: bool
+
+    @property
+    def is_float(self) -> bool:
+        return format_of(self.dtype) is not None
+
+
+@dataclass(eq=False)
+class Step:
+    operator: Any
+    name: str
+    kind: Kind
+    arguments: dict[str, Any]
+    operands: list[View]
+    written: list[View]
+    created: list[View | None]
+
+    @property
+    def results(self) -> list[View]:
+        return [*self.written, *(view for view in self.created if view)]
+
+
+@dataclass
+class Tape:
+    inputs: list[View] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    outputs: list[View] = field(default_factory=list)
+    flops: int = 0
+    is_complete: bool = True
+    asserts_on_values: bool = False
+    first_random_call: traceback.StackSummary | None = None
+
+
+def call(operator: Any, arguments: dict[str, Any]) -> Any:
+    """Calls with named arguments. Python would take one that is called `self` for its own."""
+    names = [item.name for item in operator._schema.arguments]
+    count = names.index("self") + 1 if "self" in names else 0
+    keywords = {name: value for name, value in arguments.items() if name not in names[:count]}
+    return operator(*(arguments[name] for name in names[:count]), **keywords)
+
+
+class Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self._storages: dict[StorageWeakRef, Storage] = {}
+        self.tape = Tape(inputs=[self._view(tensor) for tensor in inputs])
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # The default imports torch._dynamo, which takes seconds.
+        return False
+
+    def finish(self, outputs: Sequence[Tensor]) -> Tape:
+        self.tape.outputs = [self._operand(tensor) for tensor in outputs]
+        return self.tape
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not hasattr(func, "_schema") or not _all_plain((args, kwargs)):
+            self.tape.is_complete = False
+            return func(*args, **kwargs)
+        if torch.is_inference_mode_enabled():
+            # Autograd, which takes composite operators apart, has been skipped.
+            with self:
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        named = dict(zip((item.name for item in func._schema.arguments), args, strict=False)) | kwargs
+        arguments = tree_map_only(Tensor, self._operand, named)
+        result = func(*args, **kwargs)
+        if not _all_plain(result):
+            self.tape.is_complete = False
+        elif torch.Tag.inplace_view not in func.tags:
+            self._record(func, named, arguments, result)
+            self.tape.flops += _flops(func, args, kwargs, result)
+        return result
+
+    def _record(self, operator: Any, named: dict[str, Any], arguments: dict[str, Any], result: Any) -> None:
+        name = operators.name_of(operator)
+        self.tape.asserts_on_values |= name in operators.ASSERTING
+        # An `out` argument may have been resized.
+        targets = operators.written_arguments(operator, named)
+        arguments |= {target: tree_map_only(Tensor, self._view, named[target]) for target in targets}
+        written = _views([arguments[target] for target in targets])
+        if torch.Tag.nondeterministic_seeded in operator.tags and named.get("dropout_p") != 0:
+            self.tape.first_random_call = self.tape.first_random_call or traceback.extract_stack()
+            # What was drawn becomes a constant when it is next read.
+            for tensor in tree_leaves([named[target] for target in targets]):
+                self._storages.pop(StorageWeakRef(tensor.untyped_storage()), None)
+            return
+        leaves = tree_leaves(result)
+        is_new = [isinstance(leaf, Tensor) and not self._knows(leaf) for leaf in leaves]
+        created = [self._view(leaf) if new else None for leaf, new in zip(leaves, is_new, strict=True)]
+        if written or any(is_new):
+            kind = operators.kind_of(operator, named)
+            self.tape.steps.append(Step(operator, name, kind, arguments, _views(arguments), written, created))
+
+    def _knows(self, tensor: Tensor) -> bool:
+        return StorageWeakRef(tensor.untyped_storage()) in self._storages
+
+    def _operand(self, tensor: Tensor) -> View:
+        is_constant = not self._knows(tensor)
+        view = self._view(tensor)
+        if is_constant:
+            size = view.storage.size * view.storage.dtype.itemsize
+            view.storage.constant = storage_bytes(tensor)[:size].clone().view(view.storage.dtype)
+        return view
+
+    def _view(self, tensor: Tensor) -> View:
+        memory, dtype = tensor.untyped_storage(), component(tensor.dtype)
+        storage = self._storages.setdefault(StorageWeakRef(memory), Storage(dtype, 0, tensor.device))
+        storage.size = max(storage.size, memory.nbytes() // storage.dtype.itemsize)
+        layout = (tensor.shape, tensor.stride(), int(tensor.storage_offset()))
+        return View(storage, tensor.dtype, *layout, tensor.is_conj(), tensor.is_neg())
+
+
+def _views(tree: object) -> list[View]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, View)]
+
+
+def is_plain(tensor: Tensor) -> bool:
+    is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    return is_dense and not (tensor.is_meta or tensor._is_zerotensor())
+
+
+def _all_plain(tree: object) -> bool:
+    return all(is_plain(leaf) for leaf in tree_leaves(tree) if isinstance(leaf, Tensor))
+
+
+def _flops(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int:
+    # The counter's module imports Triton, which most ops need not wait for.
+    name = operators.name_of(operator)
+    if operator.namespace == "aten" and not any(word in name for word in ("mm", "conv", "attention")):
+        return 0
+    from torch.utils.flop_counter import flop_registry
+
+    formula = flop_registry.get(operator.overloadpacket)
+    if formula is None:
+        return 0
+    # The formulas take no positional dtype, which `mm` with an `out_dtype` has.
+    operands = [item for item in args if not isinstance(item, torch.dtype)]
+    return int(formula(*operands, **kwargs, out_val=result))

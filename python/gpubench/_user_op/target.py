@@ -1,0 +1,130 @@
+"""One output's truth, and the errors that are measured against it."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from gpubench._user_op.formats import components, format_of, numbers
+from gpubench._user_op.layout import bits_of
+
+NEGLIGIBLE = 1e-30
+_SHORT_ROW = 16
+
+
+class Target:
+    """Its fp64 tensors have the output's shape, with a last dimension of two if that is complex."""
+
+    def __init__(self, name: str, real: Tensor, truth: Tensor, specified: Tensor | None) -> None:
+        self.name, self.real, self.specified = name, real, specified
+        self.format = format_of(real.dtype)
+        self._exact = truth if self.format is None else None
+        self.truth = numbers(truth).contiguous()
+        if specified is not None and real.is_complex():
+            specified = specified.unsqueeze(-1)
+        self.unspecified = None if specified is None else ~specified.expand(self.truth.shape)
+        self.unjudged = self.unspecified
+        self.inaccurate_share = 0.0
+        self.largest = float(self.truth.abs().max()) if self.truth.numel() else 0.0
+
+    def magnitude(self) -> Tensor:
+        """The size of the truth, which is zero where that is not finite or not specified."""
+        size = self.truth.abs()
+        if self.real.is_complex():
+            size = size.amax(-1, keepdim=True).expand_as(size).contiguous()
+        if not math.isfinite(self.largest):
+            size.nan_to_num_(0, 0, 0)
+        return size if self.unspecified is None else size.masked_fill_(self.unspecified, 0)
+
+    @functools.cached_property
+    def ulp(self) -> Tensor:
+        return (
+            self.format.ulp(self.magnitude())
+            if self.format
+            else self.truth.new_ones(()).expand_as(self.truth)
+        )
+
+    @functools.cached_property
+    def row_largest(self) -> Tensor:
+        size = self.magnitude()
+        return size.amax(self._row_dims, keepdim=True).expand_as(size)
+
+    @functools.cached_property
+    def row_mean(self) -> Tensor:
+        size = self.magnitude()
+        return size.mean(self._row_dims, keepdim=True).expand_as(size)
+
+    @functools.cached_property
+    def typical_largest(self) -> float:
+        """The largest value of an average row, for rows that cancel to nothing."""
+        return float(self.row_largest.mean())
+
+    @functools.cached_property
+    def nonfinite_share(self) -> float:
+        return 0.0 if math.isfinite(self.largest) else float((~self.truth.isfinite()).double().mean())
+
+    @property
+    def _row_dims(self) -> tuple[int, ...]:
+        """The last dimensions, as many as it takes for a row to say something."""
+        shape = self.truth.shape
+        first = max((dim for dim in range(len(shape)) if shape[dim:].numel() >= _SHORT_ROW), default=0)
+        return tuple(range(first, len(shape)))
+
+    @functools.cached_property
+    def reference_error(self) -> Tensor:
+        return self.error(self.real)
+
+    def error(self, got: Tensor) -> Tensor:
+        """The distance from the truth, which is infinite for a misplaced NaN and zero where not judged."""
+        values = numbers(got)
+        error = (values - self.truth).abs_()
+        if self._exact is not None:
+            # Fp64 cannot tell large integers apart.
+            error = error.nan_to_num_(1).clamp_(min=1).mul_(bits_of(got) != bits_of(self._exact))
+        elif self.format and not (self.largest <= self.format.largest and error.sum().isfinite()):
+            error = self._error_beyond_range(values, error, self.format.largest)
+        if self.unjudged is not None:
+            error.masked_fill_(self.unjudged, 0)
+        return torch.threshold_(error, NEGLIGIBLE, 0.0)
+
+    def _error_beyond_range(self, values: Tensor, error: Tensor, largest: float) -> Tensor:
+        # An infinity stands for every value beyond the largest, and so does the largest in eight bits.
+        overflowed = values.abs() >= largest if self.real.element_size() == 1 else values.isinf()
+        error = torch.where(overflowed, (largest - self.truth * values.sign()).clamp_(min=0), error)
+        error = error.nan_to_num_(math.inf, math.inf)
+        return error.masked_fill_((values == self.truth) | (values.isnan() & self.truth.isnan()), 0)
+
+    def repeats_reference(self, got: Tensor) -> Tensor:
+        """Where `got` is what the reference gave in the case's dtype, which is never wrong."""
+        if self.format is None:
+            return bits_of(got) == bits_of(self.real)
+        values, real = numbers(got), numbers(self.real)
+        return (values == real) | (values.isnan() & real.isnan())
+
+    def judge_only_where_accurate(self) -> None:
+        """Leaves out the elements for which the inputs are beyond the reference in the case's dtype."""
+        if self.format is None or not self.truth.numel():
+            return
+        limit = (self.magnitude() + self.row_mean).mul_(max(4 * self.format.eps, 2e-3)).add_(self.ulp)
+        inaccurate = (self.reference_error > limit) | ~numbers(self.real).isfinite()
+        if self.unspecified is not None:
+            inaccurate &= ~self.unspecified
+        self.inaccurate_share = float(inaccurate.sum()) / inaccurate.numel()
+        if self.inaccurate_share:
+            self.unjudged = inaccurate if self.unspecified is None else inaccurate | self.unspecified
+
+    def bias(self, values: Tensor) -> Tensor:
+        """By what share `values` are too large on the whole. Roundings average out in this."""
+        scale = torch.maximum(self.magnitude(), self.row_mean).add_(self.ulp)
+        weight = (self.truth / scale).nan_to_num_(0, 0, 0)
+        if self.unjudged is not None:
+            weight.masked_fill_(self.unjudged, 0)
+        excess = ((values - self.truth) / scale).nan_to_num_(0, 0, 0)
+        return (excess * weight).sum().abs() / weight.square().sum().clamp(min=1)
+
+    def zero_unspecified(self, got: Tensor) -> None:
+        if self.unspecified is not None:
+            bits_of(components(got)).masked_fill_(self.unspecified, 0)

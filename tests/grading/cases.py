@@ -1,0 +1,62 @@
+"""Runs a provider on a case as the engine does, without the engine."""
+
+from pathlib import Path
+
+import torch
+
+from gpubench._user_op import INPUT_SETS, Definition, Instance, load_module, returned_tensors
+from gpubench._user_op.layout import copy_of
+
+OPS = Path(__file__).parent / "ops"
+PASSING = ("strict", "standard")
+
+
+def instance(definition, device, **changes):
+    settings = {
+        "rows": 4,
+        "d": 64,
+        "dtype": torch.float32,
+        "params": {},
+        "mode": "fwd",
+        "seed": 0,
+        "free_bytes": 4 << 30,
+        "tolerance": None,
+    }
+    return Instance(definition, device=device, **settings | changes)
+
+
+def launch(case, provider, mode="fwd"):
+    """What `grade` takes. A provider of None is the reference."""
+    tensors = [copy_of(tensor) for tensor in case.values]
+    if mode == "fwd":
+        returned = returned_tensors(case.call_reference(tensors, provider))
+        outputs = [item for position, item in enumerate(returned) if position not in case.returned_aliases]
+        return [*outputs, *(tensors[index] for index in case.changed)]
+    results, outputs, leaves = case.forward(lambda inputs: case.call_reference(inputs, provider), tensors)
+    gradients = torch.autograd.grad(outputs, leaves, tensors[-len(outputs) :], materialize_grads=True)
+    return [item.detach().clone() for item in (*(results if mode == "fwd_bwd" else ()), *gradients)]
+
+
+def failures(case, providers, mode="fwd"):
+    """For each provider that misses `standard`, the first set on which it does and its first bad element."""
+    found = {}
+    for input_set in INPUT_SETS:
+        if not case.choose(input_set):
+            continue
+        for name, provider in providers.items():
+            if name not in found:
+                report = case.grade(launch(case, provider, mode), "standard")
+                if report["grade"] not in PASSING:
+                    found[name] = (input_set, report["grade"], report["bad_elements"], report["first_bad"])
+    return found
+
+
+def op_and_providers(name, reference="reference"):
+    """The op in `ops/`, with any of its functions as the reference, and its honest variants and mutants."""
+    path = str(OPS / f"{name}.py")
+    functions = vars(load_module(path))
+    definition = Definition.load(path)
+    if reference != "reference":
+        definition = Definition.of(name, definition.inputs, functions[reference], definition.specified)
+    providers = {key: value for key, value in functions.items() if key.startswith(("honest_", "mutant_"))}
+    return definition, {"honest_reference": definition.reference, **providers}
