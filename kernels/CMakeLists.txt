@@ -20,7 +20,7 @@ add_library(gpubench_kernel_math INTERFACE)
 target_include_directories(gpubench_kernel_math INTERFACE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${GPUBENCH_GENERATED})
 
-add_library(gpubench_kernel_arguments OBJECT arguments.cpp attention/problem.cpp)
+add_library(gpubench_kernel_arguments OBJECT arguments.cpp elementwise/launches.cpp attention/problem.cpp)
 target_link_libraries(gpubench_kernel_arguments PRIVATE gpubench_kernel_math)
 
 add_library(gpubench_kernels_on_host STATIC on_host.cpp attention/on_host.cpp

@@ -12,6 +12,14 @@ bool fits(std::int64_t rows, std::int64_t columns) {
   return columns <= kMostElements / std::max<std::int64_t>(rows, 1);
 }
 
+Status check_parameters(Parameters parameters, const std::array<ParameterInfo, 2>& infos) {
+  const auto valid = [](float value, const ParameterInfo& info) {
+    return info.name.empty() || (value >= info.minimum && value <= info.maximum);
+  };
+  return valid(parameters.first, infos[0]) && valid(parameters.second, infos[1]) ? Status::ok
+                                                                                 : Status::bad_parameter;
+}
+
 }  // namespace
 
 const char* describe(Status status) {
@@ -67,12 +75,18 @@ Status check_matrix(Claim claim, std::int64_t rows) {
   return far_enough && fits(rows, claim.row_stride) ? Status::ok : Status::bad_stride;
 }
 
-Status check_parameters(Parameters parameters, const std::array<ParameterInfo, 2>& infos) {
-  const auto valid = [](float value, const ParameterInfo& info) {
-    return info.name.empty() || (value >= info.minimum && value <= info.maximum);
-  };
-  return valid(parameters.first, infos[0]) && valid(parameters.second, infos[1]) ? Status::ok
-                                                                                 : Status::bad_parameter;
+Status check_activation(Activation op, Parameters parameters, Extent extent) {
+  Status of_parameters = Status::ok;
+  if (!visit_op(op, [&]<class Op>(Op) { of_parameters = check_parameters(parameters, Op::kParameters); }))
+    return Status::unknown_op;
+  if (!visit_float(extent.dtype, [](auto /*number*/) {})) return Status::unsupported_dtype;
+  return first_failure({check_extent(extent), of_parameters});
+}
+
+Form form_of(Activation op) {
+  Form form = Form::unary;
+  visit_op(op, [&]<class Op>(Op) { form = Op::kForm; });
+  return form;
 }
 
 Status check_scaling(Scaling scaling) {

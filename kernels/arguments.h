@@ -22,8 +22,11 @@ struct Claim {
 Status first_failure(std::initializer_list<Status> statuses);
 Status check_extent(Extent extent);
 Status check_matrix(Claim claim, std::int64_t rows);
-Status check_parameters(Parameters parameters, const std::array<ParameterInfo, 2>& infos);
 Status check_scaling(Scaling scaling);
+
+// All of an activation's arguments but its matrices.
+Status check_activation(Activation op, Parameters parameters, Extent extent);
+Form form_of(Activation op);
 
 inline bool is_empty(Extent extent) { return extent.rows == 0 || extent.width == 0; }
 
@@ -50,15 +53,15 @@ inline Target as_bytes(Output matrix, DType dtype) {
   return {static_cast<char*>(matrix.data), matrix.row_stride * size_of(dtype)};
 }
 
-// Writes the gate and then up, or the one matrix of a unary or interleaved op.
-template <int kCount, class Matrix, class Bytes>
-void place_operands(Operands<Matrix> operands, Form form, Extent extent, Bytes* placed) {
+// Writes the gate and then up, or the one matrix of a unary or interleaved op. Returns how many it wrote.
+template <class Matrix, class Bytes>
+int place_operands(Operands<Matrix> operands, Form form, Extent extent, Bytes* placed) {
+  const bool packed = operands.up.data == nullptr;
   placed[0] = as_bytes(operands.first, extent.dtype);
-  if constexpr (kCount == 2) {
-    const bool packed = operands.up.data == nullptr;
-    placed[1] = packed ? placed[0] : as_bytes(operands.up, extent.dtype);
-    if (packed) placed[form == Form::up_then_gate ? 0 : 1].data += extent.width * size_of(extent.dtype);
-  }
+  if (form == Form::unary || (form == Form::interleaved && packed)) return 1;
+  placed[1] = packed ? placed[0] : as_bytes(operands.up, extent.dtype);
+  if (packed) placed[form == Form::up_then_gate ? 0 : 1].data += extent.width * size_of(extent.dtype);
+  return 2;
 }
 
 }  // namespace gpubench::kernels

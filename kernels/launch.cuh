@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include "gpubench/kernels.h"
 #include "kernels/tuning.h"
@@ -88,13 +89,11 @@ __device__ __forceinline__ void keep_loads_together() {
   for (unsigned i = 1; i < blockDim.y; ++i) __nanosleep(0);
 }
 
-// The kernel takes the arguments and an Overlap, in either order.
-template <class First, class Second, class Arguments>
-Status launch_kernel(void (*kernel)(First, Second), const Card& card, Grid grid, Launch launch,
-                     const Arguments& arguments) {
+// `arguments` points to each of the kernel's, of which `overlap` is one.
+inline Status launch_untyped(const void* kernel, const Card& card, Grid grid, Launch launch, void** arguments,
+                             Overlap& overlap) {
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes, launch.stream, attributes, 0};
-  Overlap overlap{0};
   if (launch.dependent && card.is_hopper_or_later()) {
     overlap.early_blocks = early_blocks(card, grid.threads);
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -104,14 +103,17 @@ Status launch_kernel(void (*kernel)(First, Second), const Card& card, Grid grid,
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
     attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
-  const cudaError_t error = [&] {
-    if constexpr (std::is_same_v<First, Overlap>) {
-      return cudaLaunchKernelEx(&config, kernel, overlap, arguments);
-    } else {
-      return cudaLaunchKernelEx(&config, kernel, arguments, overlap);
-    }
-  }();
-  return error == cudaSuccess ? Status::ok : Status::launch_failed;
+  return cudaLaunchKernelExC(&config, kernel, arguments) == cudaSuccess ? Status::ok : Status::launch_failed;
+}
+
+// The kernel takes the arguments and an Overlap, in either order.
+template <class First, class Second>
+Status launch_kernel(void (*kernel)(First, Second), const Card& card, Grid grid, Launch launch,
+                     std::conditional_t<std::is_same_v<First, Overlap>, Second, First> arguments) {
+  Overlap overlap{0};
+  void* in_order[] = {&arguments, &overlap};
+  if constexpr (std::is_same_v<First, Overlap>) std::swap(in_order[0], in_order[1]);
+  return launch_untyped(reinterpret_cast<const void*>(kernel), card, grid, launch, in_order, overlap);
 }
 
 }  // namespace gpubench::kernels

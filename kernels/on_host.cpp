@@ -1,5 +1,6 @@
 #include "kernels/on_host.h"
 
+#include "kernels/elementwise/aligned.h"
 #include "kernels/elementwise/dispatch.h"
 #include "kernels/quantize/groups.h"
 
@@ -12,30 +13,39 @@ constexpr std::int64_t kItemsPerLaunch = 1 << 12;
 // So small that everyday sizes meet every kind of item.
 constexpr Card kCard{1, 64};
 
-template <class Pass>
-void run_items(const AlignedItems<Pass>& items) {
+// With the arithmetic behind a pointer, the loops below are compiled once for each shape.
+struct AnyPass {
+  void (*apply)(const Vector* in, Vector* out, Parameters parameters);
+};
+
+template <class Shape>
+[[gnu::noinline]] void run_aligned_items(const Items<AnyShape>& any, AnyPass pass) {
+  const AlignedItems<Shape> items(any);
   for (std::uint32_t index = 0; index < items.count; ++index) {
-    Vector in[Pass::kInputs];
+    Vector in[Shape::kInputs];
+    Vector out[Shape::kOutputs];
     items.sources(index).fetch(in);
-    items.finish(index, in);
+    pass.apply(in, out, items.parameters);
+    items.store(index, out);
   }
 }
 
-template <class Pass, class Item>
-void run_items(const Items<Pass>& items, std::type_identity<Item> /*item*/) {
-  Vector previous[Pass::kOutputs] = {};
+template <class Shape, class Item>
+[[gnu::noinline]] void run_unaligned_items(const Items<AnyShape>& any, AnyPass pass) {
+  const Items<Shape> items = trimmed<Shape>(any);
+  Vector previous[Shape::kOutputs] = {};
   for (std::uint32_t index = 0; index < items.count; ++index) {
     Item item;
-    Vector out[Pass::kOutputs];
+    Vector out[Shape::kOutputs];
     item.locate(items, index);
     if constexpr (Item::kShifted) {
       index < items.clear_count ? item.fetch(items) : item.fetch_pieces(items);
     } else {
       item.fetch(items);
     }
-    item.compute(items, out);
+    item.compute(pass, items, out);
     item.store(items, previous, out);
-    std::copy_n(out, Pass::kOutputs, previous);
+    std::copy_n(out, Shape::kOutputs, previous);
   }
 }
 
@@ -54,9 +64,19 @@ void run_group(const Groups<Values>& groups, std::uint32_t group) {
 
 struct Run {
   template <class Pass>
-  Status operator()(const Work<Pass>& work) const {
-    for_each_launch(work, kCard, kItemsPerLaunch, [](const auto&... launch) { run_items(launch...); });
+  static Status aligned(const Items<AnyShape>& items, const Card& /*card*/, Launch /*launch*/) {
+    run_aligned_items<typename Pass::Shape>(items, {Pass::apply});
     return Status::ok;
+  }
+
+  template <class Pass, class Item>
+  static Status unaligned(const Items<AnyShape>& items, const Card& /*card*/, Launch /*launch*/) {
+    run_unaligned_items<typename Pass::Shape, Item>(items, {Pass::apply});
+    return Status::ok;
+  }
+
+  Status operator()(const Work& work, const Launchers& launchers) const {
+    return launch_work(work, launchers, kCard, kItemsPerLaunch, {});
   }
 
   template <class Values>

@@ -8,57 +8,53 @@ namespace gpubench::kernels {
 
 // A kernel waits about 40 ns for each 64-byte line of its arguments, of which the first has 48 bytes free. So
 // all that the loads need comes first, and fits there.
-template <class Pass>
+template <class Shape>
 struct AlignedItems {
-  static constexpr bool kShifted = false;
-
-  const char* input[Pass::kInputs];
+  const char* input[Shape::kInputs];
   std::uint32_t count;
   Quotient row_of;
   // From the end of a row's items to the next row. With these, an address needs no remainder.
-  std::uint32_t input_gap[Pass::kInputs];
-  std::uint32_t output_gap[Pass::kOutputs];
-  char* output[Pass::kOutputs];
+  std::uint32_t input_gap[Shape::kInputs];
+  std::uint32_t output_gap[Shape::kOutputs];
+  char* output[Shape::kOutputs];
   Parameters parameters;
 
-  explicit AlignedItems(const Items<Pass>& items)
+  explicit AlignedItems(const Items<AnyShape>& items)
       : count(items.count), row_of(items.per_row.divisor()), parameters(items.parameters) {
-    for (int i = 0; i < Pass::kInputs; ++i) {
+    for (int i = 0; i < Shape::kInputs; ++i) {
       input[i] = items.input[i].data;
-      input_gap[i] = items.input[i].row_bytes - items.per_row.divisor() * Pass::input_bytes(i);
+      input_gap[i] = items.input[i].row_bytes - items.per_row.divisor() * Shape::input_bytes(i);
     }
-    for (int i = 0; i < Pass::kOutputs; ++i) {
+    for (int i = 0; i < Shape::kOutputs; ++i) {
       output[i] = items.output[i].data;
-      output_gap[i] = items.output[i].row_bytes - items.per_row.divisor() * Pass::output_bytes(i);
+      output_gap[i] = items.output[i].row_bytes - items.per_row.divisor() * Shape::output_bytes(i);
     }
   }
 
   // Apart from the loads, so that a dependent launch can work them out before its wait.
   struct Sources {
-    const char* address[Pass::kInputs];
+    const char* address[Shape::kInputs];
 
     GPUBENCH_INLINE void fetch(Vector* in) const {
-      static_for<Pass::kInputs>([&](auto i) { in[i] = load_aligned<Pass::input_bytes(i)>(address[i]); });
+      static_for<Shape::kInputs>([&](auto i) { in[i] = load_aligned<Shape::input_bytes(i)>(address[i]); });
     }
   };
 
   GPUBENCH_INLINE Sources sources(std::uint32_t index) const {
     Sources from;
     GPUBENCH_UNROLL
-    for (int i = 0; i < Pass::kInputs; ++i)
-      from.address[i] = input[i] + (row_of(index) * input_gap[i] + index * Pass::input_bytes(i));
+    for (int i = 0; i < Shape::kInputs; ++i)
+      from.address[i] = input[i] + (row_of(index) * input_gap[i] + index * Shape::input_bytes(i));
     return from;
   }
 
   GPUBENCH_INLINE char* output_address(std::uint32_t index, int i) const {
-    return output[i] + (row_of(index) * output_gap[i] + index * Pass::output_bytes(i));
+    return output[i] + (row_of(index) * output_gap[i] + index * Shape::output_bytes(i));
   }
 
-  GPUBENCH_INLINE void finish(std::uint32_t index, const Vector* in) const {
-    Vector out[Pass::kOutputs];
-    Pass::apply(in, out, parameters);
-    static_for<Pass::kOutputs>(
-        [&](auto i) { store_aligned<Pass::output_bytes(i)>(output_address(index, i), out[i]); });
+  GPUBENCH_INLINE void store(std::uint32_t index, const Vector* out) const {
+    static_for<Shape::kOutputs>(
+        [&](auto i) { store_aligned<Shape::output_bytes(i)>(output_address(index, i), out[i]); });
   }
 };
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// From a call's arguments to a pass and its work. `run` is the GPU's launcher or the host's loop: it takes a
-// Work<Pass> and returns a Status.
+// From a call's arguments to its work and its pass. `Run` is the GPU's launcher or the host's loop. It has a
+// Launcher::Function for each pass, as aligned<Pass> and unaligned<Pass, Item>, and run(work, launchers)
+// returns a Status.
 
 #include "kernels/arguments.h"
 #include "kernels/elementwise/launches.h"
@@ -10,58 +11,69 @@
 
 namespace gpubench::kernels {
 
-// Calls body(Pass{}, form) for a call that has elements, and returns its status.
-template <template <class, class, class, Feed, int = 16> class Pass, class Body>
-Status with_pass(Activation op, Parameters parameters, Extent extent, bool packed, const Body& body) {
-  Status status = Status::unknown_op;
+template <class Run, class Pass>
+constexpr Launchers make_launchers() {
+  using Half = typename Pass::template Narrow<8>;
+  using Loose = typename Pass::template Narrow<4>;
+  constexpr ItemShape kWhole = kItemShape<typename Pass::Shape>;
+  Launchers launchers{.vectors = {kWhole, nullptr},
+                      .halves = {kItemShape<typename Half::Shape>, Run::template aligned<Half>},
+                      .shifted = {kWhole, Run::template unaligned<Pass, ShiftedItem<typename Pass::Shape>>},
+                      .elements = {kItemShape<typename Loose::Shape>,
+                                   Run::template unaligned<Loose, LooseItem<typename Loose::Shape>>}};
+  if constexpr (suits_vectors(kWhole.bytes())) launchers.vectors.launch = Run::template aligned<Pass>;
+  return launchers;
+}
+
+template <class Run, class Pass>
+constexpr Launchers kLaunchers = make_launchers<Run, Pass>();
+
+// The op and the dtype must have passed their checks.
+template <class Run, template <class, class, class, Feed, int = 16> class Pass>
+const Launchers& find_launchers(Activation op, DType dtype, bool packed) {
+  const Launchers* found = nullptr;
   visit_op(op, [&]<class Op>(Op) {
-    status = Status::unsupported_dtype;
-    visit_float(extent.dtype, [&]<class Number>(Number) {
+    visit_float(dtype, [&]<class Number>(Number) {
       using Math = typename Op::Math;
       using Multiplier = typename Op::Multiplier;
-      status = first_failure({check_extent(extent), check_parameters(parameters, Op::kParameters)});
-      if (status != Status::ok || is_empty(extent)) return;
-      if constexpr (Op::kForm == Form::interleaved) {
-        if (packed) {
-          status = body(Pass<Math, Multiplier, Number, Feed::interleaved>{}, Op::kForm);
-          return;
-        }
-      }
-      constexpr Feed kFeed = Op::kForm == Form::unary ? Feed::unary : Feed::apart;
-      status = body(Pass<Math, Multiplier, Number, kFeed>{}, Op::kForm);
+      constexpr Feed kSeparate = Op::kForm == Form::unary ? Feed::unary : Feed::apart;
+      constexpr Feed kPacked = Op::kForm == Form::interleaved ? Feed::interleaved : kSeparate;
+      found = packed ? &kLaunchers<Run, Pass<Math, Multiplier, Number, kPacked>>
+                     : &kLaunchers<Run, Pass<Math, Multiplier, Number, kSeparate>>;
     });
   });
-  return status;
+  return *found;
 }
 
 template <class Run>
 Status dispatch_forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y,
                         const Run& run) {
-  return with_pass<ForwardPass>(
-      op, parameters, extent, x.up.data == nullptr, [&]<class Pass>(Pass, Form form) {
-        const Status status = first_failure({check_operands(x, form, extent), check_plain(y, extent)});
-        if (status != Status::ok) return status;
-        Work<Pass> work{{}, {as_bytes(y, extent.dtype)}, extent.rows, extent.width, parameters};
-        place_operands<Pass::kOperands>(x, form, extent, work.input);
-        return run(work);
-      });
+  Status status = check_activation(op, parameters, extent);
+  if (status != Status::ok || is_empty(extent)) return status;
+  const Form form = form_of(op);
+  status = first_failure({check_operands(x, form, extent), check_plain(y, extent)});
+  if (status != Status::ok) return status;
+  Work work{{}, {as_bytes(y, extent.dtype)}, extent.rows, extent.width, parameters};
+  place_operands(x, form, extent, work.input);
+  return run(work, find_launchers<Run, ForwardPass>(op, extent.dtype, x.up.data == nullptr));
 }
 
 template <class Run>
 Status dispatch_backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy,
                          Operands<Output> dx, const Run& run) {
+  Status status = check_activation(op, parameters, extent);
+  if (status != Status::ok || is_empty(extent)) return status;
   const bool packed = x.up.data == nullptr;
-  return with_pass<BackwardPass>(op, parameters, extent, packed, [&]<class Pass>(Pass, Form form) {
-    if (packed != (dx.up.data == nullptr)) return Status::bad_pointer;
-    const Status status = first_failure(
-        {check_operands(x, form, extent), check_plain(dy, extent), check_operands(dx, form, extent)});
-    if (status != Status::ok) return status;
-    Work<Pass> work{{}, {}, extent.rows, extent.width, parameters};
-    place_operands<Pass::kOperands>(x, form, extent, work.input);
-    work.input[Pass::kOperands] = as_bytes(dy, extent.dtype);
-    place_operands<Pass::kOperands>(dx, form, extent, work.output);
-    return run(work);
-  });
+  if (packed != (dx.up.data == nullptr)) return Status::bad_pointer;
+  const Form form = form_of(op);
+  status = first_failure(
+      {check_operands(x, form, extent), check_plain(dy, extent), check_operands(dx, form, extent)});
+  if (status != Status::ok) return status;
+  Work work{{}, {}, extent.rows, extent.width, parameters};
+  const int operands = place_operands(x, form, extent, work.input);
+  work.input[operands] = as_bytes(dy, extent.dtype);
+  place_operands(dx, form, extent, work.output);
+  return run(work, find_launchers<Run, BackwardPass>(op, extent.dtype, packed));
 }
 
 template <class Run>
@@ -74,11 +86,9 @@ Status dispatch_clamp_position(DType dtype, std::int64_t count, const void* x, v
   const Status status =
       first_failure({check_extent(extent), check_plain(input, extent), check_plain(output, extent)});
   if (status != Status::ok) return status;
-  const auto run_as = [&]<class Integer>(Integer) {
-    return run(
-        Work<ClampPositionPass<Integer>>{{as_bytes(input, dtype)}, {as_bytes(output, dtype)}, 1, count, {}});
-  };
-  return dtype == DType::int32 ? run_as(std::int32_t{}) : run_as(std::int64_t{});
+  return run(Work{{as_bytes(input, dtype)}, {as_bytes(output, dtype)}, 1, count, {}},
+             dtype == DType::int32 ? kLaunchers<Run, ClampPositionPass<std::int32_t>>
+                                   : kLaunchers<Run, ClampPositionPass<std::int64_t>>);
 }
 
 }  // namespace gpubench::kernels

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/elementwise/launches.h"
+#include "kernels/elementwise/items.h"
 #include "kernels/launch.cuh"
 
 namespace gpubench::kernels {
@@ -10,7 +10,8 @@ namespace gpubench::kernels {
 constexpr int kShiftedItemsPerWarp = kWarp - 1;
 
 template <class Pass, class Item, int kPerThread>
-__global__ void unaligned_kernel(Overlap overlap, const __grid_constant__ Items<Pass> items) {
+__global__ void unaligned_kernel(Overlap overlap, const __grid_constant__ Items<typename Pass::Shape> items) {
+  using Shape = typename Pass::Shape;
   const std::uint32_t lane = threadIdx.x % kWarp;
   Item item[kPerThread];
   std::uint32_t index[kPerThread];
@@ -29,7 +30,7 @@ __global__ void unaligned_kernel(Overlap overlap, const __grid_constant__ Items<
   const auto prefetch = [&] {
     for_each_item([&](const Item& one) {
 #pragma unroll
-      for (int i = 0; i < Pass::kInputs; ++i) prefetch_to_l2(one.input_address(items, i));
+      for (int i = 0; i < Shape::kInputs; ++i) prefetch_to_l2(one.input_address(items, i));
     });
   };
   overlap.begin(prefetch);
@@ -37,7 +38,7 @@ __global__ void unaligned_kernel(Overlap overlap, const __grid_constant__ Items<
   if constexpr (!Item::kShifted) {
     // With no branch round them, the gate's arithmetic can start before the other load arrives. Three loads
     // need the branch, or the assembler delays the last one to save registers.
-    if (Pass::kInputs < 3 && index[0] >= items.count) return;
+    if (Shape::kInputs < 3 && index[0] >= items.count) return;
     for_each_item([&](Item& one) { one.fetch(items); });
   } else if (__all_sync(~0U, index[kPerThread - 1] < items.clear_count)) {
     // The whole warp takes one path, or it would wait for memory twice.
@@ -51,32 +52,20 @@ __global__ void unaligned_kernel(Overlap overlap, const __grid_constant__ Items<
 #pragma unroll
   for (int k = 0; k < kPerThread; ++k) {
     if (!Item::kShifted && index[k] >= items.count) return;
-    Vector out[Pass::kOutputs];
-    Vector previous[Pass::kOutputs];
-    item[k].compute(items, out);
+    Vector out[Shape::kOutputs];
+    Vector previous[Shape::kOutputs];
+    item[k].compute(Pass{}, items, out);
     if constexpr (Item::kShifted) {
 #pragma unroll
-      for (int i = 0; i < Pass::kOutputs; ++i) {
+      for (int i = 0; i < Shape::kOutputs; ++i) {
 #pragma unroll
-        for (int w = 0; w < Pass::output_bytes(i) / 4; ++w)
+        for (int w = 0; w < Shape::output_bytes(i) / 4; ++w)
           previous[i].word[w] = __shfl_up_sync(~0U, out[i].word[w], 1);
       }
       if (index[k] >= items.count || lane == 0) continue;
     }
     item[k].store(items, previous, out);
   }
-}
-
-template <class Pass, class Item>
-Status launch_items(const Items<Pass>& items, std::type_identity<Item> /*item*/, const Card& card,
-                    Launch launch) {
-  constexpr int kMostPerThread = Item::kShifted ? most_items_per_thread(item_bytes<Pass>(), true) : 1;
-  const ElementwiseTuning tuning = tune_elementwise(card, items.count, item_bytes<Pass>(), kMostPerThread);
-  auto* kernel = tuning.items_per_thread == 1 ? unaligned_kernel<Pass, Item, 1>
-                                              : unaligned_kernel<Pass, Item, kMostPerThread>;
-  const int per_block =
-      tuning.threads / kWarp * (Item::kShifted ? kShiftedItemsPerWarp : kWarp) * tuning.items_per_thread;
-  return launch_kernel(kernel, card, {divide_up(items.count, per_block), tuning.threads}, launch, items);
 }
 
 }  // namespace gpubench::kernels

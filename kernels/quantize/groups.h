@@ -212,7 +212,7 @@ Status dispatch_fp8(Form form, Extent extent, Operands<Input> x, Output y, Scali
                        check_plain(y, {DType::fp8_e4m3, extent.rows, extent.width}), check_scaling(scaling)});
     if (status != Status::ok) return;
     Source inputs[2];
-    place_operands<Values<Number>::kInputs>(x, form, extent, inputs);
+    place_operands(x, form, extent, inputs);
     status = run_groups<Values<Number>>(inputs, extent, y, scaling, run);
   });
   return status;

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <random>
 
+#include "kernels/elementwise/aligned.h"
 #include "kernels/elementwise/launches.h"
-#include "kernels/elementwise/passes.h"
+#include "kernels/elementwise/shape.h"
 #include "kernels/on_host.h"
-#include "kernels/ops/swish.h"
 
 namespace gpubench::kernels {
 namespace {
@@ -26,19 +26,22 @@ TEST(Divider, IsExactAtTheEdgesOfItsRange) {
   }
 }
 
+using GatedForward = PassShape<2, Feed::apart, false, 16>;
+using GatedBackward = PassShape<2, Feed::apart, true, 16>;
+
 TEST(Launches, ReachTheLastRowOfATensorBeyond32Bits) {
-  using Pass = ForwardPass<ops::Silu, PlainMultiplier, Bf16, Feed::apart>;
   constexpr std::int64_t kRows = 149798;
   constexpr std::int64_t kWidth = 14336;
   alignas(16) static std::array<char, 16> origin;  // only its address is used
-  const Work<Pass> work{{{origin.data(), 4 * kWidth}, {origin.data(), 4 * kWidth}},
-                        {{origin.data(), 2 * kWidth}},
-                        kRows,
-                        kWidth,
-                        {}};
-  ASSERT_TRUE(is_aligned(work));
-  std::int64_t covered = 0;
-  cut_into_launches<Pass, AlignedItems<Pass>>(work, kMaxItemsPerLaunch, [&](const AlignedItems<Pass>& items) {
+  const Work work{{{origin.data(), 4 * kWidth}, {origin.data(), 4 * kWidth}},
+                  {{origin.data(), 2 * kWidth}},
+                  kRows,
+                  kWidth,
+                  {}};
+  static std::int64_t covered;
+  covered = 0;
+  const auto check_ends = [](const Items<AnyShape>& any, const Card& /*card*/, Launch /*launch*/) {
+    const AlignedItems<GatedForward> items(any);
     for (const std::uint32_t index : {0U, items.count - 1}) {
       const std::int64_t element = 8 * (covered + index);
       EXPECT_EQ(items.sources(index).address[0] - origin.data(),
@@ -46,15 +49,16 @@ TEST(Launches, ReachTheLastRowOfATensorBeyond32Bits) {
       EXPECT_EQ(items.output_address(index, 0) - origin.data(), 2 * element);
     }
     covered += items.count;
-  });
+    return Status::ok;
+  };
+  const Launchers launchers{.vectors = {kItemShape<GatedForward>, check_ends}};
+  ASSERT_EQ(launch_work(work, launchers, {132, 2048}, kMaxItemsPerLaunch, {}), Status::ok);
   EXPECT_EQ(8 * covered, kRows * kWidth);
 }
 
 TEST(Launches, KeepWhatTheLoadsNeedInTheFirstLineOfArguments) {
-  using Forward = AlignedItems<ForwardPass<ops::Silu, PlainMultiplier, Bf16, Feed::apart>>;
-  using Backward = AlignedItems<BackwardPass<ops::Silu, PlainMultiplier, Bf16, Feed::apart>>;
-  EXPECT_LE(offsetof(Forward, parameters), 48);
-  EXPECT_LE(offsetof(Backward, output_gap), 48);
+  EXPECT_LE(offsetof(AlignedItems<GatedForward>, parameters), 48);
+  EXPECT_LE(offsetof(AlignedItems<GatedBackward>, output_gap), 48);
 }
 
 template <class Number>
