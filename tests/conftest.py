@@ -19,6 +19,11 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.fixture
+def has_gpu():
+    return HAS_GPU
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("it needs a GPU")

@@ -1,9 +1,13 @@
-import shutil
+import re
 import subprocess
+from pathlib import Path
 
-from harness import ROOT, TINY, CommandTest
+import pytest
+
+from program import ROOT, TINY
 
 RELU2 = ("--op", "relu2", "--dtype", "fp32", "--sizes", "1x64", "--budget", "2")
+EXAMPLE = ROOT / "examples/relu2.cpp"
 FAULTS = {
     "zeros": ("wrong", "expected"),
     "overrun": ("wrong", "past its end"),
@@ -14,134 +18,139 @@ FAULTS = {
     "aborts": ("error", "Aborted"),
     "hangs": ("timeout", "--timeout"),
 }
+GPU_FAULTS = FAULTS | {"other_stream": ("wrong", "not ordered on the stream")}
 
 
-class Native(CommandTest):
-    extension = "cpp"
-    faults = FAULTS
-
-    def starter(self, op, name="mine"):
-        return self.write(f"{name}.{self.extension}", self.gpubench("new", op, "--device", self.device))
-
-    def test_a_starter_of_each_kind_passes_the_hard_inputs(self):
-        for op, more in {
-            "mul_and_silu": ("--layout", "packed,split"),
-            "swigluoai_and_mul": ("--param", "limit=3"),
-            "gelu_fast": ("--dtype", "bf16,fp16,fp32"),
-            "silu_and_mul_fp8": ("--param", "scale=static,token,block"),
-            "clamp_position": ("--dtype", "int32,int64"),
-        }.items():
-            self.assert_all_right(
-                "check", "--op", op, "--sizes", 77, "--tokens", 3, "--providers", self.starter(op), *more
-            )
-
-    def test_the_attention_starter_passes_the_hard_inputs(self):
-        op = "ragged_attention"
-        self.assert_all_right(
-            "check",
-            "--op",
-            op,
-            "--sizes",
-            "2x2x9x1",
-            "--param",
-            "head_dim=16",
-            "--providers",
-            self.starter(op),
-        )
-
-    def test_two_versions_with_the_same_symbols_stay_apart(self):
-        old = self.starter("silu_and_mul", "a")
-        new = self.write(f"b.{self.extension}", self.read(old).replace("* u;", "* u * 2;"))
-        rows = self.rows(*TINY, "--providers", f"old={old},new={new}", status=1)
-        self.assertEqual((rows["old"]["status"], rows["new"]["status"]), ("ok", "wrong"))
-
-    def test_each_planted_fault_costs_its_own_row(self):
-        source = shutil.copy(
-            ROOT / "tests/end_to_end/faulty.cu", self.folder / f"faulty.{self.extension}"
-        ).name
-        faults = ",".join(["none", *self.faults])
-        rows = self.rows(
-            *RELU2, "--providers", f"f={source},fused", "--tune", f"FAULT={faults}", "--timeout", 2
-        )
-        for name, (status, fragment) in self.faults.items():
-            row = rows[f"f[FAULT={name}]"]
-            self.assertEqual(row["status"], status, row)
-            self.assertIn(fragment, row["message"])
-            self.assertNotIn("speedup", row)
-        self.assertEqual(rows["f[FAULT=none]"]["details"]["best"], "true")
-        self.assertEqual(rows["fused"]["status"], "ok")
-
-    def test_a_compile_error_shows_the_compilers_lines(self):
-        broken = self.write(f"broken.{self.extension}", "int f() { return undeclared_name; }\n")
-        rows = self.rows(*TINY, "--providers", f"fused,{broken}", status=1)
-        self.assertIn("undeclared_name", rows[broken]["message"])
-        self.assertEqual(rows["fused"]["status"], "ok")
-
-    def test_the_cache_follows_headers_and_flags(self):
-        text = self.read(self.starter("silu_and_mul")).replace("* u;", "* u * FACTOR;")
-        source = self.write(f"mine.{self.extension}", '#include "factor.h"\n' + text)
-        arguments = (*TINY, "--providers", source, "-I", "my headers", "-D", "ONE=1")
-        self.write("my headers/factor.h", "#define FACTOR ONE\n")
-        self.rows(*arguments)
-        compiled = {path: path.stat().st_mtime_ns for path in self.folder.glob("cache/*.so")}
-        self.rows(*arguments)
-        self.assertEqual(compiled, {path: path.stat().st_mtime_ns for path in self.folder.glob("cache/*.so")})
-        self.write("my headers/factor.h", "#define FACTOR (2 * ONE)\n")
-        self.assertEqual(self.rows(*arguments, status=1)[source]["status"], "wrong")
-        self.rows(*arguments[:-1], "ONE=0.5f")
+def write_source(cli, stem, text):
+    return cli.write(f"{stem}.{'cu' if cli.device == 'cuda' else 'cpp'}", text)
 
 
-class HostOnly(CommandTest):
-    def test_the_example_runs_as_source_and_as_a_library(self):
-        example = ROOT / "examples/relu2.cpp"
-        for name, flags in {"own.so": ["-DGPUBENCH_NO_DLPACK_HEADER"], "system.so": []}.items():
-            subprocess.run(
-                ["c++", "-shared", "-fPIC", f"-I{ROOT}/include", *flags, example, "-o", self.folder / name],
-                check=True,
-            )
-        self.assert_all_right(*RELU2, "--row-pad", 3, "--providers", f"{example},own.so,system.so")
-        declined = self.rows(*TINY, "--providers", "own.so,fused")["own.so"]
-        self.assertEqual((declined["status"], declined["message"][:10]), ("unsupported", "it is only"))
-
-    def test_every_activations_starter_passes(self):
-        for op in (
-            "silu_and_mul",
-            "gelu_and_mul",
-            "gelu_tanh_and_mul",
-            "fatrelu_and_mul",
-            "silu",
-            "gelu",
-            "quick_gelu",
-            "relu2",
-        ):
-            source = self.write("mine.cpp", self.gpubench("new", op, "--device", "host"))
-            self.assert_all_right("check", "--op", op, "--sizes", "3x9", "--providers", source)
-
-    def test_a_library_that_is_no_plugin_is_told_so(self):
-        rows = self.rows(
-            *TINY, "--providers", self.write("empty.cpp", "") + "," + self.write("text.so", "no"), status=1
-        )
-        self.assertIn("gpubench_launch", rows["empty.cpp"]["message"])
-        self.assertIn("does not load", rows["text.so"]["message"])
-
-    def test_flags_reach_the_compiler_through_no_shell(self):
-        self.rows(*RELU2, "--providers", ROOT / "examples/relu2.cpp", "-D", "X=$(touch ran);touch ran")
-        self.assertFalse((self.folder / "ran").exists())
-
-    def test_a_spec_that_names_code_says_so(self):
-        shutil.copy(ROOT / "examples/relu2.cpp", self.folder / self.write("specs/mine.cpp", ""))
-        self.assert_all_right(*RELU2, "--config", self.write("specs/spec.json", '{"providers": "mine.cpp"}'))
-        self.assertRegex(self.errors, "the spec runs this code: .*specs/mine.cpp")
+def starter(cli, op):
+    return cli.run("new", op, "--device", cli.device)
 
 
-class GpuNative(Native):
-    device = "cuda"
-    extension = "cu"
-    faults = FAULTS | {"other_stream": ("wrong", "not ordered on the stream")}
+@pytest.mark.parametrize(
+    ("op", "flags"),
+    [
+        ("mul_and_silu", "--sizes 3x77 --layout packed,split"),
+        ("swigluoai_and_mul", "--sizes 3x77 --param limit=3"),
+        ("gelu_fast", "--sizes 3x77 --dtype bf16,fp16,fp32"),
+        ("silu_and_mul_fp8", "--sizes 3x77 --param scale=static,token,block"),
+        ("clamp_position", "--sizes 77 --dtype int32,int64"),
+        ("ragged_attention", "--sizes 2x2x9x1 --param head_dim=16"),
+    ],
+)
+def test_a_starter_of_each_kind_passes_the_hard_inputs(cli, device, op, flags):
+    source = write_source(cli, "mine", starter(cli, op))
+    cli.assert_all_right("check", "--op", op, "--providers", source, *flags.split())
 
-    def test_the_example_is_tuned_and_records_its_registers(self):
-        example = f"mine={ROOT}/examples/silu_and_mul.cu"
-        rows = self.assert_all_right(*TINY, "--providers", example, "--tune", "VEC=4,8", "--check", "full")
-        self.assertEqual(sum("best" in row["details"] for row in rows), 1)
-        self.assertGreater(int(rows[0]["details"]["registers"]), 0)
-        self.assertEqual(rows[0]["details"]["spill_bytes"], "0")
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "silu_and_mul",
+        "gelu_and_mul",
+        "gelu_tanh_and_mul",
+        "fatrelu_and_mul",
+        "silu",
+        "gelu",
+        "quick_gelu",
+        "relu2",
+    ],
+)
+def test_every_other_activations_starter_passes(cli, op):
+    source = write_source(cli, "mine", starter(cli, op))
+    cli.assert_all_right("check", "--op", op, "--sizes", "3x9", "--providers", source)
+
+
+def test_two_versions_with_the_same_symbols_stay_apart(cli, device):
+    text = starter(cli, "silu_and_mul")
+    old, new = write_source(cli, "a", text), write_source(cli, "b", text.replace("* u;", "* u * 2;"))
+    rows = cli.rows(*TINY, "--providers", f"old={old},new={new}", status=1)
+    assert (rows["old"]["status"], rows["new"]["status"]) == ("ok", "wrong")
+
+
+def test_each_planted_fault_costs_its_own_row(cli, device):
+    faults = GPU_FAULTS if device == "cuda" else FAULTS
+    source = write_source(cli, "faulty", Path(__file__).with_name("faulty.cu").read_text())
+    tuning = ("--tune", f"FAULT=none,{','.join(faults)}")
+    rows = cli.rows(*RELU2, "--providers", f"f={source},fused", *tuning, "--timeout", 2)
+    for name, (status, fragment) in faults.items():
+        row = rows[f"f[FAULT={name}]"]
+        assert row["status"] == status, row
+        assert fragment in row["message"]
+        assert "speedup" not in row
+    assert rows["f[FAULT=none]"]["details"]["best"] == "true"
+    assert rows["fused"]["status"] == "ok"
+    assert "chatter" in cli.errors
+
+
+def test_a_compile_error_shows_the_compilers_lines(cli, device):
+    broken = write_source(cli, "broken", "int f() { return undeclared_name; }\n")
+    rows = cli.rows(*TINY, "--providers", f"fused,{broken}", status=1)
+    assert (rows[broken]["status"], rows["fused"]["status"]) == ("error", "ok")
+    assert "undeclared_name" in rows[broken]["message"]
+
+
+def test_the_cache_follows_headers_and_flags(cli, device):
+    text = '#include "factor.h"\n' + starter(cli, "silu_and_mul").replace("* u;", "* u * FACTOR;")
+    source = write_source(cli, "mine", text)
+    arguments = (*TINY, "--providers", source, "-I", "my headers")
+
+    def builds():
+        return {path: path.stat().st_mtime_ns for path in cli.folder.glob("cache/**/*.so")}
+
+    cli.write("my headers/factor.h", "#define FACTOR ONE\n")
+    cli.assert_all_right(*arguments, "-D", "ONE=1")
+    first = builds()
+    assert first
+    cli.assert_all_right(*arguments, "-D", "ONE=1")
+    assert builds() == first
+    cli.write("my headers/factor.h", "#define FACTOR (2 * ONE)\n")
+    assert cli.rows(*arguments, "-D", "ONE=1", status=1)[source]["status"] == "wrong"
+    cli.assert_all_right(*arguments, "-D", "ONE=0.5f")
+
+
+def test_the_example_runs_as_source_and_as_a_library(cli):
+    for name, flags in {"own.so": ["-DGPUBENCH_NO_DLPACK_HEADER"], "system.so": []}.items():
+        command = ["c++", "-shared", "-fPIC", f"-I{ROOT}/include", *flags, EXAMPLE, "-o", cli.folder / name]
+        subprocess.run(command, check=True)
+    assert (
+        len(cli.assert_all_right(*RELU2, "--row-pad", 3, "--providers", f"{EXAMPLE},own.so,system.so")) == 3
+    )
+    declined = cli.rows(*TINY, "--providers", "own.so,fused")["own.so"]
+    assert declined["status"] == "unsupported"
+    assert declined["message"].startswith("it is only")
+
+
+def test_a_library_that_is_no_plugin_is_told_so(cli):
+    providers = f"{cli.write('empty.cpp', '')},{cli.write('text.so', 'no')}"
+    rows = cli.rows(*TINY, "--providers", providers, status=1)
+    assert "gpubench_launch" in rows["empty.cpp"]["message"]
+    assert "does not load" in rows["text.so"]["message"]
+
+
+def test_flags_reach_the_compiler_through_no_shell(cli):
+    check = """
+        #define QUOTED(text) #text
+        #define EXPANDED(macro) QUOTED(macro)
+        static_assert(sizeof EXPANDED(X) == sizeof "$(touch ran);touch ran");
+    """
+    source = cli.write("mine.cpp", EXAMPLE.read_text() + check)
+    cli.assert_all_right(*RELU2, "--providers", source, "-D", "X=$(touch ran);touch ran")
+    assert not list(cli.folder.rglob("ran"))
+
+
+def test_a_spec_that_names_code_says_so(cli):
+    cli.write("specs/mine.cpp", EXAMPLE.read_text())
+    cli.assert_all_right(*RELU2, "--config", cli.write("specs/spec.json", '{"providers": "mine.cpp"}'))
+    assert re.search("the spec runs this code: .*specs/mine.cpp", cli.errors)
+
+
+@pytest.mark.gpu
+def test_the_example_is_tuned_and_records_its_registers(cli):
+    example = f"mine={ROOT}/examples/silu_and_mul.cu"
+    rows = cli.assert_all_right(*TINY, "--providers", example, "--tune", "VEC=4,8", "--check", "full")
+    assert sum("best" in row["details"] for row in rows) == 1
+    assert int(rows[0]["details"]["registers"]) > 0
+    assert rows[0]["details"]["spill_bytes"] == "0"

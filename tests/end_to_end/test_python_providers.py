@@ -1,8 +1,13 @@
-import subprocess
+"""Each run starts PyTorch, which takes seconds, so a test covers as many cases in one run as it can."""
 
-from harness import PYTHON, ROOT, TINY, CommandTest, needs_torch
+import json
+from pathlib import Path
 
-FAULTY = ROOT / "tests/end_to_end/faulty.py"
+import pytest
+
+from program import ROOT, TINY
+
+FAULTY = Path(__file__).with_name("faulty.py")
 FAULTS = {
     "right": ("ok", ""),
     "fills_out": ("ok", ""),
@@ -14,153 +19,75 @@ FAULTS = {
     "raises": ("error", 'raise KeyError("a planted exception")'),
     "aborts": ("error", "Aborted"),
 }
-WITH_TORCH = ("--python", PYTHON)
-DELAY_CHECK = """
-from gpubench.adapters._autotuning import steady_inductor
-import torch
-from torch._inductor.runtime import triton_heuristics as tuner
-
-torch.cuda._sleep = lambda cycles: print("delay")
-type(tuner.benchmarker).benchmark_gpu = lambda self, launch, **options: launch()
-with steady_inductor():
-    tuner.benchmarker.benchmark(fn=lambda: print("launch"), device="cuda")
-tuner.benchmarker.benchmark(fn=lambda: print("launch"), device="cuda")
-"""
+GPU_FAULTS = FAULTS | {"other_stream": ("wrong", ""), "synchronises": ("error", "--timer events")}
+ATTENTION = {"op": "ragged_attention", "sizes": "3x2x40x100"}
+SILU_AND_MUL = {"op": "silu_and_mul", "sizes": "2x64"}
+BRIEFLY = ("--iters", 6, "--warmup", 0)
 
 
-@needs_torch
-class Eager(CommandTest):
-    def test_eager_torch_earns_standard_on_every_op(self):
-        cases = (
-            "--op",
-            "all",
-            "--sizes",
-            "5x300,77",
-            "--tokens",
-            1,
-            "--mode",
-            "fwd,bwd,fwd_bwd",
-            "--layout",
-            "packed,split",
-        )
-        self.assert_all_right(
-            *cases,
-            "--dtype",
-            "bf16,fp16,fp32,int64",
-            "--iters",
-            6,
-            "--warmup",
-            0,
-            "--providers",
-            "torch",
-            *WITH_TORCH,
-        )
-
-    def test_padded_attention_is_right_with_and_without_a_bias(self):
-        cases = ("--op", "ragged_attention", "--sizes", "3x2x40x100", "--iters", 6, *WITH_TORCH)
-        self.assert_all_right(
-            *cases,
-            "--mode",
-            "fwd,bwd",
-            "--dtype",
-            "bf16,fp16",
-            "--param",
-            "bias=none,all",
-            "--check",
-            "full",
-            "--providers",
-            "torch",
-        )
+def spec(cli, *sweeps):
+    return ("--config", cli.write("spec.json", json.dumps({"sweeps": sweeps})))
 
 
-class GpuEager(Eager):
-    device = "cuda"
+def test_eager_torch_earns_standard_on_every_op(cli, device, with_torch):
+    cases = ("--op", "all", "--sizes", "5x300,77", "--tokens", 1, "--dtype", "bf16,fp16,fp32,int64")
+    forms = ("--mode", "fwd,bwd,fwd_bwd", "--layout", "packed,split")
+    rows = cli.assert_all_right(*cases, *forms, *BRIEFLY, "--providers", "torch", *with_torch)
+    assert {"silu_and_mul", "relu2", "silu_and_mul_fp8", "clamp_position"} <= {row["op"] for row in rows}
+    assert {row["accuracy"]["grade"] for row in rows} <= {"strict", "standard"}
 
 
-@needs_torch
-class Compiled(CommandTest):
-    def test_attention_compiles_whole(self):
-        case = ("--op", "ragged_attention", "--sizes", "3x2x40x100", "--mode", "fwd_bwd", "--iters", 6)
-        self.assert_all_right(*case, "--providers", "torch_compile", *WITH_TORCH)
-
-    def test_torch_compile_runs_forward_and_backward(self):
-        self.assert_all_right(*TINY, "--mode", "fwd,bwd", "--providers", "fused,torch_compile", *WITH_TORCH)
-
-    def test_inductor_is_tuned_behind_a_delay_and_left_as_it_was(self):
-        environment = self.environment_with_package()
-        done = subprocess.run([PYTHON, "-c", DELAY_CHECK], env=environment, capture_output=True, text=True)
-        self.assertEqual(done.stdout.split(), ["delay", "launch", "launch"], done.stderr)
+def test_padded_attention_is_right_with_and_without_a_bias(cli, device, with_torch):
+    cases = spec(cli, ATTENTION | {"mode": "fwd,bwd", "dtype": "bf16,fp16", "param": "bias=none,all"})
+    assert (
+        len(cli.assert_all_right(*cases, *BRIEFLY, "--check", "full", "--providers", "torch", *with_torch))
+        == 8
+    )
 
 
-class GpuCompiled(Compiled):
-    device = "cuda"
+def test_torch_compile_takes_an_activation_and_attention_whole_in_both_directions(cli, device, with_torch):
+    cases = spec(cli, SILU_AND_MUL | {"mode": "fwd,bwd"}, ATTENTION | {"mode": "fwd_bwd"})
+    assert len(cli.assert_all_right(*cases, *BRIEFLY, "--providers", "fused,torch_compile", *with_torch)) == 6
 
 
-@needs_torch
-class Functions(CommandTest):
-    faults = FAULTS
-
-    def test_each_planted_fault_costs_its_own_row(self):
-        providers = ",".join(f"{name}={FAULTY}:{name}" for name in self.faults)
-        rows = self.rows(*TINY, "--providers", providers, *WITH_TORCH, status=1)
-        for name, (status, fragment) in self.faults.items():
-            self.assertEqual(rows[name]["status"], status, rows[name])
-            self.assertIn(fragment, rows[name].get("message", ""))
-        self.assertIn("more chatter", self.errors)
-
-    def test_backward_comes_from_autograd_or_from_a_function_of_dy(self):
-        providers = f"{ROOT}/examples/silu_and_mul_torch.py:silu_and_mul,{FAULTY}:by_hand_backward"
-        self.assert_all_right(
-            *TINY, "--mode", "bwd", "--layout", "packed,split", "--providers", providers, *WITH_TORCH
-        )
-
-    def test_a_module_is_found_or_its_install_command_given(self):
-        providers = "torch.nn.functional:gelu,torch:ops.aten.gelu,no_such_package:f"
-        rows = self.rows(
-            "--op", "gelu", "--sizes", "2x64", "--budget", 2, "--providers", providers, *WITH_TORCH
-        )
-        self.assertEqual([row["status"] for row in rows.values()], ["ok", "ok", "unsupported"], rows)
-        self.assertIn("pip install no_such_package", rows["no_such_package:f"]["message"])
-
-    def test_the_package_and_its_example(self):
-        environment = self.environment_with_package()
-        for script in ("tests/end_to_end/python_api.py", "examples/rms_norm_compare.py"):
-            done = subprocess.run(
-                [PYTHON, ROOT / script, self.device.replace("host", "cpu")],
-                env=environment,
-                capture_output=True,
-                text=True,
-            )
-            self.assertEqual(done.returncode, 0, done.stderr)
-        self.assertIn("built in ok", done.stdout)
+def test_each_planted_fault_costs_its_own_row(cli, device, with_torch):
+    faults = GPU_FAULTS if device == "cuda" else FAULTS
+    providers = ",".join(f"{name}={FAULTY}:{name}" for name in faults)
+    rows = cli.rows(*TINY, "--providers", providers, *with_torch, status=1)
+    for name, (status, fragment) in faults.items():
+        assert rows[name]["status"] == status, rows[name]
+        assert fragment in rows[name].get("message", "")
+    assert "more chatter" in cli.errors
 
 
-class GpuFunctions(Functions):
-    device = "cuda"
-    faults = FAULTS | {
-        "other_stream": ("wrong", ""),
-        "synchronises": ("error", "--timer events"),
-    }
+def test_backward_comes_from_autograd_or_from_a_function_of_dy(cli, device, with_torch):
+    providers = f"{ROOT}/examples/silu_and_mul_torch.py:silu_and_mul,{FAULTY}:by_hand_backward"
+    cases = (*TINY, "--mode", "bwd", "--layout", "packed,split")
+    assert len(cli.assert_all_right(*cases, "--providers", providers, *with_torch)) == 4
 
 
-@needs_torch
-class GpuTriton(CommandTest):
-    device = "cuda"
-
-    def test_triton_is_right_and_records_its_configuration(self):
-        ops = "silu_and_mul,gelu_and_mul,swigluoai_and_mul,gelu_new"
-        rows = self.assert_all_right(
-            "--op", ops, "--sizes", "5x300", "--mode", "fwd_bwd", "--providers", "triton", *WITH_TORCH
-        )
-        self.assertIn("block_columns", rows[0]["details"]["config"])
-        self.assert_all_right(
-            *TINY, "--providers", f"{ROOT}/examples/silu_and_mul_triton.py:silu_and_mul", *WITH_TORCH
-        )
+def test_a_module_is_found_or_its_install_command_given(cli, device, with_torch):
+    providers = "torch.nn.functional:gelu,torch:ops.aten.gelu,no_such_package:f"
+    rows = cli.rows("--op", "gelu", "--sizes", "2x64", "--budget", 2, "--providers", providers, *with_torch)
+    assert [row["status"] for row in rows.values()] == ["ok", "ok", "unsupported"], rows
+    assert "pip install no_such_package" in rows["no_such_package:f"]["message"]
 
 
-class WithoutPython(CommandTest):
-    def test_only_the_python_rows_are_lost(self):
-        self.environment["PATH"] = ""
-        rows = self.rows(*TINY, "--providers", "fused,torch")
-        self.assertEqual([row["status"] for row in rows.values()], ["ok", "unsupported"])
-        self.assertIn("--python", rows["torch"]["message"])
+@pytest.mark.gpu
+def test_triton_is_right_and_records_its_configuration(cli, with_torch):
+    cases = ("--op", "silu_and_mul,gelu_and_mul,swigluoai_and_mul,gelu_new", "--sizes", "5x300")
+    rows = cli.assert_all_right(*cases, "--mode", "fwd_bwd", "--providers", "triton", *with_torch)
+    assert "block_columns" in rows[0]["details"]["config"]
+
+
+@pytest.mark.gpu
+def test_the_triton_example_is_right(cli, with_torch):
+    example = f"{ROOT}/examples/silu_and_mul_triton.py:silu_and_mul"
+    cli.assert_all_right(*TINY, "--providers", example, *with_torch)
+
+
+def test_without_python_only_the_python_rows_are_lost(cli):
+    cli.environment["PATH"] = ""
+    rows = cli.rows(*TINY, "--providers", "fused,torch")
+    assert [row["status"] for row in rows.values()] == ["ok", "unsupported"]
+    assert "--python" in rows["torch"]["message"]

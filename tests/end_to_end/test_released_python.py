@@ -152,7 +152,8 @@ def test_compare_checks_against_a_reference_and_keeps_the_order(x):
     assert [row["provider"] for row in rows] == list(functions)
     assert statuses(rows) == ["ok", "wrong", "ok"]
     assert all(set(ROW_TYPES) <= set(row) for row in rows)
-    assert (first["speedup"], first["cache"], len(first["samples_us"])) == (1, "cold", 6)
+    assert (first["speedup"], first["cache"]) == (1, "cold")
+    assert min(first["samples_us"]) <= first["latency_us"] <= max(first["samples_us"])
     assert last["speedup"] > 0
     assert bad["message"]
     assert [bad[key] for key in TIMES] == [None] * len(TIMES)
@@ -169,7 +170,8 @@ def test_compare_names_its_rows(x):
     ]
 
 
-def test_without_a_reference_nothing_is_judged(x):
+def test_without_a_reference_nothing_is_judged():
+    x = torch.ones(8, 64)
     rows = gpubench.compare({"sin": torch.sin, "cos": torch.cos, "random": torch.rand_like}, [x], **QUICK)
     assert [(row["status"], row["grade"]) for row in rows] == [("ok", None)] * 3
     assert all(row["latency_us"] > 0 for row in rows)
@@ -207,8 +209,8 @@ def test_inputs_that_are_not_tensors_are_passed_as_they_are(x):
     assert statuses(rows) == ["ok"]
 
 
-def test_inputs_keep_their_strides_and_their_need_of_a_gradient(x):
-    sliced = x[:, :10].requires_grad_()
+def test_inputs_keep_their_strides_and_their_need_of_a_gradient():
+    sliced = torch.randn(8, 64)[:, :10].requires_grad_()
 
     def gradient(x):
         assert (x.stride(), x.requires_grad) == ((64, 1), True)

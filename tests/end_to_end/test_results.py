@@ -1,15 +1,16 @@
 import csv
+import html
 import io
 import json
 import re
 import shutil
 import subprocess
-import unittest
 from xml.etree import ElementTree
 
-from harness import PYTHON, ROOT, TINY, CommandTest, has_module, strict_json
+import pytest
 
-STORED = ROOT / "tests/data/results-v1.json"
+from program import ROOT, STORED, TINY, strict_json
+
 HOSTILE = '=1+1<script>alert("x")</script>|*[a](b)@c'
 
 
@@ -24,218 +25,226 @@ def slowed(results, factor, rows=slice(1), limit=1):
     return results
 
 
-class Gate(CommandTest):
-    def compare(self, new, *flags, status, olds=None):
-        names = [
-            self.write(f"{i}.json", json.dumps(run)) for i, run in enumerate([*(olds or [stored()]), new])
-        ]
-        rows = strict_json(self.gpubench("compare", *names, "--json", *flags, status=status))["rows"]
-        return next((row for row in rows if row["outcome"] != "not_compared"), None)
-
-    def changed(self, **fields):
-        results = stored()
-        results["results"][0] |= fields
-        return results
-
-    def test_slower_fails_and_faster_passes(self):
-        row = self.compare(slowed(stored(), 1.1, slice(2, 3)), status=4)
-        self.assertEqual(
-            (row["outcome"], round(row["change_pct"]), row["ci_low_pct"] > 5), ("slower", 10, True)
-        )
-        self.assertEqual(self.compare(slowed(stored(), 0.5), status=0)["outcome"], "faster")
-        self.compare(slowed(stored(), 1.04), status=0)
-        self.compare(slowed(stored(), 1.1), "--threshold", "15%", status=0)
-
-    def test_a_row_that_broke_or_lost_its_grade_fails(self):
-        for status in ("wrong", "error", "timeout"):
-            self.assertEqual(self.compare(self.changed(status=status), status=4)["outcome"], "broken")
-        accuracy = stored()["results"][0]["accuracy"] | {"grade": "standard"}
-        self.assertEqual(self.compare(self.changed(accuracy=accuracy), status=4)["outcome"], "less_accurate")
-
-    def test_what_cannot_be_judged_names_the_flag_that_allows_it(self):
-        old = stored()
-        time = old["results"][0]["latency_us"]
-        busy = slowed(
-            self.changed(device_state=old["results"][0]["device_state"] | {"other_processes": 1}), 2
-        )
-        for cause, new in (
-            ("missing", old | {"results": old["results"][1:]}),
-            ("missing", self.changed(status="skipped")),
-            ("noisy", self.changed(latency_us=time | {"ci_high": time["ci_high"] * 2}, samples_us=[1])),
-            ("noisy", busy),
-            ("noisy", slowed(stored(), 2, slice(None), limit=2)),
-            ("incomplete", old | {"complete": False}),
-            ("device", old | {"device": {"kind": "cuda", "name": "another"}}),
-            ("timer", old | {"settings": old["settings"] | {"timer": "events"}}),
-            ("cache", old | {"settings": old["settings"] | {"cache": "warm"}}),
-        ):
-            self.compare(new, status=5)
-            self.assertIn(f"--allow {cause}", self.errors)
-            self.compare(new, "--allow", cause, status=0)
-
-    def test_several_old_runs_give_the_noise(self):
-        olds = [slowed(stored(), factor, slice(None)) for factor in (0.98, 1, 1.02)]
-        self.compare(slowed(stored(), 1.08), "--allow", "noisy", olds=olds, status=0)
-        self.compare(slowed(stored(), 1.3), olds=olds, status=4)
-
-    def test_shares_of_the_limit_forgive_a_slower_card(self):
-        self.compare(slowed(stored(), 1.2, slice(None), limit=1.2), "--normalize", "limit", status=0)
-        self.compare(slowed(stored(), 1.2), "--normalize", "limit", status=4)
+def with_first_row(**fields):
+    results = stored()
+    results["results"][0] |= fields
+    return results
 
 
-class SavedFiles(CommandTest):
-    def test_version_1_opens_whole(self):
-        def assert_holds(new, old):
-            if isinstance(old, dict):
-                for key in old:
-                    assert_holds(new[key], old[key])
-            elif isinstance(old, list):
-                for pair in zip(new, old, strict=True):
-                    assert_holds(*pair)
-            else:
-                self.assertAlmostEqual(new, old, delta=abs(old) * 1e-4 if isinstance(old, float) else None)
+OLD = stored()
+FIRST = OLD["results"][0]
 
-        assert_holds(strict_json(self.gpubench("report", STORED, "--json")), stored())
-
-    def test_results_read_the_same_however_they_were_saved(self):
-        for encoding in ("utf-8-sig", "utf-16"):
-            name = self.write(
-                "saved.json",
-                json.dumps(stored(), indent=1, sort_keys=True).replace("\n", "\r\n").encode(encoding),
-            )
-            self.assertEqual(self.gpubench("report", name), self.gpubench("report", STORED))
-
-    def test_a_damaged_file_gets_its_place_and_cause(self):
-        text = STORED.read_text()
-        for damaged, fragment in (
-            (text[: len(text) // 2], "not valid JSON"),
-            (
-                text.replace('"schema_version": 1', '"schema_version": 2'),
-                "bad.json:2: schema_version: version 2 is newer",
-            ),
-            (
-                re.sub(r'"median":[\d.]+', '"median":"fast"', text),
-                'results[0].latency_us.median: expected a number, found "fast"',
-            ),
-        ):
-            self.assert_refused(("report", self.write("bad.json", damaged)), "bad.json:", fragment)
-        self.assert_refused(("report", "bad.json", "-o", "bad.json"), "also an input")
-
-    def test_shards_merge_into_the_sweep(self):
-        sweep = ("--op", "silu", "--sizes", "1..16", "--tokens", 1, "--iters", 6, "--device", "host")
-        for part in (1, 2, 3):
-            self.gpubench(*sweep, "--shard", f"{part}/3", "-o", f"{part}.json")
-        merged = strict_json(self.gpubench("merge", "3.json", "1.json", "2.json"))
-        self.assertEqual(
-            [row["id"] for row in merged["results"]],
-            [row["id"] for row in self.results(*sweep[:-2])["results"]],
-        )
-        self.assertFalse(strict_json(self.gpubench("merge", "1.json", "3.json", status=1))["complete"])
-        self.assertIn("missing shards: 2/3", self.errors)
-        self.assert_refused(("merge", "1.json", "2.json", "1.json"), "shard 1/3 is doubled")
+# The regression gate
 
 
-class Exports(CommandTest):
-    def export(self, form, path=STORED):
-        return self.gpubench("report", path, "--format", form)
-
-    def test_dashboards_get_timed_rows_under_names_with_the_device(self):
-        results = stored()
-        timed = [row for row in results["results"] if row["status"] == "ok"]
-        name, median = (
-            f"{results['device']['name']}/graph/cold/{timed[0]['id']}",
-            timed[0]["latency_us"]["median"],
-        )
-        github, bencher, gbench, pytorch = (
-            strict_json(self.export(form)) for form in ("github", "bencher", "gbench", "pytorch")
-        )
-        self.assertEqual({len(github), len(bencher), len(pytorch)}, {len(timed)})
-        self.assertEqual((github[0]["name"], github[0]["value"]), (name, median))
-        self.assertAlmostEqual(bencher[name]["latency"]["value"], 1000 * median)
-        self.assertGreaterEqual(sum(row["name"] == name for row in gbench["benchmarks"]), 9)
-        self.assertEqual({type(value) for value in pytorch[0]["benchmark"]["extra_info"].values()}, {str})
-        suite = ElementTree.fromstring(self.export("junit"))[0]
-        self.assertEqual(
-            (len(suite.findall("testcase")), len(suite.findall("testcase/failure"))),
-            (len(results["results"]), int(suite.get("failures"))),
-        )
-
-    def test_labels_and_tags_stay_text(self):
-        self.environment["GITHUB_SHA"] = "abc123"
-        results = self.results(*TINY, "--tag", f"note={HOSTILE}")
-        self.assertEqual((results["tags"], results["ci_commit"]), ({"note": HOSTILE}, "abc123"))
-        results["results"][0] |= {"provider": HOSTILE, "id": f"case/{HOSTILE}"}
-        path = self.write("hostile.json", json.dumps(results))
-        self.assertNotIn("<script>alert", self.export("html", path))
-        self.assertNotRegex(self.export("markdown", path), r"<script|[^\\]\[a|@c")
-        self.assertEqual(
-            next(csv.DictReader(io.StringIO(self.export("csv", path))))["provider"], "'" + HOSTILE
-        )
-        self.assertEqual(
-            ElementTree.fromstring(self.export("junit", path)).find(".//testcase").get("name"),
-            f"case/{HOSTILE}",
-        )
+def compare(cli, new, *flags, status, olds=(OLD,)):
+    """Returns the first row that was compared, which is a regression if there is one."""
+    names = [cli.write(f"{index}.json", json.dumps(run)) for index, run in enumerate([*olds, new])]
+    rows = cli.json("compare", *names, *flags, status=status)["rows"]
+    return next((row for row in rows if row["outcome"] != "not_compared"), None)
 
 
-@unittest.skipUnless(has_module("jsonschema"), "it needs jsonschema in GPUBENCH_TEST_PYTHON")
-class Schemas(CommandTest):
-    def assert_valid(self, schema, text):
-        code = "import jsonschema, sys; from json import load\n"
-        code += "jsonschema.validate(load(sys.stdin), load(open(sys.argv[1])))"
-        done = subprocess.run(
-            [PYTHON, "-c", code, ROOT / f"schemas/{schema}.schema.json"],
-            input=text,
-            text=True,
-            capture_output=True,
-        )
-        self.assertEqual(done.returncode, 0, done.stderr)
-
-    def test_results_and_presets_follow_their_schemas(self):
-        self.assert_valid("results", STORED.read_text())
-        self.assert_valid(
-            "results", self.gpubench(*TINY, "--providers", "fused,rowwise", "--shard", "1/1", "--json")
-        )
-        for path in (ROOT / "bench_configs").glob("*.json"):
-            self.assert_valid("spec", re.sub(r"//.*", "", path.read_text()))
-
-    def test_the_spec_schema_has_every_flag(self):
-        schema = json.loads((ROOT / "schemas/spec.schema.json").read_text())
-        keys = {*schema["properties"], *schema["$defs"]["sweep"]["properties"]} - {
-            "$schema",
-            "sweeps",
-            "description",
-        }
-        self.assertEqual(
-            keys,
-            set(re.findall(r"^  (?:-\w,)?--([\w-]+)", self.gpubench("run", "--help"), re.M))
-            - {"help", "config"},
-        )
+def test_a_slower_row_fails_and_is_listed_first(cli):
+    row = compare(cli, slowed(stored(), 1.1, slice(2, 3)), status=4)
+    assert (row["outcome"], round(row["change_pct"])) == ("slower", 10)
+    assert row["ci_low_pct"] > 5
 
 
-@unittest.skipUnless(shutil.which("chromium"), "it needs Chromium")
-class Browser(CommandTest):
-    def test_the_report_draws_offline_and_sorts(self):
-        html = self.gpubench("report", STORED, "--format", "html")
-        self.assertNotRegex(html, r"(src|href)=|url\(")
-        probe = """<script>
-            const table = document.querySelectorAll(".sortable")[1];
-            table.rows[0].cells[3].click();
-            table.rows[0].cells[3].click();
-            const width = document.querySelector(".chart polyline").getBoundingClientRect().width;
-            document.title = `probe ${table.rows[1].cells[3].dataset.order} ${width > 100}`;
-        </script>"""
-        page = self.folder / self.write("report.html", html + probe)
-        command = [
-            "chromium",
-            "--headless",
-            "--no-sandbox",
-            "--disable-background-networking",
-            f"--user-data-dir={self.folder}",
-            "--dump-dom",
-            page.as_uri(),
-        ]
-        slowest = max(row["latency_us"]["median"] for row in stored()["results"] if "latency_us" in row)
-        self.assertIn(
-            f"probe {slowest:g} true",
-            subprocess.run(command, capture_output=True, text=True, timeout=120).stdout,
-        )
+def test_a_faster_row_passes(cli):
+    assert compare(cli, slowed(stored(), 0.5), status=0)["outcome"] == "faster"
+
+
+@pytest.mark.parametrize(("factor", "flags"), [(1.04, ()), (1.1, ("--threshold", "15%"))])
+def test_a_slowdown_within_the_threshold_passes(cli, factor, flags):
+    assert compare(cli, slowed(stored(), factor), *flags, status=0)["outcome"] == "unchanged"
+
+
+@pytest.mark.parametrize("status", ["wrong", "error", "timeout"])
+def test_a_row_that_broke_fails(cli, status):
+    assert compare(cli, with_first_row(status=status), status=4)["outcome"] == "broken"
+
+
+def test_a_row_that_lost_its_grade_fails(cli):
+    new = with_first_row(accuracy=FIRST["accuracy"] | {"grade": "standard"})
+    assert compare(cli, new, status=4)["outcome"] == "less_accurate"
+
+
+WIDE_INTERVAL = FIRST["latency_us"] | {"ci_high": FIRST["latency_us"]["ci_high"] * 2}
+SHARED_CARD = FIRST["device_state"] | {"other_processes": 1}
+OBSTACLES = {
+    "absent row": ("missing", OLD | {"results": OLD["results"][1:]}),
+    "skipped row": ("missing", with_first_row(status="skipped")),
+    "wide interval": ("noisy", with_first_row(latency_us=WIDE_INTERVAL, samples_us=[1])),
+    "other process": ("noisy", slowed(with_first_row(device_state=SHARED_CARD), 2)),
+    "slower limit": ("noisy", slowed(stored(), 2, slice(None), limit=2)),
+    "interrupted": ("incomplete", OLD | {"complete": False}),
+    "other device": ("device", OLD | {"device": {"kind": "cuda", "name": "another"}}),
+    "other timer": ("timer", OLD | {"settings": OLD["settings"] | {"timer": "events"}}),
+    "other cache": ("cache", OLD | {"settings": OLD["settings"] | {"cache": "warm"}}),
+}
+
+
+@pytest.mark.parametrize(("cause", "new"), OBSTACLES.values(), ids=OBSTACLES)
+def test_what_cannot_be_judged_names_the_flag_that_allows_it(cli, cause, new):
+    compare(cli, new, status=5)
+    assert f"--allow {cause}" in cli.errors
+    compare(cli, new, "--allow", cause, status=0)
+
+
+def test_several_old_runs_give_the_noise(cli):
+    olds = [slowed(stored(), factor, slice(None)) for factor in (0.98, 1, 1.02)]
+    compare(cli, slowed(stored(), 1.08), status=4)
+    compare(cli, slowed(stored(), 1.08), "--allow", "noisy", olds=olds, status=0)
+    assert compare(cli, slowed(stored(), 1.3), olds=olds, status=4)["id"] == FIRST["id"]
+
+
+def test_shares_of_the_limit_forgive_a_slower_card(cli):
+    slower_card = slowed(stored(), 1.2, slice(None), limit=1.2)
+    assert compare(cli, slower_card, "--normalize", "limit", status=0)["outcome"] == "unchanged"
+    assert compare(cli, slowed(stored(), 1.2), "--normalize", "limit", status=4)["id"] == FIRST["id"]
+
+
+# Saved files
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_results_read_the_same_however_they_were_saved(cli, encoding):
+    text = json.dumps(OLD, indent=1, sort_keys=True).replace("\n", "\r\n")
+    assert cli.run("report", cli.write("saved.json", text.encode(encoding))) == cli.run("report", STORED)
+
+
+DAMAGES = {
+    "not valid JSON": lambda text: text[: len(text) // 2],
+    "bad.json:2: schema_version: version 2 is newer": lambda text: text.replace(
+        '_version": 1', '_version": 2'
+    ),
+    'results[0].latency_us.median: expected a number, found "fast"': lambda text: re.sub(
+        r'"median":[\d.]+', '"median":"fast"', text
+    ),
+}
+
+
+@pytest.mark.parametrize("fragment", DAMAGES)
+def test_a_damaged_file_gets_its_place_and_cause(cli, fragment):
+    message = cli.refusal("report", cli.write("bad.json", DAMAGES[fragment](STORED.read_text())))
+    assert "bad.json:" in message
+    assert fragment in message
+
+
+def test_an_input_is_not_overwritten(cli):
+    name = cli.write("saved.json", json.dumps(OLD))
+    assert "also an input" in cli.refusal("report", name, "-o", name)
+    assert cli.read(name) == json.dumps(OLD)
+
+
+def test_shards_merge_into_the_sweep(cli):
+    sweep = ("--op", "silu", "--sizes", "1..16", "--tokens", 1, "--iters", 6)
+    for part in (1, 2, 3):
+        cli.results(*sweep, "--shard", f"{part}/3", "-o", f"{part}.json")
+    merged = strict_json(cli.run("merge", "3.json", "1.json", "2.json"))
+    assert merged["complete"]
+    assert [row["id"] for row in merged["results"]] == [row["id"] for row in cli.results(*sweep)["results"]]
+    assert not strict_json(cli.run("merge", "1.json", "3.json", status=1))["complete"]
+    assert "missing shards: 2/3" in cli.errors
+    assert "shard 1/3 is doubled" in cli.refusal("merge", "1.json", "2.json", "1.json")
+
+
+# Exports
+
+
+def export(cli, form, path=STORED):
+    return cli.run("report", path, "--format", form)
+
+
+def test_dashboards_get_timed_rows_under_names_with_the_device(cli):
+    timed = [row for row in OLD["results"] if row["status"] == "ok"]
+    name = f"{OLD['device']['name']}/graph/cold/{FIRST['id']}"
+    median = FIRST["latency_us"]["median"]
+    github, bencher, gbench, pytorch = (
+        strict_json(export(cli, form)) for form in ("github", "bencher", "gbench", "pytorch")
+    )
+    assert len(github) == len(bencher) == len(pytorch) == len(timed)
+    assert (github[0]["name"], github[0]["value"]) == (name, median)
+    assert bencher[name]["latency"]["value"] == pytest.approx(1000 * median, abs=1e-7)
+    assert sum(row["name"] == name for row in gbench["benchmarks"]) == len(FIRST["samples_us"])
+    assert {type(value) for value in pytorch[0]["benchmark"]["extra_info"].values()} == {str}
+
+
+def test_junit_has_a_case_for_each_row_and_a_failure_for_each_wrong_one(cli):
+    suite = ElementTree.fromstring(export(cli, "junit"))[0]
+    wrong = sum(row["status"] == "wrong" for row in OLD["results"])
+    assert len(suite.findall("testcase")) == len(OLD["results"])
+    assert len(suite.findall("testcase/failure")) == int(suite.get("failures")) == wrong
+
+
+def test_labels_and_tags_stay_text(cli):
+    cli.environment["GITHUB_SHA"] = "abc123"
+    results = cli.results(*TINY, "--tag", f"note={HOSTILE}")
+    assert (results["tags"], results["ci_commit"]) == ({"note": HOSTILE}, "abc123")
+    results["results"][0] |= {"provider": HOSTILE, "id": f"case/{HOSTILE}"}
+    path = cli.write("hostile.json", json.dumps(results))
+    page, markdown = export(cli, "html", path), export(cli, "markdown", path)
+    assert HOSTILE in html.unescape(page)
+    assert "<script>alert" not in page
+    assert "alert" in markdown
+    assert not re.search(r"<script|[^\\]\[a|@c", markdown)
+    assert next(csv.DictReader(io.StringIO(export(cli, "csv", path))))["provider"] == "'" + HOSTILE
+    assert (
+        ElementTree.fromstring(export(cli, "junit", path)).find(".//testcase").get("name")
+        == f"case/{HOSTILE}"
+    )
+
+
+# Schemas
+
+
+def schema(name):
+    return json.loads((ROOT / f"schemas/{name}.schema.json").read_text())
+
+
+@pytest.fixture
+def jsonschema():
+    return pytest.importorskip("jsonschema", reason="it needs jsonschema in GPUBENCH_TEST_PYTHON")
+
+
+def test_results_follow_their_schema(cli, jsonschema):
+    jsonschema.validate(OLD, schema("results"))
+    jsonschema.validate(cli.json(*TINY, "--providers", "fused,rowwise", "--shard", "1/1"), schema("results"))
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(with_first_row(status="fine"), schema("results"))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("bench_configs/*.json")), ids=lambda path: path.stem)
+def test_a_preset_follows_the_spec_schema(jsonschema, path):
+    jsonschema.validate(json.loads(re.sub(r"//.*", "", path.read_text())), schema("spec"))
+
+
+def test_the_spec_schema_has_every_flag(cli):
+    keys = {*schema("spec")["properties"], *schema("spec")["$defs"]["sweep"]["properties"]}
+    flags = set(re.findall(r"^  (?:-\w,)?--([\w-]+)", cli.run("run", "--help"), re.M))
+    assert keys - {"$schema", "sweeps", "description"} == flags - {"help", "config"}
+
+
+# The HTML report
+
+
+def test_the_report_loads_nothing(cli):
+    assert not re.search(r"(src|href)=|url\(", export(cli, "html"))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="it needs Chromium")
+def test_the_report_draws_and_sorts(cli):
+    probe = """<script>
+        const table = document.querySelectorAll(".sortable")[1];
+        table.rows[0].cells[3].click();
+        table.rows[0].cells[3].click();
+        const width = document.querySelector(".chart polyline").getBoundingClientRect().width;
+        document.title = `probe ${table.rows[1].cells[3].dataset.order} ${width > 100}`;
+    </script>"""
+    page = cli.folder / cli.write("report.html", export(cli, "html") + probe)
+    flags = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={cli.folder}"]
+    done = subprocess.run(
+        ["chromium", *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120
+    )
+    slowest = max(row["latency_us"]["median"] for row in OLD["results"] if "latency_us" in row)
+    assert f"probe {slowest:g} true" in done.stdout

@@ -1,0 +1,137 @@
+"""The Python package, in the process that runs the tests."""
+
+import re
+import runpy
+
+import pytest
+
+from program import ROOT
+
+torch = pytest.importorskip("torch", reason="it needs PyTorch in GPUBENCH_TEST_PYTHON")
+
+import gpubench  # noqa: E402
+from gpubench import attention, kernels  # noqa: E402
+
+silu = torch.nn.functional.silu
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def test_a_sweep_takes_callables_and_gives_rows_for_pandas(torch_device):
+    pandas = pytest.importorskip("pandas", reason="it needs pandas in GPUBENCH_TEST_PYTHON")
+    providers = {
+        "ours": "fused",
+        "eager": lambda gate, up: silu(gate) * up,
+        "bad": lambda gate, up: gate * up,
+        "call": lambda x, out: kernels.forward("swiglu", x, out=out),
+    }
+    rows = gpubench.run(
+        providers, op="silu_and_mul", sizes=["4x96"], row_pad=3, device=torch_device, budget=2
+    )
+    frame = pandas.DataFrame(rows).set_index("provider")
+    assert list(frame.status) == ["ok", "ok", "wrong", "ok"]
+    assert frame.speedup["ours"] == 1
+    assert frame.latency_us["eager"] > 0
+
+
+def test_a_mistyped_op_gets_a_suggestion():
+    with pytest.raises(ValueError, match="did you mean 'silu'"):
+        gpubench.run(op="silo")
+
+
+@pytest.mark.serial
+def test_any_callables_are_checked_and_compared(torch_device):
+    x = torch.randn(64, 512, device=torch_device)
+    functions = {"once": torch.sin, "often": lambda x: [x.sin() for _ in range(8)][-1], "bad": torch.cos}
+    once, often, bad = gpubench.compare(
+        functions, [x], reference=lambda x: x.double().sin(), flops=x.numel(), budget=20
+    )
+    assert (once["cache"], often["verdict"], bad["status"], bad["speedup"]) == (
+        "cold",
+        "slower",
+        "wrong",
+        None,
+    )
+    assert once["gbps"] * once["latency_us"] * 1e3 == pytest.approx(2 * x.nbytes, rel=5e-4)
+
+
+@pytest.mark.serial
+def test_do_bench_returns_milliseconds(torch_device):
+    x = torch.randn(1024, device=torch_device)
+    low, high = gpubench.do_bench(lambda: x + 1, quantiles=[0.2, 0.8], budget=5)
+    assert 1e-4 < low <= high < 1
+
+
+def test_a_cold_cache_needs_inputs():
+    with pytest.raises(ValueError, match="inputs"):
+        gpubench.do_bench(lambda: torch.ones(4), cache="cold")
+
+
+def test_the_example_finds_both_its_functions_right(capsys, monkeypatch, device):
+    if device == "host":
+        # The example takes a GPU if there is one.
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    runpy.run_path(str(ROOT / "examples/rms_norm_compare.py"), run_name="__main__")
+    assert re.findall(r"^(by hand|built in) ok\b", capsys.readouterr().out, re.M) == ["by hand", "built in"]
+
+
+def test_kernels_match_torch_on_strided_batches(torch_device):
+    x = torch.randn(2, 3, 50, device=torch_device)[..., 1:43].requires_grad_()
+    expected = torch.nn.functional.gelu(x[..., :21]) * x[..., 21:]
+    torch.testing.assert_close(kernels.forward("gelu_and_mul", x), expected)
+    torch.testing.assert_close(
+        kernels.backward("gelu_and_mul", expected, x), torch.autograd.grad(expected, x, expected)
+    )
+    codes, scales = kernels.silu_and_mul_fp8(x.half(), group=None)
+    torch.testing.assert_close(codes.float() * scales, silu(x[..., :21]) * x[..., 21:], rtol=0.07, atol=0.01)
+    assert kernels.clamp_position(torch.tensor([0, 5], device=torch_device)).tolist() == [0, 4]
+    assert kernels.forward("silu_and_mul", x[:0]).shape == (0, 3, 21)
+
+
+BAD_CALLS = {
+    "strides": lambda x: kernels.forward("silu", x.T),
+    "even last dimension": lambda x: kernels.forward("silu_and_mul", x[:, :5]),
+    "no parameter limit": lambda x: kernels.forward("silu", x, limit=1),
+    "does not take": lambda x: kernels.forward("silu", x.int()),
+    "expected": lambda x: kernels.forward("silu", x, out=x[:2]),
+}
+
+
+@pytest.mark.parametrize("message", BAD_CALLS)
+def test_kernels_name_bad_arguments(torch_device, message):
+    with pytest.raises(ValueError, match=message):
+        BAD_CALLS[message](torch.randn(4, 6, device=torch_device))
+
+
+def test_attention_is_a_provider_in_both_directions(device):
+    def forward(q, k, v, offsets, position, time, timestamps, max_length):
+        tables = {"position": position, "time": time, "timestamps": timestamps}
+        return attention.forward(q, k, v, offsets, max_length=max_length, **tables)
+
+    case = {"op": "ragged_attention", "sizes": "2x2x20x50", "device": device, "iters": 6}
+    rows = gpubench.run({"call": forward}, param="bias=all", **case)
+    rows += gpubench.run({"call": attention.backward}, mode="bwd", **case)
+    assert [row["status"] for row in rows] == ["ok", "ok"], rows
+
+
+def test_attention_names_the_head_sizes_that_it_takes(torch_device):
+    q = torch.zeros(3, 1, 32, device=torch_device).half()
+    with pytest.raises(ValueError, match="64 or 128"):
+        attention.forward(q, q, q, torch.tensor([0, 3], device=torch_device), max_length=3)
+
+
+def test_inductor_is_tuned_behind_a_delay_and_left_as_it_was(monkeypatch):
+    from torch._inductor.runtime import triton_heuristics as tuner
+
+    from gpubench.adapters._autotuning import steady_inductor
+
+    events = []
+    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: events.append("delay"))
+    monkeypatch.setattr(type(tuner.benchmarker), "benchmark_gpu", lambda self, launch, **options: launch())
+    with steady_inductor():
+        tuner.benchmarker.benchmark(fn=lambda: events.append("launch"), device="cuda")
+    tuner.benchmarker.benchmark(fn=lambda: events.append("launch"), device="cuda")
+    assert events == ["delay", "launch", "launch"]
