@@ -2,6 +2,14 @@
 
 Inductor and Triton put events round one launch. If the host launches more slowly than the kernel runs, they
 time the host, and choose at random.
+
+Inductor is patched, because none of its settings serves in PyTorch 2.11 or 2.13:
+
+- Both values of `use_experimental_benchmarker` put events round one launch.
+- Timing in a CUDA graph applies to the choice of an algorithm, and not to that of a launch shape.
+- `profile_bandwidth_with_do_bench_using_profiling` changes a report that is made after the choice.
+- `use_torch_profiler_benchmarker` does read the card's own times, but 2.11 lacks it. It is also read only
+  once, on import, so it would change all of a user's tuning for good. And it needs CUPTI, as our timer does.
 """
 
 import contextlib
