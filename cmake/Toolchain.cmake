@@ -30,6 +30,7 @@ endif()
 if(GPUBENCH_CUDA AND (CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX}))
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     gpubench_default_architectures(architectures)
+    set(GPUBENCH_DEFAULT_ARCHITECTURES "${architectures}" CACHE INTERNAL "")
     if(GPUBENCH_EVERY_GPU)  # The last also has PTX, for newer cards.
       set(architectures 80-real 89-real 90-real 100-real 120)
     endif()
@@ -53,11 +54,15 @@ else()
 endif()
 
 # An object library whose Hopper code may use wgmma. That takes sm_90a, whose PTX runs on no later card, so
-# any PTX stays plain.
+# any PTX stays plain. Plain PTX is a second compilation, which a build for the cards present goes without.
 function(gpubench_tensor_core_objects target)
   set(architectures ${CMAKE_CUDA_ARCHITECTURES})
   list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")
-  list(TRANSFORM architectures REPLACE "^90$" "90a-real;90-virtual")
+  if("${CMAKE_CUDA_ARCHITECTURES}" STREQUAL "${GPUBENCH_DEFAULT_ARCHITECTURES}")
+    list(TRANSFORM architectures REPLACE "^90$" "90a-real")
+  else()
+    list(TRANSFORM architectures REPLACE "^90$" "90a-real;90-virtual")
+  endif()
   add_library(${target} OBJECT ${ARGN})
   set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
   target_link_libraries(${target} PRIVATE gpubench_kernel_math)

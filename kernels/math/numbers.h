@@ -16,7 +16,7 @@ GPUBENCH_INLINE std::uint32_t round_magnitude(float value, std::uint32_t largest
   constexpr int kDropped = 23 - kFraction;
   constexpr std::uint32_t kRebias = 127 - kBias;
   const std::uint32_t bits = bits_as<std::uint32_t>(value) & 0x7FFFFFFFU;
-  if (kRebias > 0 && bits < (kRebias + 1) << 23) {
+  if (bits < (kRebias + 1) << 23) {
     // Adding this power of two leaves the subnormal's code in the low bits, already rounded.
     constexpr std::uint32_t kCarrier = (kRebias + 1 + kDropped) << 23;
     return bits_as<std::uint32_t>(bits_as<float>(bits) + bits_as<float>(kCarrier)) - kCarrier;
@@ -43,7 +43,9 @@ struct Bf16 {
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
 #else
-    return std::isnan(value) ? 0x7FFF : sign_bit(value) << 15 | round_magnitude<7, 127>(value, 0x7F80);
+    // The exponent is fp32's, so rounding carries into it, and on into infinity, by itself.
+    const auto bits = bits_as<std::uint32_t>(value);
+    return std::isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 #endif
   }
   static GPUBENCH_INLINE std::uint32_t encode_word(const float* values) {
