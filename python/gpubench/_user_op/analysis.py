@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gpubench._user_op import operators
-from gpubench._user_op.formats import components
+from gpubench._user_op.formats import component, components, has_arithmetic
 from gpubench._user_op.operators import Kind
 from gpubench._user_op.tape import Step, Storage, Tape, View
 
@@ -22,6 +22,14 @@ def downstream(tape: Tape, sources: Iterable[View]) -> set[Storage]:
         ):
             reached.update(view.storage for view in step.results)
     return reached
+
+
+def has_output_from_outside(tape: Tape) -> bool:
+    """Whether an output owes nothing to the inputs but what came by another way, such as NumPy."""
+    views = [*tape.outputs, *(view for step in tape.steps for view in step.operands)]
+    foreign = downstream(tape, [view for view in views if view.storage.is_from_outside])
+    foreign -= downstream(tape, tape.inputs)
+    return any(view.storage in foreign for view in tape.outputs)
 
 
 def final_steps(tape: Tape) -> set[Step]:
@@ -38,6 +46,32 @@ def final_steps(tape: Tape) -> set[Step]:
             read = step.operands[1:] if step.name == "copy" else step.operands
             consumed.update(view.storage for view in read)
     return final
+
+
+def positions_found(tape: Tape) -> set[Storage]:
+    """The storages that come of ranking floats. Two positions that tie need not be near each other."""
+    rankings = [
+        step for step in tape.steps if step.name in operators.FINDS_POSITIONS and step.operands[0].is_float
+    ]
+    return downstream(tape, [view for step in rankings for view in step.results if not view.is_float])
+
+
+def is_continuous(step: Step) -> bool:
+    """Whether a small change in the step's operands cannot make its results jump."""
+    views = (*step.operands, *step.results)
+    keeps_floats = all(has_arithmetic(view.dtype) for view in step.results)
+    reads_bits = any(component(view.dtype) != view.storage.dtype for view in views)
+    jumps = step.name in operators.JUMPING or step.kind is Kind.FOREIGN or step.arguments.get("rounding_mode")
+    return keeps_floats and not (reads_bits or jumps)
+
+
+def may_use_narrow_atomics(tape: Tape) -> bool:
+    """Whether two runs may differ by more than the order of sums in fp32 explains."""
+    return any(
+        step.kind in (Kind.SCATTER, Kind.FOREIGN)
+        or (step.kind is Kind.SUM and (step.name == "cumsum" or step.name.endswith("_backward")))
+        for step in tape.steps
+    )
 
 
 def may_fault_on_other_values(tape: Tape) -> bool:

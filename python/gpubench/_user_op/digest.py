@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import ctypes
 import functools
 import hashlib
 import inspect
@@ -75,10 +77,15 @@ def _names_set(statement: ast.stmt) -> set[str]:
     for node in _in_scope(statement):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             names.add(node.name)
+            names.update(
+                name for item in ast.walk(node) if isinstance(item, ast.Global) for name in item.names
+            )
         elif isinstance(node, _IMPORTS):
             names.update(_bound_name(node, alias) for alias in node.names)
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            names.update(_dotted(node.value.func)[:-1][:1])
+            called = _dotted(node.value.func)
+            if called != ("print",):
+                names.update(called[:-1][:1], *(_dotted(argument)[:1] for argument in node.value.args))
         elif isinstance(getattr(node, "ctx", None), ast.Store):
             while isinstance(node, ast.Subscript | ast.Attribute):
                 node = node.value
@@ -184,8 +191,9 @@ def _describe(value: object, seen: set[int]) -> Iterator[str]:
 
 def _parts(value: object) -> list[object]:
     if isinstance(value, torch.Tensor):
-        contents = bytes_of(value.detach().cpu().contiguous()).tolist()
-        return [str(value.shape), value.dtype, hashlib.sha256(bytes(contents)).hexdigest()]
+        raw = bytes_of(value.detach().cpu().contiguous())
+        contents = (ctypes.c_char * raw.numel()).from_address(raw.data_ptr())
+        return [str(value.shape), value.dtype, hashlib.sha256(contents).hexdigest()]
     if isinstance(value, tuple | list):
         return list(value)
     if isinstance(value, dict):
@@ -201,10 +209,11 @@ def _parts(value: object) -> list[object]:
     function = inspect.unwrap(value) if callable(value) else None
     if not inspect.isfunction(function) or is_installed(function.__code__.co_filename):
         return []
-    try:
-        body: object = _canonical(ast.parse(textwrap.dedent(inspect.getsource(function))))
-    except (OSError, SyntaxError):
-        body = function.__code__
+    body: object = function.__code__
+    # The source of a lambda is the whole statement round it.
+    if function.__name__ != "<lambda>":
+        with contextlib.suppress(OSError, SyntaxError):
+            body = _canonical(ast.parse(textwrap.dedent(inspect.getsource(function))))
     reached = [function.__globals__.get(name) for name in _global_names(function.__code__)]
     closure = [cell.cell_contents for cell in function.__closure__ or ()]
     return [body, function.__defaults__, function.__kwdefaults__, *reached, *closure]

@@ -12,7 +12,13 @@ from dataclasses import dataclass
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "size calculation overflowed")
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "bad_alloc",
+    "ALLOC_FAILED",
+    "size calculation overflowed",
+)
 
 
 class OpError(Exception):

@@ -10,6 +10,9 @@ from torch import Tensor
 from gpubench._user_op.layout import bits_of
 
 _EXPONENT_BITS = 0x7FF << 52
+_LONG_VECTOR = 32
+# Values this large stand for infinity, as in an additive mask.
+SENTINEL = 9984
 
 
 @dataclass(frozen=True)
@@ -76,14 +79,21 @@ def components(tensor: Tensor) -> Tensor:
 
 
 def numbers(tensor: Tensor) -> Tensor:
-    """The components in fp64. A dtype that holds no plain number gives its bits."""
+    """A contiguous copy of the components in fp64. A dtype that holds no plain number gives its bits."""
     tensor = components(tensor.detach())
     if tensor.dtype not in FORMATS and tensor.dtype not in _WHOLE_NUMBERS:
         tensor = bits_of(tensor)
-    return tensor.to(torch.float64)
+    return tensor.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
 
 
 def is_mask(tensor: Tensor) -> bool:
     """Whether a float tensor holds nothing but 0, 1 and what stands for infinity."""
-    size = components(tensor).abs()
-    return bool(((size == 0) | (size == 1) | (size >= 1e4)).all())
+    tensor = components(tensor)
+    # The first row nearly always settles it.
+    first_row = tensor[(0,) * (tensor.dim() - 1)] if tensor.numel() else tensor
+    for part in (first_row, tensor):
+        size = part.abs()
+        if not ((size == 0) | (size == 1) | (size >= SENTINEL)).all():
+            return False
+    # A long vector of ones is a norm's untrained weight.
+    return not (tensor.dim() == 1 and len(tensor) >= _LONG_VECTOR and (tensor == 1).all())

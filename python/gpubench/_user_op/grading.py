@@ -10,17 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpubench._user_op.formats import FP32, FP64, numbers
-from gpubench._user_op.target import Target
+from gpubench._user_op.formats import FP32, FP64, component, numbers
 from gpubench._user_op.truth import SAMPLES, Envelope, Truth
 
 GRADES = ("strict", "standard", "loose", "wrong")
 
 # Intermediates in 16 bits may cost this many eps of a row's largest value, and no more.
-_NARROW_CAP = 2
+# The sums of a backward pass cancel more.
+_NARROW_CAP, _NARROW_CAP_BACKWARD = 2, 8
 _TOO_FEW_FOR_A_CAP = 16
 # A constant that is rounded to the dtype moves every element by up to half an eps.
 _HONEST_BIAS = 0.6
+# Another formula may round a value as large as an outlier, and exp makes that error a relative one.
+_AMPLIFICATION = 1024
+# No further sample would clear this many elements that are this far out.
+_GROSS_SAMPLES, _GROSS_COUNT, _GROSS_FACTOR = 6, 32, 8
 _LOOSE_FACTOR = 4
 _LOOSE_ABSOLUTE = 1e-3
 
@@ -28,8 +32,10 @@ _LOOSE_ABSOLUTE = 1e-3
 @dataclass(frozen=True)
 class Rules:
     tolerance: tuple[float, float] | None
+    is_backward: bool
     is_derived: bool
-    caps_narrow_error: bool
+    # Large values amplify any rounding, so the size of a row is then no measure of an honest error.
+    is_enlarged: bool
 
 
 class _Verdict:
@@ -42,14 +48,16 @@ class _Verdict:
         self._measure()
         self.misses: dict[str, Tensor] = {}
         self.grade = self._decide()
+        del self._error, self._ulps
 
     def _measure(self) -> None:
         target, error = self.target, self._error
-        if error.isinf().any():
+        if error.max().isinf():
             # Where the reference overflows in the case's dtype, a provider may too.
             error.masked_fill_(error.isinf() & target.repeats_reference(self.got), 0)
-        max_ulp, worst = (error / target.ulp).view(-1).max(0)
-        size = target.magnitude().clamp_(min=target.format.smallest_normal if target.format else 1)
+        self._ulps = error / target.ulp
+        max_ulp, worst = self._ulps.view(-1).max(0)
+        size = target.magnitude.clamp(min=target.format.smallest_normal if target.format else 1)
         figures = torch.stack([max_ulp, error.max(), torch.div(error, size, out=size).max(), worst.double()])
         self.max_ulp, self.max_abs, self.max_rel, worst_index = figures.tolist()
         self.worst = int(worst_index)
@@ -59,9 +67,9 @@ class _Verdict:
         strict_ulps = 1 if target.format else 0
         if self.max_ulp <= strict_ulps and tolerance is None:
             return "strict"
-        beyond_strict = self.misses["strict"] = _indices(self._error > target.ulp * strict_ulps)
+        beyond_strict = self.misses["strict"] = _indices(self._ulps > strict_ulps)
         if tolerance is not None and target.format:
-            beyond = _indices(self._error > target.magnitude() * tolerance[0] + tolerance[1])
+            beyond = _indices(self._error > target.magnitude * tolerance[0] + tolerance[1])
             beyond = self._beyond(beyond, "standard") if self._rules.is_derived else beyond
             if beyond.numel():
                 self.misses = dict.fromkeys(GRADES[:3], beyond)
@@ -69,7 +77,8 @@ class _Verdict:
             return "standard" if beyond_strict.numel() else "strict"
         if not beyond_strict.numel():
             return "strict"
-        beyond = self.misses["standard"] = self._beyond(beyond_strict, "standard")
+        suspects = _indices(self._ulps > self._standard_ulps)
+        beyond = self.misses["standard"] = self._beyond(suspects, "standard")
         if not beyond.numel():
             if not self._is_biased():
                 return "standard"
@@ -77,6 +86,12 @@ class _Verdict:
             return "loose"
         beyond = self.misses["loose"] = self._beyond(beyond, "loose")
         return "wrong" if beyond.numel() else "loose"
+
+    @property
+    def _standard_ulps(self) -> int:
+        if self.target.format is None:
+            return 0
+        return {1: 1, 2: 2}.get(component(self.got.dtype).itemsize, 4)
 
     def _envelopes(self, grade: str) -> list[Envelope]:
         format = self.target.format
@@ -86,14 +101,26 @@ class _Verdict:
         return [self._truth.as_written]
 
     def _beyond(self, suspects: Tensor, grade: str) -> Tensor:
-        """Those of `suspects` that miss the grade. Samples are drawn only while one could still be cleared."""
+        """Those of `suspects` that miss the grade. Samples are drawn only while they could clear one."""
         envelopes = self._envelopes(grade)
-        while True:
+        while suspects.numel():
             error = self._error.take(suspects)
-            missing = error > self._allowance(suspects, grade, envelopes)
-            suspects = suspects[missing]
+            allowance = self._allowance(suspects, grade, envelopes)
+            missing = _indices(error > allowance)
+            suspects, excess = suspects[missing], (error / allowance)[missing]
+            if self._can_tell_gross_errors(envelopes):
+                is_gross = excess > _GROSS_FACTOR
+                if is_gross.sum() >= _GROSS_COUNT:
+                    return torch.cat([suspects[is_gross], suspects[~is_gross]])
             if not (error[missing].isfinite().any() and _draw(envelopes)):
-                return suspects
+                break
+        return suspects
+
+    def _can_tell_gross_errors(self, envelopes: list[Envelope]) -> bool:
+        """A few samples show the size of a smooth function's errors, but not whether a decision may flip."""
+        model = self._truth.model
+        has_samples = all(envelope.samples >= _GROSS_SAMPLES for envelope in envelopes)
+        return has_samples and model is not None and model.is_continuous
 
     def _allowance(self, at: Tensor, grade: str, envelopes: list[Envelope]) -> Tensor:
         target, format = self.target, self.target.format
@@ -102,24 +129,27 @@ class _Verdict:
         if format is None:
             return torch.maximum(spread, own_error)
         spread = torch.maximum(spread, 2 * own_error)
-        if not self._truth.explained[self._index]:
+        if not self._truth.is_explained:
             # With no tape to say how the errors grow, the row's size must do.
             share = 2 * format.eps if format.eps > FP32.eps else 64 * format.eps
             spread = torch.maximum(spread, min(share, 2.0**-6) * target.row_largest.take(at))
+        if self._rules.is_enlarged:
+            amplified = _AMPLIFICATION * self._truth.working.eps * target.magnitude.take(at)
+            spread = torch.maximum(spread, amplified)
         if self._truth.all_narrow in envelopes:
             narrow = self._truth.all_narrow.widths[self._index].take(at)
-            if self._rules.caps_narrow_error and target.truth.numel() >= _TOO_FEW_FOR_A_CAP:
+            if not self._rules.is_enlarged and target.truth.numel() >= _TOO_FEW_FOR_A_CAP:
                 size = target.row_largest.take(at).clamp_(min=target.typical_largest)
-                narrow = torch.minimum(narrow, _NARROW_CAP * self._truth.narrow.eps * size)
+                cap = _NARROW_CAP_BACKWARD if self._rules.is_backward else _NARROW_CAP
+                narrow = torch.minimum(narrow, cap * self._truth.narrow.eps * size)
             spread = torch.maximum(spread, narrow if format.eps > FP32.eps else narrow / _LOOSE_FACTOR)
-        ulps = 1 if target.real.element_size() == 1 else 2 if format.eps > FP32.eps else 4
-        standard = spread + ulps * target.ulp.take(at)
+        standard = spread + self._standard_ulps * target.ulp.take(at)
         if grade == "standard":
             return standard
         relative = 1e-6 if format is FP64 else max(2e-3, 2.048 * format.eps)
         absolute = (relative * target.row_largest.take(at)).clamp_(max=_LOOSE_ABSOLUTE)
-        usual = absolute + relative * target.truth.take(at).abs().nan_to_num_(0, 0, 0)
-        return torch.maximum(usual, standard * (1 if ulps == 1 else _LOOSE_FACTOR))
+        usual = absolute + relative * target.magnitude.take(at)
+        return torch.maximum(usual, standard * (1 if target.real.element_size() == 1 else _LOOSE_FACTOR))
 
     def _is_biased(self) -> bool:
         """Whether the errors lean one way, by more than roundings do. Each may still be small."""
@@ -127,10 +157,10 @@ class _Verdict:
         if not (self._truth.checks_bias and format and format.eps > FP32.eps):
             return False
         limit = format.eps * (_HONEST_BIAS + 2 / math.sqrt(target.truth.numel()))
-        excess = float(target.bias(numbers(self.got))) - limit
-        if excess <= 0 or not self._truth.explained[self._index]:
+        excess = float(target.bias(self.got)) - limit
+        if excess <= 0 or not self._truth.is_explained:
             return False
-        excess -= 2 * float(target.bias(numbers(target.real)))
+        excess -= 2 * float(target.bias(target.real))
         envelopes = self._envelopes("standard")
         while all(excess > float(envelope.biases[self._index]) for envelope in envelopes):
             if not _draw(envelopes):

@@ -9,11 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gpubench._user_op.formats import FORMATS, components, has_arithmetic, is_mask
+from gpubench._user_op.formats import FORMATS, SENTINEL, components, has_arithmetic, is_mask
 from gpubench._user_op.layout import copy_of, distinct
-
-# Values this large stand for infinity, as in an additive mask.
-_SENTINEL = 1e4
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class Derivation:
 
 def _scaled(values: Tensor, rms: float, _: torch.Generator) -> Tensor:
     """A power of two keeps every mantissa, and so every tie."""
-    ordinary = values.masked_fill(~(values.abs() < _SENTINEL), 0)
+    ordinary = values.masked_fill(~(values.abs() < SENTINEL), 0)
     count = ordinary.count_nonzero().clamp(min=1)
     present = float(torch.linalg.vector_norm(ordinary) / count.sqrt())
     return values * 2.0 ** min(round(math.log2(rms / present)), 100) if present else values
@@ -113,5 +110,5 @@ def derive(
         old = elements.to(torch.promote_types(elements.dtype, torch.float32))
         largest = FORMATS[elements.dtype].largest
         new = derivation.alter(old, intensity, generator).clamp_(-largest, largest)
-        elements.copy_(torch.where((old != 0) & (old.abs() < _SENTINEL), new, old))
+        elements.copy_(torch.where((old != 0) & (old.abs() < SENTINEL), new, old))
     return derived

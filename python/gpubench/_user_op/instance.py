@@ -44,12 +44,12 @@ class Instance:
         self.arguments, self.argument_names = calls.arguments, calls.argument_names
         self._survey()
         self.changed, self.returned_aliases = self._signature.changed, self._signature.returned_aliases
-        self._describe_tensors()
-        graded = [*self.outputs, *(spec for spec in self.inputs if spec.in_place)]
+        inputs, outputs = self._describe_tensors()
+        graded = [*outputs, *(spec for spec in inputs if spec.in_place)]
         self._oracle = Oracle(definition, calls, self._signature, graded, mode=mode, device=device, seed=seed)
         partial = {target.name for target in self._oracle.given.targets if target.unspecified is not None}
-        self.inputs = [replace(spec, partly_specified=spec.name in partial) for spec in self.inputs]
-        self.outputs = [replace(spec, partly_specified=spec.name in partial) for spec in self.outputs]
+        self.inputs = [replace(spec, partly_specified=spec.name in partial) for spec in inputs]
+        self.outputs = [replace(spec, partly_specified=spec.name in partial) for spec in outputs]
         self._count()
         self._chosen, self._truth = "given", self._oracle.given
 
@@ -63,7 +63,7 @@ class Instance:
         if reason:
             raise NotImplementedError(reason)
 
-    def _describe_tensors(self) -> None:
+    def _describe_tensors(self) -> tuple[list[Spec], list[Spec]]:
         signature, calls = self._signature, self._calls
         inputs = [Spec.of(*pair) for pair in zip(calls.tensor_names, calls.tensors, strict=True)]
         if self._mode == "fwd":
@@ -81,7 +81,7 @@ class Instance:
         specs = [*inputs, *outputs]
         names = unique([spec.name for spec in specs])
         specs = [replace(spec, name=name) for spec, name in zip(specs, names, strict=True)]
-        self.inputs, self.outputs = specs[: len(inputs)], specs[len(inputs) :]
+        return specs[: len(inputs)], specs[len(inputs) :]
 
     def _count(self) -> None:
         """`bytes` and `flops` describe the forward pass. Other modes are scaled to match."""
@@ -103,7 +103,7 @@ class Instance:
     def forward(
         self, function: OnTensors, tensors: Sequence[Tensor]
     ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
-        """Runs `function` under autograd. Gives all results, those with a dy, and the leaves with a gradient."""
+        """Runs under autograd. Gives all results, those with a dy, and the leaves with a gradient."""
         return self._signature.forward(function, tensors[: len(self._calls.tensors)])
 
     def call_reference(self, tensors: Sequence[Tensor], function: Function | None = None) -> Any:
@@ -115,6 +115,7 @@ class Instance:
             return True
         self._chosen, self._truth = "given", self._oracle.given
         if input_set != "given":
+            self._truth.release()
             truth = self._oracle.fresh() if input_set == "fresh" else self._oracle.derived(input_set)
             if truth is None:
                 return False
@@ -127,9 +128,11 @@ class Instance:
         if [(tensor.dtype, tensor.shape) for tensor in got] != expected:
             raise ValueError(f"the graded tensors must be {expected}")
         derivation = DERIVATIONS.get(self._chosen)
-        # Large values amplify any rounding, so there the size of a row is no measure of an honest error.
         rules = grading.Rules(
-            self._tolerance, derivation is not None, not (derivation and derivation.enlarges)
+            tolerance=self._tolerance,
+            is_backward=self._mode != "fwd",
+            is_derived=derivation is not None,
+            is_enlarged=derivation is not None and derivation.enlarges,
         )
         with self._calls.guarding("grading", self._definition.reference), torch.no_grad():
             return grading.grade(self._truth, [spec.name for spec in self.inputs], got, needed, rules)

@@ -8,12 +8,12 @@ import random
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gpubench._user_op import analysis, operators
 from gpubench._user_op.formats import FORMATS, FP32, Format, component, components, format_of
 from gpubench._user_op.operators import Kind
-from gpubench._user_op.tape import Step, Tape, View, call
+from gpubench._user_op.tape import Step, Storage, Tape, View
+from gpubench._user_op.target import NEGLIGIBLE
 
 # The noise of one rounding, in units of eps. A real rounding's standard deviation is a quarter of this.
 _SIGMA = 0.9
@@ -37,6 +37,14 @@ class NoiseModel:
     def on_data(self) -> set[Step]:
         data = analysis.downstream(self.tape, [view for view in self.tape.inputs if view.is_float])
         return {step for step in self.tape.steps if any(view.storage in data for view in step.operands)}
+
+    @functools.cached_property
+    def is_continuous(self) -> bool:
+        return all(map(analysis.is_continuous, self.on_data))
+
+    @functools.cached_property
+    def choices(self) -> set[Storage]:
+        return analysis.positions_found(self.tape)
 
     @functools.cached_property
     def pool(self) -> Tensor:
@@ -64,13 +72,13 @@ def _terms(step: Step, operands: list[Tensor]) -> float:
             for view, tensor in zip(step.operands, operands, strict=True)
         }
         ones |= {view: ones[view].clone() for view in step.written}
-        counts = tree_leaves(call(step.operator, tree_map_only(View, ones.__getitem__, step.arguments)))[0]
+        counts = step.call(step.arguments_with(ones))[0]
         return float(counts.abs().max()) if counts.numel() else 1
     floats = [view.shape for view in step.operands if view.is_float]
     if step.kind not in (Kind.SUM, Kind.FOREIGN) or not floats:
         return 1
     reduced = max(shape.numel() for shape in floats) / max(step.results[0].shape.numel(), 1)
-    if len(floats) == 1 and reduced > 1:
+    if len(floats) == 1 and reduced > 1 and reduced.is_integer():
         return reduced
     return max([reduced, *(size for shape in floats for size in shape)])
 
@@ -89,14 +97,14 @@ class Noise:
         if step.kind is Kind.CAST:
             return self._before_cast(step, tensor)
         eps = self._model.working.eps
-        if step.kind is Kind.POINTWISE and step.name in ("mul", "div"):
+        if step.name in ("mul", "div") and not tensor.is_complex():
             # A relative error in a factor is one in the product, which gets its own.
             return tensor
-        if step.kind is Kind.SUM:
+        if step.kind is Kind.RANKING:
+            # This is just enough to break ties, including those between values that underflow.
+            return self._scaled(tensor, 2.0**-40).add_(self._deviates(tensor), alpha=NEGLIGIBLE)
+        if step.kind is Kind.SUM or step.name in operators.HIDES_A_SUM:
             eps = max(eps * self._model.growth(step, []), self._narrow_eps(step))
-        elif step.kind is Kind.RANKING:
-            # Just enough to break ties.
-            eps = min(eps, 2.0**-40)
         if tensor.is_complex():
             return torch.view_as_complex(self._scaled(components(tensor), eps))
         return self._scaled(tensor, eps)
@@ -158,12 +166,29 @@ class Noise:
 
     def _add_cancellation(self, step: Step, tensor: Tensor, operands: list[Tensor]) -> None:
         sigma = 2 * _SIGMA * self._model.working.eps
-        if step.name in operators.CANCELS_AT_ONE:
+        if step.name == "_softmax_backward_data":
+            # Flash attention takes the sum that is subtracted here from its rounded output.
+            gradient, weights = operands
+            size = gradient.abs().nan_to_num_(0, 0, 0).mean(step.arguments["dim"], keepdim=True)
+            size = torch.maximum(size, size.mean()) * weights
+            eps = max(4 * self._model.working.eps, self._narrow_eps(step))
+            tensor.addcmul_(size, self._deviates(tensor), value=_SIGMA * eps)
+        elif step.name in ("_softmax", "_safe_softmax"):
+            # Weights that are made from a stored logsumexp share its error, and need not sum to 1.
+            peak = operands[0].amax(step.arguments["dim"], keepdim=True).nan_to_num_(0, 0, 0)
+            tensor.mul_(peak.mul_(self._deviates(peak)).mul_(sigma).add_(1))
+        elif step.name in operators.CANCELS_AT_ONE:
             tensor.add_(self._deviates(tensor), alpha=sigma)
         elif step.name in operators.CANCELS_AT_ARGUMENT:
             size = components(operands[0]).abs().nan_to_num_(0, 0, 0)
-            if step.name in ("silu_backward", "gelu_backward", "mish_backward"):
-                size = size * operands[1].abs().nan_to_num_(0, 0, 0).clamp_(min=1)
+            if step.name in operators.SLOPES:
+                argument = operands[1].nan_to_num(0, 0, 0)
+                if narrow_eps := self._narrow_eps(step):
+                    rise = torch.special.ndtr if step.name == "gelu_backward" else torch.sigmoid
+                    tensor.addcmul_(
+                        size * rise(argument), self._deviates(tensor), value=2 * _SIGMA * narrow_eps
+                    )
+                size = size * argument.abs_().clamp_(min=1)
             tensor.addcmul_(size, self._deviates(tensor), value=sigma)
 
     def _scaled(self, tensor: Tensor, eps: float) -> Tensor:

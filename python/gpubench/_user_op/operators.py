@@ -47,6 +47,7 @@ _EXACT = (
 """)
 )
 _RANKING = _names("topk sort kthvalue median nanmedian mode")
+FINDS_POSITIONS = _RANKING | _names("argmax argmin max min cummax cummin")
 _SCATTER = _names("""
     index_add scatter_add scatter_reduce index_reduce embedding_dense_backward _embedding_bag
     _embedding_bag_forward_only _embedding_bag_backward _embedding_bag_dense_backward
@@ -65,6 +66,17 @@ CANCELS_AT_ONE = _names("""
 CANCELS_AT_ARGUMENT = _names("""
     silu gelu mish hardswish tanh_backward sigmoid_backward silu_backward gelu_backward mish_backward
     elu_backward softplus_backward log_sigmoid_backward hardswish_backward
+""")
+
+# These add terms of their own making, which may cancel.
+HIDES_A_SUM = _names("addcmul addcdiv lerp")
+# The slope is the sum of a step and a bump.
+SLOPES = _names("silu_backward gelu_backward mish_backward")
+
+JUMPING = _names("""
+    round floor ceil trunc frac sign sgn copysign heaviside remainder fmod floor_divide threshold hardshrink
+    atan2 angle histc threshold_backward hardtanh_backward leaky_relu_backward hardswish_backward
+    hardsigmoid_backward softshrink_backward elu_backward _prelu_kernel_backward
 """)
 
 # On a GPU these check their values with an assertion that ends the process's use of the device.
@@ -111,6 +123,14 @@ def written_arguments(operator: Any, arguments: dict[str, Any]) -> list[str]:
     if name_of(operator).endswith("batch_norm") and arguments.get("training"):
         declared += ["running_mean", "running_var"]
     return [name for name in dict.fromkeys(declared) if name in arguments]
+
+
+def shaping_dtypes(operator: Any, arguments: dict[str, Any]) -> tuple[torch.dtype, ...]:
+    """The dtypes of those operands whose values decide the shape of a result, or of another operand."""
+    name = name_of(operator)
+    if name in ("index", "masked_scatter") or (name == "index_put" and arguments["values"].dim()):
+        return (torch.bool,)
+    return (torch.bool, torch.int32, torch.int64) if torch.Tag.dynamic_output_shape in operator.tags else ()
 
 
 def for_fp64(name: str, arguments: dict[str, Any], dtype: torch.dtype) -> dict[str, Any]:

@@ -96,7 +96,8 @@ class Oracle:
             tape = recorder.finish(real)
             del copies
         with self._calls.guarding("the truth in fp64", self._definition.reference):
-            real = [tensor.detach().to(self._device) for tensor in real]
+            # The reference may return a buffer that it keeps, and writes again in its next run.
+            real = [copy_of(tensor, self._device) for tensor in real]
             names = [spec.name for spec in self._graded]
             truth = Truth(tape, values, real, names, self._graded_masks(masks, real), checks_bias=is_given)
         return truth, tape
@@ -146,10 +147,13 @@ class Oracle:
         with self._calls.running("reference", self._seed + 1):
             again = self._run([copy_of(tensor) for tensor in self.given.values])
             again = [tensor.detach().to(self._device) for tensor in again]
+            atomics = analysis.may_use_narrow_atomics(tape) or not self.given.is_explained
             for target, tensor in zip(self.given.targets, again, strict=True):
-                if not agree(
-                    target.real, tensor, target.specified, exactly=tape.first_random_call is not None
-                ):
+                if tape.first_random_call is None:
+                    is_same = agree(target.real, tensor, target.specified, narrow_atomics=atomics)
+                else:
+                    is_same = target.is_repeated_by(tensor)
+                if not is_same:
                     raise self._not_deterministic(
                         tape, f"two runs on the same inputs differ in `{target.name}`"
                     )
@@ -159,7 +163,7 @@ class Oracle:
         if tape.first_random_call is None:
             return place.error(f"`reference` is not deterministic: {evidence}")
         return place.innermost(tape.first_random_call).error(
-            f"`reference` is not deterministic: it draws random numbers here, and {evidence}; draw them in `inputs`"
+            f"`reference` is not deterministic: {evidence}; draw these random numbers in `inputs`"
         )
 
 

@@ -8,14 +8,13 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gpubench._user_op import operators
 from gpubench._user_op.errors import is_out_of_memory
 from gpubench._user_op.formats import component, components, lifted
-from gpubench._user_op.layout import storage_bytes
+from gpubench._user_op.layout import copy_of, storage_bytes
 from gpubench._user_op.operators import Kind
-from gpubench._user_op.tape import Step, Storage, Tape, View, call
+from gpubench._user_op.tape import Step, Storage, Tape, View
 
 
 class Diverged(Exception):
@@ -70,14 +69,11 @@ def _run(step: Step, memory: _Memory, observer: Observer | None) -> None:
     operands = dict(originals)
     if observer:
         operands = {view: observer.operand(step, view, tensor) for view, tensor in originals.items()}
-    if memory.lifts:
-        result = _call_lifted(step, operands)
-    else:
-        result = call(step.operator, tree_map_only(View, operands.__getitem__, step.arguments))
+    result = _call_lifted(step, operands) if memory.lifts else step.call(step.arguments_with(operands))
     for view in step.written:
         if operands[view] is not originals[view] or memory.is_reinterpreted(view):
             memory.write(view, operands[view])
-    for created, tensor in zip(step.created, tree_leaves(result), strict=True):
+    for created, tensor in zip(step.created, result, strict=True):
         if created:
             memory.adopt(created, tensor)
     if observer:
@@ -85,22 +81,24 @@ def _run(step: Step, memory: _Memory, observer: Observer | None) -> None:
         observer.results(step, [originals[view] for view in step.operands], results)
 
 
-def _call_lifted(step: Step, operands: dict[View, Tensor]) -> Any:
+def _call_lifted(step: Step, operands: dict[View, Tensor]) -> list[Any]:
     if step.kind is not Kind.FOREIGN:
-        arguments = tree_map_only(View, operands.__getitem__, step.arguments)
-        arguments = tree_map_only(torch.dtype, lifted, arguments)
+        arguments = step.arguments_with(operands)
+        arguments |= {
+            name: lifted(value) for name, value in arguments.items() if isinstance(value, torch.dtype)
+        }
         if step.operands:
             arguments |= operators.for_fp64(step.name, arguments, step.operands[0].dtype)
         try:
             # Integers that are divided, and factories without a dtype, give the default dtype.
             with _default_dtype(torch.float64):
-                return call(step.operator, arguments)
-        except RuntimeError as error:
+                return step.call(arguments)
+        except (RuntimeError, TypeError, ValueError) as error:
             if is_out_of_memory(error):
                 raise
         step.kind = Kind.FOREIGN
     operands.update({view: tensor.to(view.dtype) for view, tensor in operands.items()})
-    return call(step.operator, tree_map_only(View, operands.__getitem__, step.arguments))
+    return step.call(step.arguments_with(operands))
 
 
 class _Memory:
@@ -152,7 +150,8 @@ class _Memory:
         if storage not in self.buffers:
             dtype, source = self._dtype(storage.dtype), self.sources.get(storage, storage.constant)
             if source is not None and source.numel() == storage.size:
-                self.buffers[storage] = source.to(dtype, copy=True)
+                # Some dtypes have no kernel for copying.
+                self.buffers[storage] = copy_of(source) if dtype == source.dtype else source.to(dtype)
             else:
                 zeros = torch.zeros(storage.size * dtype.itemsize, dtype=torch.uint8, device=storage.device)
                 self.buffers[storage] = zeros.view(dtype)

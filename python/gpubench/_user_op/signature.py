@@ -54,7 +54,7 @@ class Signature:
     leaves: list[int] = field(default_factory=list)
 
     def results_of(self, returned: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
-        """Puts things in the order of the results. A changed input that is also returned counts as returned."""
+        """Puts things in the order of the results. For a changed input, what was returned for it wins."""
         aliases = self.returned_aliases if len(returned) == self.returned_count else {}
         new_values = {index: returned[position] for position, index in aliases.items()}
         others = [item for position, item in enumerate(returned) if position not in aliases]

@@ -5,8 +5,9 @@ The tape knows storages and not tensors. Views then need no replay, and a write 
 
 from __future__ import annotations
 
+import functools
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +15,6 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gpubench._user_op import operators
 from gpubench._user_op.formats import component, format_of
@@ -28,9 +28,10 @@ class Storage:
     size: int
     device: torch.device
     constant: Tensor | None = None
+    is_from_outside: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class View:
     storage: Storage
     dtype: torch.dtype
@@ -55,9 +56,20 @@ class Step:
     written: list[View]
     created: list[View | None]
 
-    @property
+    @functools.cached_property
     def results(self) -> list[View]:
         return [*self.written, *(view for view in self.created if view)]
+
+    def arguments_with(self, tensors: Mapping[View, Tensor]) -> dict[str, Any]:
+        return {name: _replaced(value, View, tensors.__getitem__) for name, value in self.arguments.items()}
+
+    def call(self, arguments: dict[str, Any]) -> list[Any]:
+        """Gives a flat list of what the operator returned."""
+        # Python would take a keyword `self` for its own.
+        names = list(arguments)
+        count = names.index("self") + 1 if "self" in names else 0
+        keywords = {name: arguments[name] for name in names[count:]}
+        return _flat(self.operator(*(arguments[name] for name in names[:count]), **keywords))
 
 
 @dataclass
@@ -71,19 +83,11 @@ class Tape:
     first_random_call: traceback.StackSummary | None = None
 
 
-def call(operator: Any, arguments: dict[str, Any]) -> Any:
-    """Calls with named arguments. Python would take one that is called `self` for its own."""
-    names = [item.name for item in operator._schema.arguments]
-    count = names.index("self") + 1 if "self" in names else 0
-    keywords = {name: value for name, value in arguments.items() if name not in names[:count]}
-    return operator(*(arguments[name] for name in names[:count]), **keywords)
-
-
 class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._storages: dict[StorageWeakRef, Storage] = {}
         self.tape = Tape(inputs=[self._view(tensor) for tensor in inputs])
 
@@ -98,7 +102,7 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not hasattr(func, "_schema") or not _all_plain((args, kwargs)):
+        if not hasattr(func, "_schema") or not _all_plain([*args, *kwargs.values()]):
             self.tape.is_complete = False
             return func(*args, **kwargs)
         if torch.is_inference_mode_enabled():
@@ -107,7 +111,8 @@ class Recorder(TorchDispatchMode):
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
         named = dict(zip((item.name for item in func._schema.arguments), args, strict=False)) | kwargs
-        arguments = tree_map_only(Tensor, self._operand, named)
+        shaping = functools.partial(self._shaping_operand, operators.shaping_dtypes(func, named))
+        arguments = {name: _replaced(value, Tensor, shaping) for name, value in named.items()}
         result = func(*args, **kwargs)
         if not _all_plain(result):
             self.tape.is_complete = False
@@ -121,23 +126,33 @@ class Recorder(TorchDispatchMode):
         self.tape.asserts_on_values |= name in operators.ASSERTING
         # An `out` argument may have been resized.
         targets = operators.written_arguments(operator, named)
-        arguments |= {target: tree_map_only(Tensor, self._view, named[target]) for target in targets}
+        arguments |= {target: _replaced(named[target], Tensor, self._view) for target in targets}
         written = _views([arguments[target] for target in targets])
         if torch.Tag.nondeterministic_seeded in operator.tags and named.get("dropout_p") != 0:
             self.tape.first_random_call = self.tape.first_random_call or traceback.extract_stack()
             # What was drawn becomes a constant when it is next read.
-            for tensor in tree_leaves([named[target] for target in targets]):
+            for tensor in _flat([named[target] for target in targets]):
                 self._storages.pop(StorageWeakRef(tensor.untyped_storage()), None)
             return
-        leaves = tree_leaves(result)
+        leaves = _flat(result)
         is_new = [isinstance(leaf, Tensor) and not self._knows(leaf) for leaf in leaves]
         created = [self._view(leaf) if new else None for leaf, new in zip(leaves, is_new, strict=True)]
         if written or any(is_new):
             kind = operators.kind_of(operator, named)
-            self.tape.steps.append(Step(operator, name, kind, arguments, _views(arguments), written, created))
+            self.tape.steps.append(
+                Step(operator, name, kind, arguments, _views(list(arguments.values())), written, created)
+            )
 
     def _knows(self, tensor: Tensor) -> bool:
         return StorageWeakRef(tensor.untyped_storage()) in self._storages
+
+    def _shaping_operand(self, dtypes: tuple[torch.dtype, ...], tensor: Tensor) -> View:
+        """Keeps the recorded value of an operand that decides a shape, on which later steps rely."""
+        if tensor.dtype not in dtypes:
+            return self._operand(tensor)
+        view = self._operand(tensor.clone())
+        view.storage.is_from_outside = False
+        return view
 
     def _operand(self, tensor: Tensor) -> View:
         is_constant = not self._knows(tensor)
@@ -145,6 +160,7 @@ class Recorder(TorchDispatchMode):
         if is_constant:
             size = view.storage.size * view.storage.dtype.itemsize
             view.storage.constant = storage_bytes(tensor)[:size].clone().view(view.storage.dtype)
+            view.storage.is_from_outside = True
         return view
 
     def _view(self, tensor: Tensor) -> View:
@@ -155,8 +171,19 @@ class Recorder(TorchDispatchMode):
         return View(storage, tensor.dtype, *layout, tensor.is_conj(), tensor.is_neg())
 
 
+def _replaced(value: Any, kind: type, replacement: Callable[[Any], Any]) -> Any:
+    """Like tree_map_only, whose generality costs more than a small operator does."""
+    if isinstance(value, list | tuple):
+        return [_replaced(item, kind, replacement) for item in value]
+    return replacement(value) if isinstance(value, kind) else value
+
+
+def _flat(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _flat(item)] if isinstance(value, list | tuple) else [value]
+
+
 def _views(tree: object) -> list[View]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, View)]
+    return [leaf for leaf in _flat(tree) if isinstance(leaf, View)]
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -165,7 +192,7 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def _all_plain(tree: object) -> bool:
-    return all(is_plain(leaf) for leaf in tree_leaves(tree) if isinstance(leaf, Tensor))
+    return all(is_plain(leaf) for leaf in _flat(tree) if isinstance(leaf, Tensor))
 
 
 def _flops(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int:

@@ -22,14 +22,18 @@ class Target:
         self.name, self.real, self.specified = name, real, specified
         self.format = format_of(real.dtype)
         self._exact = truth if self.format is None else None
-        self.truth = numbers(truth).contiguous()
+        self.truth = truth.contiguous() if truth.dtype is torch.float64 else numbers(truth)
         if specified is not None and real.is_complex():
             specified = specified.unsqueeze(-1)
         self.unspecified = None if specified is None else ~specified.expand(self.truth.shape)
         self.unjudged = self.unspecified
         self.inaccurate_share = 0.0
-        self.largest = float(self.truth.abs().max()) if self.truth.numel() else 0.0
+        self.largest = float(torch.stack(self.truth.aminmax()).abs().max()) if self.truth.numel() else 0.0
+        if not math.isfinite(self.largest):
+            # There the function is at the edge of its domain, and rounding decides on which side.
+            self._leave_out(~self.truth.isfinite() & numbers(real).isfinite())
 
+    @functools.cached_property
     def magnitude(self) -> Tensor:
         """The size of the truth, which is zero where that is not finite or not specified."""
         size = self.truth.abs()
@@ -42,20 +46,16 @@ class Target:
     @functools.cached_property
     def ulp(self) -> Tensor:
         return (
-            self.format.ulp(self.magnitude())
-            if self.format
-            else self.truth.new_ones(()).expand_as(self.truth)
+            self.format.ulp(self.magnitude) if self.format else self.truth.new_ones(()).expand_as(self.truth)
         )
 
     @functools.cached_property
     def row_largest(self) -> Tensor:
-        size = self.magnitude()
-        return size.amax(self._row_dims, keepdim=True).expand_as(size)
+        return self.magnitude.amax(self._row_dims, keepdim=True).expand_as(self.truth)
 
     @functools.cached_property
     def row_mean(self) -> Tensor:
-        size = self.magnitude()
-        return size.mean(self._row_dims, keepdim=True).expand_as(size)
+        return self.magnitude.mean(self._row_dims, keepdim=True).expand_as(self.truth)
 
     @functools.cached_property
     def typical_largest(self) -> float:
@@ -79,13 +79,12 @@ class Target:
 
     def error(self, got: Tensor) -> Tensor:
         """The distance from the truth, which is infinite for a misplaced NaN and zero where not judged."""
-        values = numbers(got)
-        error = (values - self.truth).abs_()
+        error = numbers(got).sub_(self.truth).abs_()
         if self._exact is not None:
             # Fp64 cannot tell large integers apart.
             error = error.nan_to_num_(1).clamp_(min=1).mul_(bits_of(got) != bits_of(self._exact))
         elif self.format and not (self.largest <= self.format.largest and error.sum().isfinite()):
-            error = self._error_beyond_range(values, error, self.format.largest)
+            error = self._error_beyond_range(numbers(got), error, self.format.largest)
         if self.unjudged is not None:
             error.masked_fill_(self.unjudged, 0)
         return torch.threshold_(error, NEGLIGIBLE, 0.0)
@@ -104,26 +103,49 @@ class Target:
         values, real = numbers(got), numbers(self.real)
         return (values == real) | (values.isnan() & real.isnan())
 
+    def is_repeated_by(self, got: Tensor) -> bool:
+        same = self.repeats_reference(got)
+        return bool((same if self.unspecified is None else same | self.unspecified).all())
+
     def judge_only_where_accurate(self) -> None:
         """Leaves out the elements for which the inputs are beyond the reference in the case's dtype."""
-        if self.format is None or not self.truth.numel():
+        if not self.truth.numel():
             return
-        limit = (self.magnitude() + self.row_mean).mul_(max(4 * self.format.eps, 2e-3)).add_(self.ulp)
-        inaccurate = (self.reference_error > limit) | ~numbers(self.real).isfinite()
+        if self.format is None:
+            inaccurate = self.reference_error > 0
+        else:
+            limit = (self.magnitude + self.row_mean).mul_(max(4 * self.format.eps, 2e-3)).add_(self.ulp)
+            inaccurate = self.reference_error > limit
+            if not self.largest <= self.format.largest:
+                inaccurate |= ~numbers(self.real).isfinite()
         if self.unspecified is not None:
             inaccurate &= ~self.unspecified
-        self.inaccurate_share = float(inaccurate.sum()) / inaccurate.numel()
+        self.inaccurate_share = int(inaccurate.count_nonzero()) / inaccurate.numel()
         if self.inaccurate_share:
-            self.unjudged = inaccurate if self.unspecified is None else inaccurate | self.unspecified
+            self._leave_out(inaccurate)
+
+    def _leave_out(self, elements: Tensor) -> None:
+        self.unjudged = elements if self.unjudged is None else elements | self.unjudged
+
+    def release(self) -> None:
+        """Frees what is cheap to compute again."""
+        for name in ("magnitude", "ulp", "reference_error", "_bias_weights"):
+            vars(self).pop(name, None)
 
     def bias(self, values: Tensor) -> Tensor:
         """By what share `values` are too large on the whole. Roundings average out in this."""
-        scale = torch.maximum(self.magnitude(), self.row_mean).add_(self.ulp)
-        weight = (self.truth / scale).nan_to_num_(0, 0, 0)
+        excess = numbers(values).sub_(self.truth).mul_(self._bias_weights)
+        return excess.nan_to_num_(0, 0, 0).sum().abs()
+
+    @functools.cached_property
+    def _bias_weights(self) -> Tensor:
+        """Those of a least-squares slope, in which no element counts for more than a typical one."""
+        scale = torch.maximum(self.magnitude, self.row_mean).add_(self.ulp)
+        weights = (self.truth / scale).nan_to_num_(0, 0, 0)
         if self.unjudged is not None:
-            weight.masked_fill_(self.unjudged, 0)
-        excess = ((values - self.truth) / scale).nan_to_num_(0, 0, 0)
-        return (excess * weight).sum().abs() / weight.square().sum().clamp(min=1)
+            weights.masked_fill_(self.unjudged, 0)
+        total = torch.linalg.vector_norm(weights).square().clamp(min=1)
+        return weights.div_(scale).div_(total)
 
     def zero_unspecified(self, got: Tensor) -> None:
         if self.unspecified is not None:

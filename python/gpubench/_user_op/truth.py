@@ -50,10 +50,12 @@ class Envelope:
         for index, (target, output) in enumerate(zip(self._targets, outputs, strict=True)):
             if target.format is None:
                 deviation = target.error(output)
+                if self._model.tape.outputs[index].storage in self._model.choices:
+                    deviation.masked_fill_(deviation > 0, math.inf)
             else:
-                deviation = (numbers(output) - target.truth).abs_().nan_to_num_(0, 0, 0)
+                deviation = numbers(output).sub_(target.truth).abs_().nan_to_num_(0, 0, 0)
                 if self._checks_bias and target.format.eps > FP32.eps:
-                    self.biases[index] = torch.maximum(self.biases[index], target.bias(numbers(output)))
+                    self.biases[index] = torch.maximum(self.biases[index], target.bias(output))
             self.widths[index] = torch.maximum(deviation, self.widths[index], out=deviation)
 
 
@@ -77,46 +79,42 @@ class Truth:
             FORMATS[item.dtype] for item in (*values, *real) if item.dtype in (torch.bfloat16, torch.half)
         ]
         self.narrow = halves[0] if halves else TF32
-        exact = list(real)
-        self.explained = [False] * len(real)
-        if tape.is_complete:
-            try:
-                exact = self._replay(tape, real, specified)
-            except Diverged:
-                self.explained = [False] * len(real)
-        self.targets = [Target(*parts) for parts in zip(names, real, exact, specified, strict=True)]
+        exact = self._replay(tape, real, specified)
+        self.is_explained = exact is not None
+        self.targets = [Target(*parts) for parts in zip(names, real, exact or real, specified, strict=True)]
         self.as_written = Envelope(self, None)
         self.all_narrow = Envelope(self, self.narrow)
 
-    def _replay(self, tape: Tape, real: Sequence[Tensor], specified: Sequence[Tensor | None]) -> list[Tensor]:
-        """The truth of each output that the tape accounts for, and the reference's own for the others."""
-        from_inputs = analysis.downstream(tape, tape.inputs)
-        from_outside = analysis.downstream(
-            tape, [view for step in tape.steps for view in step.operands if view.storage.constant is not None]
+    def _replay(
+        self, tape: Tape, real: Sequence[Tensor], specified: Sequence[Tensor | None]
+    ) -> list[Tensor] | None:
+        """The outputs in fp64, unless the reference did some of its work where the tape could not see."""
+        if not tape.is_complete or analysis.has_output_from_outside(tape):
+            return None
+        if any(view.storage.device != item.device for view, item in zip(tape.outputs, real, strict=True)):
+            return None
+        pairs = zip(tape.inputs, self.values, strict=True)
+        whole = analysis.WholeNumbers(
+            view for view, item in pairs if has_arithmetic(item.dtype) and is_mask(item)
         )
-        repeated = replay(tape, self.values, lift=False)
-        self.explained = [
-            (
-                view.storage in from_inputs
-                or (view.storage not in from_outside and view.storage.constant is None)
-            )
-            and agree(again, first, mask)
-            for view, again, first, mask in zip(tape.outputs, repeated, real, specified, strict=True)
-        ]
-        del repeated
-        masks = [
-            view
-            for view, tensor in zip(tape.inputs, self.values, strict=True)
-            if has_arithmetic(tensor.dtype) and is_mask(tensor)
-        ]
-        whole = analysis.WholeNumbers(masks)
-        outputs = replay(tape, self.values, lift=True, observer=whole)
-        if tape.steps and all(self.explained):
+        atomics = analysis.may_use_narrow_atomics(tape)
+        try:
+            repeated = zip(real, replay(tape, self.values, lift=False), specified, strict=True)
+            if not all(agree(*parts, narrow_atomics=atomics) for parts in repeated):
+                return None
+            outputs = replay(tape, self.values, lift=True, observer=whole)
+        except Diverged:
+            return None
+        if tape.steps:
             self.model = NoiseModel(tape, whole.steps, self.working)
-        else:
-            self.explained = [not tape.steps and known for known in self.explained]
-            return list(real)
         return outputs
+
+    def release(self) -> None:
+        """Frees what is cheap to compute again, while another set is in use."""
+        for target in self.targets:
+            target.release()
+        if self.model:
+            vars(self.model).pop("pool", None)
 
     def is_near_overflow(self) -> bool:
         """Whether a partial sum in an output's dtype could overflow although the whole does not."""
@@ -124,15 +122,20 @@ class Truth:
             target.format is not None
             and has_arithmetic(target.real.dtype)
             and not target.largest <= target.format.largest / 4
-            and target.format.largest / 4 < float(target.magnitude().max()) < math.inf
+            and target.format.largest / 4 < float(target.magnitude.max()) < math.inf
             for target in self.targets
         )
 
 
-def agree(first: Tensor, second: Tensor, specified: Tensor | None, *, exactly: bool = False) -> bool:
-    """Whether two runs gave the same. Unless `exactly`, atomic additions may have come in another order."""
+def agree(first: Tensor, second: Tensor, specified: Tensor | None, *, narrow_atomics: bool) -> bool:
+    """Whether two runs gave the same, but for the order of their additions."""
     if same_bits(first, second):
         return True
     target = Target("", first, first, specified)
-    share = 0 if exactly or target.format is None else min(max(256 * target.format.eps, 1e-4), 0.25)
-    return bool((target.error(second) <= target.magnitude().max() * share).all())
+    error = target.error(second)
+    if target.format is None:
+        return not error.any()
+    share = min(max(256 * target.format.eps, 1e-4), 0.25) if narrow_atomics else 1e-4
+    return bool(
+        (error <= 2 * target.ulp + share * target.row_largest.clamp(min=target.typical_largest)).all()
+    )
