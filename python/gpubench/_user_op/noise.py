@@ -176,7 +176,11 @@ class Noise:
         elif step.name in ("_softmax", "_safe_softmax"):
             # Weights that are made from a stored logsumexp share its error, and need not sum to 1.
             peak = operands[0].amax(step.arguments["dim"], keepdim=True).nan_to_num_(0, 0, 0)
-            tensor.mul_(peak.mul_(self._deviates(peak)).mul_(sigma).add_(1))
+            tensor.mul_((peak * self._deviates(peak)).mul_(sigma).add_(1))
+            if narrow_eps := self._narrow_eps(step):
+                # The distance from the peak is an intermediate too.
+                distance = (peak - operands[0]).nan_to_num_(0, 0, 0)
+                tensor.addcmul_(distance.mul_(tensor), self._deviates(tensor), value=_SIGMA * narrow_eps / 2)
         elif step.name in operators.CANCELS_AT_ONE:
             tensor.add_(self._deviates(tensor), alpha=sigma)
         elif step.name in operators.CANCELS_AT_ARGUMENT:

@@ -1,4 +1,4 @@
-"""Causal attention with two heads."""
+"""Causal attention with six heads."""
 
 import math
 
@@ -6,7 +6,7 @@ import torch
 
 
 def inputs(rows, d, dtype, device):
-    return tuple(torch.randn(3, 1, 2, rows, d, dtype=dtype, device=device))
+    return tuple(torch.randn(3, 1, 6, rows, d, dtype=dtype, device=device))
 
 
 def reference(q, k, v):
