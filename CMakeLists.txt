@@ -6,10 +6,10 @@ option(GPUBENCH_CUDA "Build the CUDA device when a toolkit is found" ON)
 option(GPUBENCH_EVERY_GPU "Build for sm_80 to sm_120, as a package should" OFF)
 option(GPUBENCH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GPUBENCH_WERROR "Treat compiler warnings as errors" OFF)
+option(GPUBENCH_UNITY "Compile the files of each layer as one, which is quicker" ON)
 
 set(GPUBENCH_GENERATED ${PROJECT_BINARY_DIR}/generated)
 include(cmake/Toolchain.cmake)
-include(cmake/Layers.cmake)
 include(cmake/Embed.cmake)
 
 find_package(fmt 9 REQUIRED)
@@ -17,7 +17,9 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
 
 add_subdirectory(kernels)
-foreach(layer core ops sweep verify measure results report host cuda providers run selftest cli engine)
+include(cmake/Layers.cmake)
+foreach(layer base core verify ops measure sweep results report host cuda providers interpreter ops/python run
+              selftest app cli bindings/python)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -1,5 +1,5 @@
 # gpubench_embed(<target> <function> <files>...) compiles text files into the target, so that the executable
-# needs nothing beside it. gpubench::<function>() then lists them; see src/core/embedded.h.
+# needs nothing beside it. gpubench::<function>() then lists them; see src/base/embedded.h.
 function(gpubench_embed target function)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
   foreach(file ${ARGN})

@@ -1,12 +1,78 @@
-# One static library a folder of src/, so that USES states which way the dependencies point.
-#   gpubench_layer(<name> SOURCES ... [USES <layers>] [LIBRARIES <private libraries>] [HOT])
-# Only HOT layers hold loops over tensors; the others are built at -O1, which compiles much faster.
-function(gpubench_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "HOT" "" "SOURCES;USES;LIBRARIES")
-  add_library(gpubench_${name} STATIC ${layer_SOURCES})
-  list(TRANSFORM layer_USES PREPEND gpubench_)
-  target_include_directories(gpubench_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(gpubench_${name} PUBLIC ${layer_USES} PRIVATE ${layer_LIBRARIES})
-  target_compile_options(gpubench_${name} PRIVATE
-    $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:$<IF:$<BOOL:${layer_HOT}>,-O2,-O1>>)
+# Each folder of src/ is a layer, and is built as one static library unless it says otherwise.
+#   gpubench_layer(<name> [USES <layers>] [LIBRARIES <private libraries>] [OPTIMIZE <flag>]
+#                  [FOLDERS <subfolders>] [SOURCES <more files>] [EXCEPT <files>]
+#                  [EXECUTABLE|MODULE TARGET <target>])
+# The build fails if one of its files includes a header of a layer that USES does not name.
+#
+# Parsing headers is most of the cost of compiling, so a layer's C++ files are compiled as one, and so are its
+# CUDA files. A file named *.portable.cpp counts as CUDA where there is a toolkit. Only layers that loop over
+# tensors or long files need more than -O1.
+
+function(gpubench_check_includes target name files uses)
+  set(stamp ${CMAKE_CURRENT_BINARY_DIR}/${target}.includes)
+  list(JOIN uses "," uses)
+  list(JOIN files "," joined)
+  add_custom_command(OUTPUT ${stamp} DEPENDS ${files} VERBATIM COMMENT "Checking the includes of ${name}"
+    COMMAND ${CMAKE_COMMAND} -DLAYER=${name} -DUSES=${uses} -DFILES=${joined} -DSTAMP=${stamp}
+            -P ${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake)
+  target_sources(${target} PRIVATE ${stamp})
 endfunction()
+
+# CMake joins CUDA files itself only from version 3.31.
+function(gpubench_add_cuda_as_one target)
+  list(TRANSFORM ARGN REPLACE ".+" "#include \"\\0\"\n" OUTPUT_VARIABLE lines)
+  list(JOIN lines "" text)
+  file(CONFIGURE OUTPUT ${target}.cu CONTENT "${text}" @ONLY)
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${target}.cu)
+endfunction()
+
+function(gpubench_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "MODULE;EXECUTABLE" "OPTIMIZE;TARGET" "USES;LIBRARIES;FOLDERS;SOURCES;EXCEPT")
+  string(REPLACE "/" "_" target gpubench_${name})
+  if(layer_TARGET)
+    set(target ${layer_TARGET})
+  endif()
+  list(TRANSFORM layer_FOLDERS APPEND /*)
+  file(GLOB files CONFIGURE_DEPENDS * ${layer_FOLDERS})
+  list(FILTER files INCLUDE REGEX "\\.(h|cuh|cpp|cu)$")
+  set(sources ${files})
+  list(FILTER sources INCLUDE REGEX "\\.(cpp|cu)$")
+  list(TRANSFORM layer_EXCEPT PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+  list(REMOVE_ITEM sources ${layer_EXCEPT} "")
+  set(for_nvcc "\\.cu$")
+  if(GPUBENCH_HAS_CUDA)
+    string(APPEND for_nvcc "|\\.portable\\.cpp$")
+  endif()
+  set(cuda_sources ${sources})
+  list(FILTER cuda_sources INCLUDE REGEX ${for_nvcc})
+  list(FILTER sources EXCLUDE REGEX ${for_nvcc})
+
+  if(layer_EXECUTABLE)
+    add_executable(${target} ${sources})
+  elseif(layer_MODULE)
+    add_library(${target} MODULE ${sources})
+  else()
+    add_library(${target} STATIC ${sources} ${layer_SOURCES})
+  endif()
+  if(GPUBENCH_HAS_CUDA AND cuda_sources)
+    gpubench_add_cuda_as_one(${target} ${cuda_sources})
+    target_link_libraries(${target} PRIVATE CUDA::cudart_static)
+  endif()
+  gpubench_check_includes(${target} ${name} "${files}" "${layer_USES}")
+  list(TRANSFORM layer_USES REPLACE "/" "_")
+  list(TRANSFORM layer_USES PREPEND gpubench_)
+  target_link_libraries(${target} PUBLIC ${layer_USES} gpubench_headers PRIVATE ${layer_LIBRARIES})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${GPUBENCH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+
+  if(NOT layer_OPTIMIZE)
+    set(layer_OPTIMIZE -O1)
+  endif()
+  target_compile_options(${target} PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:${layer_OPTIMIZE}>
+                                           $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CUDA>>:-Xcompiler=${layer_OPTIMIZE}>)
+endfunction()
+
+# What every layer may include.
+add_library(gpubench_headers INTERFACE)
+target_include_directories(gpubench_headers INTERFACE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(gpubench_headers INTERFACE gpubench_kernel_math fmt::fmt nlohmann_json::nlohmann_json
+                      ${CMAKE_DL_LIBS})

@@ -8,7 +8,7 @@ if(EXISTS ${SOURCE}/.git)
   endif()
 endif()
 file(CONFIGURE OUTPUT ${OUTPUT} @ONLY CONTENT [[
-#include "cli/version.h"
+#include "app/version.h"
 
 const char* const gpubench::kVersion = "@VERSION@";
 const char* const gpubench::kCommit = "@commit@";

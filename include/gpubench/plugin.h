@@ -51,7 +51,8 @@ typedef struct {
   const char* op;     /* "silu_and_mul" */
   const char* mode;   /* "fwd", "bwd" or "fwd_bwd" */
   const char* layout; /* "packed" or "split" */
-  /* Strides are always given and count elements; the last one is 1, and byte_offset is 0. */
+  /* Strides are always given and count elements; byte_offset is 0. The last stride is 1, unless a
+     user's op makes an input with another. A tensor that the op changes in place is among the inputs. */
   const DLTensor* inputs;
   const DLTensor* outputs;
   const GpubenchParam* params;

@@ -1,103 +1,159 @@
-"""A user's function as a provider: finding it, and fitting the case's tensors to its parameters."""
+"""A user's function as a provider: finding it, and fitting the problem's tensors to its parameters."""
 
 from __future__ import annotations
 
 import functools
-import importlib
-import importlib.util
 import inspect
-import sys
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from inspect import Parameter
-from pathlib import Path
 from typing import Any
 
-from gpubench._case import Case, Solution, Tensors, require
+import torch
 
-_GRADIENT_NAMES = ("dy", "grad_output")
+from gpubench._packages import require
+from gpubench._problem import FILLED, Function, Problem, Solution, Tensors
+from gpubench._user_op import OpError, load_module
+
+_OUTPUT_NAMES = ("out", "output", "result")
+_GRADIENT_NAMES = ("dy", "grad_output", "grad_out", "grad_outputs", "dout", "grad")
+
+# A file that imports one of these is only unsupported without it. Any other missing module is a mistake.
+_OPTIONAL_PACKAGES = {
+    **{
+        name: name
+        for name in ("triton", "vllm", "sglang", "tilelang", "helion", "xformers", "cupy", "torchao")
+    },
+    **{name: name.replace("_", "-") for name in ("liger_kernel", "sgl_kernel", "flash_attn", "flag_gems")},
+    "flashinfer": "flashinfer-python",
+    "cutlass": "nvidia-cutlass-dsl",
+}
 
 
-@functools.cache
 def _load_file(path: str) -> Any:
-    # A name of its own, so that old/kernel.py and new/kernel.py are two modules.
-    spec = importlib.util.spec_from_file_location(f"gpubench_provider_{len(sys.modules)}", path)
-    if spec is None or spec.loader is None:
-        raise ImportError(f"cannot load {path}")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(Path(path).parent))
-    spec.loader.exec_module(module)
-    return module
+    try:
+        return load_module(path)
+    except OpError as error:
+        cause = error.__cause__
+    if isinstance(cause, ModuleNotFoundError) and cause.name in _OPTIONAL_PACKAGES:
+        raise NotImplementedError(f"{cause}: pip install {_OPTIONAL_PACKAGES[cause.name]}")
+    raise cause or ImportError(f"cannot load {path}")
 
 
-def find_function(source: str) -> Callable[..., Any]:
+def find_function(source: str) -> Function:
     place, _, name = source.rpartition(":")
     try:
         module = _load_file(place) if place.endswith(".py") else require(place, place.partition(".")[0])
     except ModuleNotFoundError as error:
-        package = (error.name or place).partition(".")[0]
-        raise NotImplementedError(f"{error}: pip install {package}") from error
-    function: Callable[..., Any] = functools.reduce(getattr, name.split("."), module)
+        if place.endswith(".py"):
+            raise
+        raise NotImplementedError(
+            f"{error}: pip install {(error.name or place).partition('.')[0]}"
+        ) from error
+    function: Function = functools.reduce(getattr, name.split("."), module)
     return function
 
 
-def _parameters(function: Callable[..., Any]) -> list[Parameter]:
-    """Those that have names. An operator of torch.ops has them in its schema."""
-    schema = getattr(getattr(function, "default", function), "_schema", None)
-    if schema is not None:
-        return [
-            Parameter(
-                a.name,
-                Parameter.POSITIONAL_OR_KEYWORD,
-                default=a.default_value if a.has_default_value() else Parameter.empty,
-            )
-            for a in schema.arguments
-        ]
-    try:
-        signature = inspect.signature(getattr(function, "forward", function))
-    except ValueError:  # many functions written in C have none
-        return []
-    return [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+@dataclass
+class _Signature:
+    parameters: list[Parameter] = field(default_factory=list)  # those that have names
+    written: list[str] = field(default_factory=list)  # what an operator's schema says that it writes
+    takes_any_positional: bool = False
+    takes_any_keyword: bool = False
+
+    @staticmethod
+    def of(function: Function) -> _Signature:
+        schema = getattr(getattr(function, "default", function), "_schema", None)
+        if schema is not None:
+            parameters = [
+                Parameter(
+                    a.name,
+                    Parameter.KEYWORD_ONLY if a.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD,
+                    default=a.default_value if a.has_default_value() else Parameter.empty,
+                )
+                for a in schema.arguments
+            ]
+            return _Signature(parameters, [a.name for a in schema.arguments if a.is_write])
+        try:
+            declared = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        except ValueError:  # Many functions written in C have none.
+            return _Signature()
+        kinds = [p.kind for p in declared]
+        named = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        return _Signature(named, [], Parameter.VAR_POSITIONAL in kinds, Parameter.VAR_KEYWORD in kinds)
 
 
-def solve_with(function: Callable[..., Any], case: Case) -> Solution:
-    parameters = _parameters(function)
-    names = [parameter.name for parameter in parameters]
-    gradient = next((name for name in _GRADIENT_NAMES if name in names), None)
-    required_out = any(p.name == "out" and p.default is Parameter.empty for p in parameters)
-    if gradient and case.mode == "fwd":
-        raise NotImplementedError(f"it takes `{gradient}`, so it is a backward function")
-    autograd = case.mode != "fwd" and not gradient
-    if autograd and required_out:
-        raise NotImplementedError("it fills `out` and takes no `dy`, so it has no backward")
-    fills_out = "out" in names and not autograd
-    # The fixed scale of an fp8 case is a tensor, and is passed as one.
-    keywords = {name: value for name, value in case.params.items() if name in names and value != "static"}
-    slots = [p for p in parameters if p.name not in ("out", gradient, *keywords)]
+def _output_parameters(signature: _Signature, problem: Problem) -> list[str]:
+    """One name gets all the outputs, and otherwise there is a name for each."""
+    inputs = [spec.name for spec in problem.inputs]
+    names = [p.name for p in signature.parameters if p.name not in inputs]
+    outputs = [spec.name for spec in problem.outputs]
+    if not outputs or set(outputs) <= set(names):
+        return outputs
+    if signature.written and not any(spec.in_place for spec in problem.inputs):
+        return signature.written
+    return [name for name in _OUTPUT_NAMES if name in names][:1]
+
+
+def _gradient_parameters(signature: _Signature, problem: Problem) -> list[str]:
+    """One name gets every dy, and otherwise there is a name for each."""
+    inputs = [spec.name for spec in problem.inputs]
+    operands, gradients = inputs[: len(inputs) - problem.dy_count], inputs[len(inputs) - problem.dy_count :]
+    names = [p.name for p in signature.parameters if p.name not in operands]
+    if gradients and set(gradients) <= set(names):
+        return gradients
+    return [name for name in _GRADIENT_NAMES if name in names][:1]
+
+
+def _assign(names: list[str], tensors: Tensors) -> dict[str, Any]:
+    if len(names) == 1 and len(tensors) > 1:
+        return {names[0]: tuple(tensors)}
+    if names and len(names) != len(tensors):
+        raise NotImplementedError(f"it takes {', '.join(names)}, and this op has {len(tensors)} such tensors")
+    return dict(zip(names, tensors, strict=False))
+
+
+def solve_with(function: Function, problem: Problem) -> Solution:
+    if isinstance(function, type) and issubclass(function, torch.nn.Module):
+        function = function().to(problem.device)
+    signature = _Signature.of(function)
+    parameters = signature.parameters
+    gradients, outputs = _gradient_parameters(signature, problem), _output_parameters(signature, problem)
+    if gradients and problem.mode == "fwd":
+        raise NotImplementedError(f"it takes `{gradients[0]}`, so it is a backward function")
+    autograd = problem.mode != "fwd" and not gradients
+    if autograd and any(p.name in outputs and p.default is Parameter.empty for p in parameters):
+        raise NotImplementedError(f"it fills `{outputs[0]}` and takes no `dy`, so it has no backward")
+    filled = [] if autograd else outputs
+    names = [p.name for p in parameters]
+    wants_all = signature.takes_any_keyword and problem.family == "python"
+    keywords = {name: value for name, value in problem.keywords.items() if name in names or wants_all}
+    slots = [p for p in parameters if p.name not in (*outputs, *gradients, *keywords)]
     wanted = sum(p.default is Parameter.empty for p in slots)
 
-    def call(inputs: Tensors, outputs: Tensors) -> Any:
-        named = dict(keywords)
-        if gradient:
-            *inputs, named[gradient] = inputs
-        if fills_out:
-            named["out"] = outputs[0] if len(outputs) == 1 else tuple(outputs)
-        operands = case.apart(inputs) if wanted == len(inputs) + 1 else inputs
-        if slots and not wanted <= len(operands) <= len(slots):
+    def call(inputs: Tensors, targets: Tensors) -> Any:
+        count = len(inputs) - (problem.dy_count if gradients else 0)
+        named = keywords | _assign(gradients, inputs[count:]) | _assign(filled, targets)
+        operands = problem.arguments(inputs[:count])
+        operands = problem.apart(operands) if wanted == len(operands) + 1 else operands
+        if slots and (
+            wanted > len(operands) or (len(operands) > len(slots) and not signature.takes_any_positional)
+        ):
             raise NotImplementedError(
                 f"it takes {wanted} tensors, and this op and layout give {len(operands)}"
             )
-        # By position as far as possible, since some functions accept nothing else.
+        # They go by position as far as possible, since some functions accept nothing else.
         named |= {p.name: operand for p, operand in zip(slots, operands, strict=False)}
-        positional = [] if slots else list(operands)
-        for parameter in parameters:
+        positional = []
+        for parameter in parameters if slots else []:
             if parameter.name not in named or parameter.kind == Parameter.KEYWORD_ONLY:
                 break
             positional.append(named.pop(parameter.name))
-        result = function(*positional, **named)
-        if result is None and not fills_out:
+        result = function(*positional, *operands[len(slots) :], **named)
+        if filled:
+            return FILLED
+        if result is None and problem.outputs and not autograd:
             raise TypeError("it returned None, and has no parameter named `out`")
-        return None if fills_out else result
+        return result
 
-    return Solution(
-        call, forward_only=not gradient, dependent_launch=getattr(function, "dependent_launch", False) is True
-    )
+    dependent_launch = getattr(function, "dependent_launch", False) is True
+    return Solution(call, forward_only=not gradients, dependent_launch=dependent_launch)

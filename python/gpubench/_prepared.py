@@ -1,88 +1,103 @@
-"""A Python provider on one case: its views, its autograd graphs and the outputs that it allocated."""
+"""A Python provider on one problem: its views, its autograd graphs and the outputs that it allocated."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from gpubench._case import Case, Solution
-from gpubench._engine import Call
-from gpubench._tensors import on_stream, poison, tensors_in, view_of
+from gpubench._abi import Addresses
+from gpubench._errors import WrongResultError
+from gpubench._problem import FILLED, Problem, Solution, Tensors
+from gpubench._tensors import on_stream, view_of
+from gpubench._user_op.layout import bits_of, distinct
 
 
 @dataclass
 class _Slot:
-    inputs: list[torch.Tensor]
-    outputs: list[torch.Tensor]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
     # Each slot keeps its own until its next launch, so they rotate, and are as cold as the engine's.
-    returned: list[torch.Tensor] = field(default_factory=list)
-    forward: tuple[torch.Tensor, list[torch.Tensor]] | None = None  # the output, and the leaves it came from
+    returned: Any = FILLED
+    forward: tuple[Tensors, Tensors, Tensors] | None = None
 
 
 class Prepared:
-    def __init__(self, case: Case, solution: Solution) -> None:
+    def __init__(self, problem: Problem, solution: Solution) -> None:
         self.solution = solution
-        self._case = case
-        self._autograd = solution.forward_only and case.mode != "fwd"
+        self._problem = problem
+        self._autograd = solution.forward_only and problem.mode != "fwd"
+        self._specs = [*problem.inputs, *problem.outputs]
         self._slots: dict[int, _Slot] = {}
 
-    def _slot(self, call: Call) -> _Slot:
-        key = call.outputs[0].data
+    def _slot(self, addresses: Addresses) -> _Slot:
+        key = addresses.tensors[0] if self._specs else 0
         if key not in self._slots:
-            inputs = [view_of(tensor) for tensor in call.inputs[: call.input_count]]
-            self._slots[key] = _Slot(
-                inputs, [view_of(tensor) for tensor in call.outputs[: call.output_count]]
-            )
+            problem = self._problem
+            views = [
+                view_of(addresses.tensors[i], spec, problem.device) for i, spec in enumerate(self._specs)
+            ]
+            self._slots[key] = _Slot(views[: len(problem.inputs)], views[len(problem.inputs) :])
         return self._slots[key]
 
-    def _forward(self, slot: _Slot) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        inputs = [tensor.detach().requires_grad_(tensor.is_floating_point()) for tensor in slot.inputs[:-1]]
-        with torch.enable_grad():
-            output = self.solution.function(inputs, [])
-        if not isinstance(output, torch.Tensor) or not output.requires_grad:
+    def _forward(self, slot: _Slot) -> tuple[Tensors, Tensors, Tensors]:
+        operands = slot.inputs[: -self._problem.dy_count]
+        forward = self._problem.forward(lambda inputs: self.solution.function(inputs, []), operands)
+        if len(forward[1]) != self._problem.dy_count or not all(
+            result.requires_grad for result in forward[1]
+        ):
             raise NotImplementedError("autograd cannot differentiate it; a backward function takes `dy`")
-        return output, [tensor for tensor in inputs if tensor.requires_grad]
+        return forward
 
-    def bind(self, call: Call) -> None:
-        slot = self._slot(call)
-        if self._autograd and self._case.mode == "bwd":
-            with on_stream(call.stream):
+    def bind(self, addresses: Addresses) -> None:
+        slot = self._slot(addresses)
+        if self._autograd and self._problem.mode == "bwd":
+            with on_stream(self._problem.stream):
                 slot.forward = None
                 slot.forward = self._forward(slot)
 
-    def launch(self, call: Call) -> None:
-        slot = self._slot(call)
-        slot.returned = []
-        with on_stream(call.stream):
+    def launch(self, addresses: Addresses) -> None:
+        slot = self._slot(addresses)
+        slot.returned = FILLED
+        with on_stream(self._problem.stream):
             if not self._autograd:
-                slot.returned = tensors_in(self.solution.function(slot.inputs, slot.outputs))
+                slot.returned = self.solution.function(slot.inputs, slot.outputs)
                 return
-            output, leaves = slot.forward or self._forward(slot)
+            results, seeded, leaves = slot.forward or self._forward(slot)
+            dys = slot.inputs[-self._problem.dy_count :]
             with torch.autograd.set_multithreading_enabled(False):
                 gradients = torch.autograd.grad(
-                    output, leaves, slot.inputs[-1], retain_graph=bool(slot.forward)
+                    seeded, leaves, dys, retain_graph=bool(slot.forward), materialize_grads=True
                 )
-            slot.returned = [*([] if slot.forward else [output.detach()]), *gradients]
+            slot.returned = [*([] if slot.forward else [result.detach() for result in results]), *gradients]
 
-    def collect(self, call: Call) -> None:
-        with on_stream(call.stream), torch.no_grad():
+    def collect(self) -> None:
+        with on_stream(self._problem.stream), torch.no_grad():
             for slot in self._slots.values():
-                if slot.returned:
+                if slot.returned is not FILLED:
                     self._copy_returned(slot)
 
     def _copy_returned(self, slot: _Slot) -> None:
-        targets = slot.outputs
-        if self._case.packed and self._case.mode != "fwd" and len(slot.returned) == len(targets) + 1:
-            targets = [*targets[:-1], *self._case.apart(targets[-1:])]
-        returned, wanted = (
-            [(tuple(t.shape), t.dtype, t.device.type) for t in side] for side in (slot.returned, targets)
+        problem, targets = self._problem, slot.outputs
+        returned = problem.outputs_in(slot.returned, slot.inputs)
+        if problem.packed and problem.mode != "fwd" and returned and returned[-1].shape != targets[-1].shape:
+            targets = [*targets[:-1], *problem.apart(targets[-1:])]
+        if problem.mode == "fwd_bwd" and len(returned) < len(targets):
+            raise NotImplementedError("it gives only the gradients, and fwd_bwd needs the result before them")
+        for value in returned:
+            if type(value) not in (Tensor, torch.nn.Parameter):
+                raise WrongResultError(f"it returned a {type(value).__name__}, which could put off its work")
+        found, wanted = (
+            [(tuple(t.shape), t.dtype, t.device.type) for t in side] for side in (returned, targets)
         )
-        if returned != wanted:
-            raise TypeError(f"it returned {returned}, and the op's outputs are {wanted}")
+        if found != wanted:
+            raise TypeError(f"it returned {found}, and the op's outputs are {wanted}")
+        for value, target in zip(returned, targets, strict=True):
+            bits_of(target).copy_(bits_of(value))
+        # A tensor that a later launch does not write again must not pass.
         ours = {tensor.untyped_storage().data_ptr() for tensor in slot.inputs + slot.outputs}
-        for value, target in zip(slot.returned, targets, strict=True):
-            target.copy_(value)
-        for value in slot.returned:
+        for value in returned if problem.poisons_results else []:
             if value.untyped_storage().data_ptr() not in ours:
-                poison(value)
+                distinct(bits_of(value)).fill_(255 if value.itemsize == 1 else -1)

@@ -1,24 +1,21 @@
-"""Answers the engine's requests for Python providers."""
+"""From a provider's source to its solution of a problem."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from gpubench._case import Case, Solution, require
-from gpubench._engine import Call, PythonHook, Verb
 from gpubench._functions import find_function, solve_with
-from gpubench._replies import Replies
+from gpubench._problem import Function, Problem, Solution
 
 if TYPE_CHECKING:
-    from gpubench._prepared import Prepared
+    from gpubench._oracle import Oracle
 
-_ADAPTERS = {
-    "torch": "eager",
-    "torch_compile": "compiled",
+# These take any op. The others are peers' kernels, which exist only for built-in ops.
+_GENERAL_ADAPTERS = {"torch": "eager", "torch_compile": "compiled"}
+_ADAPTERS = _GENERAL_ADAPTERS | {
     "triton": "triton_kernels",
     "flashinfer": "flashinfer_kernels",
     "flashinfer_pdl": "flashinfer_kernels",
@@ -26,69 +23,43 @@ _ADAPTERS = {
 }
 
 
+def problem_of(request: dict[str, Any], oracle: Oracle | None) -> Problem:
+    """Only a user's op has an oracle in Python."""
+    if oracle is not None:
+        return oracle.problem
+    problem: Problem = importlib.import_module(f"gpubench.families.{request['problem']['family']}").PROBLEM(
+        request
+    )
+    return problem
+
+
+def solve(source: str | Function | Solution, problem: Problem) -> Solution:
+    if isinstance(source, Solution):
+        return source
+    if not isinstance(source, str):
+        return solve_with(source, problem)
+    if source not in _ADAPTERS:
+        return solve_with(find_function(source), problem)
+    if problem.family == "python" and source not in _GENERAL_ADAPTERS:
+        raise NotImplementedError("it has only the built-in ops")
+    adapter = importlib.import_module(f"gpubench.adapters.{_ADAPTERS[source]}")
+    solution: Solution = adapter.solve(problem, True) if source.endswith("_pdl") else adapter.solve(problem)
+    return solution
+
+
 @contextlib.contextmanager
-def _compiling_every_shape() -> Iterator[None]:
-    """After a few recompilations torch.compile would fall back to eager, and say nothing."""
-    config = importlib.import_module("torch._dynamo.config")
+def compiling_every_shape() -> Iterator[None]:
+    """By default torch.compile turns dynamic at a second shape, and falls back to eager after a few, silently."""
+    settings = {
+        "cache_size_limit": 1 << 30,
+        "accumulated_cache_size_limit": 1 << 30,
+        "automatic_dynamic_shapes": False,
+        "suppress_errors": False,
+    }
     # A donated buffer would forbid a second backward pass through one graph.
     with (
-        config.patch(cache_size_limit=1 << 30, accumulated_cache_size_limit=1 << 30, suppress_errors=False),
+        importlib.import_module("torch._dynamo.config").patch(**settings),
         importlib.import_module("torch._functorch.config").patch(donated_buffer=False),
         importlib.import_module("gpubench.adapters._autotuning").steady_inductor(),
     ):
         yield
-
-
-class Providers(contextlib.ExitStack):
-    """Enter it for as long as the engine may call `hook`."""
-
-    def __init__(self, callables: Mapping[str, Callable[..., Any]] | None = None) -> None:
-        super().__init__()
-        self.replies = Replies()
-        self.hook = PythonHook(self._handle)
-        self._callables = callables or {}
-        self._prepared: dict[int, Prepared] = {}
-        self._guarding_compiler = False
-
-    def _handle(self, verb: int, key: int, source: bytes | None, call: Any, result: Any) -> None:
-        def work() -> str | None:
-            if verb == Verb.PREPARE and source:
-                return self._prepare(key, source.decode(), call.contents)
-            if verb == Verb.DETAILS:
-                return "\n".join(
-                    f"{name}={text}" for name, text in self._prepared[key].solution.details().items()
-                )
-            if verb == Verb.RELEASE:
-                self._release(key)
-            elif verb != Verb.POLL:
-                getattr(self._prepared[key], Verb(verb).name.lower())(call.contents)
-            return None
-
-        self.replies.answer(result.contents, work)
-
-    def _solve(self, source: str, case: Case) -> Solution:
-        if source not in _ADAPTERS:
-            return solve_with(self._callables.get(source) or find_function(source), case)
-        adapter = importlib.import_module(f"gpubench.adapters.{_ADAPTERS[source]}")
-        solution: Solution = adapter.solve(case, True) if source.endswith("_pdl") else adapter.solve(case)
-        return solution
-
-    def _prepare(self, key: int, source: str, call: Call) -> str | None:
-        case = Case.of(call)
-        torch = require("torch", "torch")
-        if case.on_gpu and not torch.cuda.is_available():
-            raise NotImplementedError(
-                "this PyTorch has no CUDA; install a CUDA build, or name another with --python"
-            )
-        solution = self._solve(source, case)
-        # Importing the compiler takes seconds, so it is configured only once something has imported it.
-        if "torch._dynamo" in sys.modules and not self._guarding_compiler:
-            self._guarding_compiler = True
-            self.enter_context(_compiling_every_shape())
-        self._prepared[key] = importlib.import_module("gpubench._prepared").Prepared(case, solution)
-        return "dependent" if solution.dependent_launch else None
-
-    def _release(self, key: int) -> None:
-        del self._prepared[key]
-        if not self._prepared:
-            sys.modules["torch"].cuda.empty_cache()  # the next case may need the memory

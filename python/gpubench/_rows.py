@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, TypedDict
 
 
@@ -35,6 +34,9 @@ class Row(TypedDict):
     device: str
     timer: str
     cache: str
+    params: dict[str, Any]
+    op_digest: str | None
+    measurements: dict[str, float]
 
 
 def flat_row(row: dict[str, Any], results: dict[str, Any]) -> Row:
@@ -66,9 +68,7 @@ def flat_row(row: dict[str, Any], results: dict[str, Any]) -> Row:
         device=results["device"]["name"],
         timer=results["settings"]["timer"],
         cache=results["settings"]["cache"],
+        params=row["params"],
+        op_digest=row.get("op_digest"),
+        measurements={name: float(item["value"]) for name, item in row.get("measurements", {}).items()},
     )
-
-
-def rows_of(text: str) -> list[Row]:
-    results = json.loads(text)
-    return [flat_row(row, results) for row in results["results"]]

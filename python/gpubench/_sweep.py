@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from gpubench._engine import ask
-from gpubench._providers import Providers
-from gpubench._rows import Row, rows_of
+from gpubench._callbacks import Interpreter
+from gpubench._rows import Row, flat_row
 
-Provider = str | Callable[..., Any]
+if TYPE_CHECKING:
+    from gpubench._ops import UserOp
+
+Provider = str | os.PathLike[str] | Callable[..., Any]
+
+_OP_FUNCTIONS = ("inputs", "reference", "specified", "bytes", "flops")
+_OP_SOURCE = "<op>"
 
 
 def run(
@@ -20,26 +27,78 @@ def run(
 
     A provider is a callable, or anything that `--providers` takes; a mapping gives them labels. The options
     are the command's flags: `run(["fused", mine], op="silu_and_mul", sizes=[4096], row_pad=3)`.
+    `op` may also be your own: the path of its file, the pair `(inputs, reference)`, or a mapping or module that
+    has those two and any of the optional functions.
     It runs in this process, so a provider that crashes takes the process with it.
     """
     if isinstance(providers, Mapping):
         labelled = list(providers.items())
     else:
-        listed = [providers] if isinstance(providers, str) or callable(providers) else providers or []
-        labelled = [
-            ("" if isinstance(p, str) else getattr(p, "__name__", type(p).__name__), p) for p in listed
-        ]
-    callables: dict[str, Callable[..., Any]] = {}
+        listed = (
+            [providers]
+            if isinstance(providers, str | os.PathLike) or callable(providers)
+            else providers or []
+        )
+        labelled = [(getattr(p, "__name__", type(p).__name__) if callable(p) else "", p) for p in listed]
+    return run_labelled(labelled, _op_in(options), options)
+
+
+def _op_in(options: dict[str, Any]) -> UserOp | None:
+    """Takes an op that is given as functions out of the options."""
+    op = options.get("op")
+    if isinstance(op, tuple | list) and op and all(map(callable, op)):
+        functions = dict(zip(_OP_FUNCTIONS, op, strict=False))
+    elif isinstance(op, Mapping):
+        functions = dict(op)
+    elif hasattr(op, "reference"):
+        functions = {name: getattr(op, name, None) for name in _OP_FUNCTIONS}
+    elif callable(options.get("inputs")):
+        functions = {"reference": op} | {name: options.pop(name) for name in _OP_FUNCTIONS if name in options}
+    else:
+        return None
+    from gpubench._ops import UserOp
+    from gpubench._user_op import Definition, OpError
+
+    # The op is named after its reference, or else after the module that holds it.
+    names = [getattr(item, "__name__", "").rpartition(".")[2] for item in (functions.get("reference"), op)]
+    name = next((name for name in names if name.isidentifier() and name != "reference"), "custom")
+    try:
+        return UserOp(Definition.of(name.lower(), **{"inputs": None, "reference": None} | functions))
+    except OpError as error:
+        raise ValueError(str(error)) from error
+
+
+def _plain(value: object) -> object:
+    return list(value) if isinstance(value, Iterable) else str(value)
+
+
+def run_labelled(
+    labelled: Sequence[tuple[str, Any]], op: UserOp | None, options: dict[str, Any]
+) -> list[Row]:
+    """An empty label is the provider's source. Any other stays here, and the engine sees a token in its place."""
+    functions: dict[str, Any] = {}
+    tokens: dict[str, str] = {}
     entries = []
-    for label, provider in labelled:
-        source = provider if isinstance(provider, str) else f"callable:{len(callables)}"
-        if not isinstance(provider, str):
-            callables[source] = provider
-        entries.append(f"{label}={source}" if label else source)
-    spec = {
-        name: value for name, value in (options | {"providers": entries or None}).items() if value is not None
-    }
-    with Providers(callables) as answering:
-        text = ask("gpubench_run_spec", json.dumps(spec, default=str), answering.hook)
-    answering.replies.raise_interruption()
-    return rows_of(text)
+    for index, (label, provider) in enumerate(labelled):
+        source = os.fspath(provider) if isinstance(provider, str | os.PathLike) else f"callable:{index}"
+        if not isinstance(provider, str | os.PathLike):
+            functions[source] = provider
+        if label in tokens:
+            raise ValueError(f"two providers have the label '{label}'; give them labels in a mapping")
+        if label:
+            tokens[label] = label if re.fullmatch(r"\w+", label, re.ASCII) else f"<{index}>"
+        entries.append(f"{tokens[label]}={source}" if label else source)
+    baseline = options.get("baseline")
+    spec = options | {"providers": entries or None, "baseline": tokens.get(baseline or "", baseline)}
+    spec |= {"op": op.definition.name} if op else {}
+    text = json.dumps({name: value for name, value in spec.items() if value is not None}, default=_plain)
+    results = Interpreter(functions, {_OP_SOURCE: op} if op else {}).call(
+        "run", text, _OP_SOURCE if op else ""
+    )
+
+    labels = {token: label for label, token in tokens.items()}
+    for row in results["results"]:
+        token, bracket, variant = row["provider"].partition("[")
+        label = labels.get(token, token) + bracket + variant
+        row["id"], row["provider"] = row["id"].removesuffix(row["provider"]) + label, label
+    return [flat_row(row, results) for row in results["results"]]

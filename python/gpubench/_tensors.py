@@ -4,21 +4,53 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from gpubench._engine import AttentionCall, DLTensor, KernelCall, ask
+from gpubench._abi import AttentionCall, KernelCall, call_engine
+from gpubench._user_op.layout import Spec, span
 
-_CUDA = 2
-_DTYPES = {
-    (0, 32): torch.int32,
-    (0, 64): torch.int64,
-    (2, 16): torch.float16,
-    (2, 32): torch.float32,
-    (4, 16): torch.bfloat16,
-    (10, 8): torch.float8_e4m3fn,
-}
+
+@functools.cache
+def _torch_names() -> dict[str, str]:
+    names: dict[str, str] = call_engine("dtypes")
+    return names
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype = getattr(torch, _torch_names()[name], None)
+    if not isinstance(dtype, torch.dtype):
+        raise NotImplementedError(f"this PyTorch has no {_torch_names()[name]}")
+    return dtype
+
+
+def engine_dtype(dtype: torch.dtype) -> str:
+    """The engine sees a dtype that only holds bits as an unsigned integer of its size."""
+    ours = (name for name, theirs in _torch_names().items() if f"torch.{theirs}" == str(dtype))
+    return next(ours, f"uint{8 * dtype.itemsize}")
+
+
+def spec_from_json(json: dict[str, Any]) -> Spec:
+    dtype = torch_dtype(json["dtype"])
+    strides = json.get("strides") or torch.empty(json["shape"], device="meta").stride()
+    return Spec(json["name"], dtype, tuple(json["shape"]), tuple(strides))
+
+
+def spec_to_json(spec: Spec) -> dict[str, Any]:
+    return vars(spec) | {"dtype": engine_dtype(spec.dtype)}
+
+
+def device_of(json: dict[str, Any]) -> torch.device:
+    if json["kind"] == "host":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise NotImplementedError(
+            "this PyTorch has no CUDA; install a CUDA build, or name another with --python"
+        )
+    return torch.device("cuda", json["index"])
 
 
 class _DeviceBytes:
@@ -31,38 +63,29 @@ class _DeviceBytes:
         }
 
 
-def view_of(tensor: DLTensor) -> torch.Tensor:
-    shape, strides = tensor.shape[: tensor.ndim], tensor.strides[: tensor.ndim]
-    dtype = _DTYPES[tensor.code, tensor.bits]
-    device = torch.device("cuda", tensor.device_id) if tensor.device_type == _CUDA else torch.device("cpu")
-    if 0 in shape:
-        return torch.empty(shape, dtype=dtype, device=device)
-    size = dtype.itemsize * (
-        1 + sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
-    )
+def view_of(address: int, spec: Spec, device: torch.device, slots: int = 0, slot_bytes: int = 0) -> Tensor:
+    """With `slots`, the view has one more dimension at its front, which runs over that many."""
+    shape, strides = spec.shape, spec.strides
+    if slots:
+        shape, strides = (slots, *shape), (slot_bytes // spec.dtype.itemsize, *strides)
+    size = spec.dtype.itemsize * span(shape, strides)
+    if size == 0:
+        return torch.empty(shape, dtype=spec.dtype, device=device)
     if device.type == "cuda":
-        memory = torch.as_tensor(_DeviceBytes(tensor.data, size), device=device)
+        memory = torch.as_tensor(_DeviceBytes(address, size), device=device)
     else:
-        memory = torch.frombuffer((ctypes.c_char * size).from_address(tensor.data), dtype=torch.uint8)
-    # Detached, so that torch.compile sees a plain tensor and not a view of bytes.
-    return memory.view(dtype).as_strided(shape, strides).detach()
+        memory = torch.frombuffer((ctypes.c_char * size).from_address(address), dtype=torch.uint8)
+    # It is detached, so that torch.compile sees a plain tensor and not a view of bytes.
+    return memory.view(spec.dtype).as_strided(shape, strides).detach()
 
 
-def on_stream(stream: int | None) -> contextlib.AbstractContextManager[Any]:
+def on_stream(stream: int) -> contextlib.AbstractContextManager[Any]:
     return torch.cuda.stream(torch.cuda.ExternalStream(stream)) if stream else contextlib.nullcontext()
 
 
-def call_beside(x: torch.Tensor, function: str, call: KernelCall | AttentionCall) -> None:
+def call_beside(x: Tensor, export: str, call: KernelCall | AttentionCall) -> None:
     """Runs one of the engine's kernel calls on the device of `x`, and on its current stream."""
     with torch.cuda.device(x.device) if x.is_cuda else contextlib.nullcontext():
         call.on_gpu, call.stream = x.is_cuda, torch.cuda.current_stream().cuda_stream if x.is_cuda else None
-        ask(function, ctypes.byref(call))
-
-
-def tensors_in(value: object) -> list[torch.Tensor]:
-    values = value if isinstance(value, (tuple, list)) else [value]
-    return [item for item in values if isinstance(item, torch.Tensor)]
-
-
-def poison(tensor: torch.Tensor) -> None:
-    tensor.detach().fill_(float("nan") if tensor.is_floating_point() else -1)
+        call.dtype = str(x.dtype).encode()
+        call_engine(export, ctypes.byref(call))

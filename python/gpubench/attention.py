@@ -8,10 +8,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from gpubench._engine import AttentionCall, Heads
+from gpubench._abi import AttentionCall, Heads
 from gpubench._tensors import call_beside
 
-_DTYPES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
+_DTYPES = (torch.bfloat16, torch.float16)
 
 
 def _address(
@@ -34,7 +34,7 @@ def _launch(
         )
     sequences = max(offsets.numel() - 1, 0)
     times = 1 if tables["time"] is None else tables["time"].numel()
-    call = AttentionCall(_DTYPES[q.dtype].encode(), sequences, len(q), max_length, *q.shape[1:], times - 1)
+    call = AttentionCall(b"ragged_attention", None, sequences, len(q), max_length, *q.shape[1:], times - 1)
     for name, tensor in tensors.items():
         like_q = (tensor.shape, tensor.dtype, tensor.device) == (q.shape, q.dtype, q.device)
         if not like_q or tensor.stride(2) != 1:
@@ -48,7 +48,7 @@ def _launch(
         size = times if name.endswith("time") else 2 * max_length - 1
         setattr(call, name, _address(name, table, (size,), torch.float32, q))
     call.backward = "dy" in tensors
-    call_beside(q, "gpubench_call_attention", call)
+    call_beside(q, "attention", call)
 
 
 def forward(

@@ -11,24 +11,16 @@ import functools
 import torch
 from torch import Tensor
 
-from gpubench._engine import KernelCall, Matrix, ask
+from gpubench._abi import KernelCall, Matrix, call_engine
 from gpubench._tensors import call_beside
-
-_DTYPES = {
-    torch.bfloat16: "bf16",
-    torch.float16: "fp16",
-    torch.float32: "fp32",
-    torch.int32: "int32",
-    torch.int64: "int64",
-}
 
 
 @functools.cache
 def _describe(op: str) -> tuple[str, bool, dict[str, float]]:
-    name, form, *assignments = ask("gpubench_describe_op", op).split()
-    if form == "other":
-        raise ValueError(f"{name} is not an elementwise activation")
-    return name, form == "gated", {key: float(value) for key, value in (a.split("=") for a in assignments)}
+    info = call_engine("describe_op", op)
+    if info["family"] != "activation":
+        raise ValueError(f"{info['name']} is not an elementwise activation")
+    return info["name"], info["gated"], info["defaults"]
 
 
 def _output_shape(x: Tensor, up: Tensor | None, gated: bool) -> tuple[int, ...]:
@@ -56,17 +48,19 @@ def _matrix(name: str, tensor: Tensor) -> Matrix:
     )
 
 
-def _launch(op: str, shape: tuple[int, ...], call: KernelCall, x: Tensor, **others: Tensor | None) -> None:
-    if x.dtype not in _DTYPES or x.device.type not in ("cuda", "cpu"):
+def _launch(
+    export: str, op: str, shape: tuple[int, ...], call: KernelCall, x: Tensor, **others: Tensor | None
+) -> None:
+    if x.device.type not in ("cuda", "cpu"):
         raise ValueError(f"{op} does not take {x.dtype} on {x.device}")
     if x.numel() == 0:
         return
-    call.op, call.dtype = op.encode(), _DTYPES[x.dtype].encode()
+    call.op = op.encode()
     call.rows, call.width = x.numel() // x.shape[-1], shape[-1]
     for name, tensor in (others | {"x": x}).items():
         if tensor is not None:
             setattr(call, name, _matrix(name, tensor))
-    call_beside(x, "gpubench_call_kernel", call)
+    call_beside(x, export, call)
 
 
 def _call_with(defaults: dict[str, float], params: dict[str, float], dependent: bool) -> KernelCall:
@@ -92,7 +86,7 @@ def forward(
     shape = _output_shape(x, up, gated)
     _require_like("out", out, shape, x)
     out = x.new_empty(shape) if out is None else out
-    _launch(name, shape, _call_with(defaults, params, dependent), x, up=up, out=out)
+    _launch("activation", name, shape, _call_with(defaults, params, dependent), x, up=up, out=out)
     return out
 
 
@@ -104,7 +98,9 @@ def backward(
     shape = _output_shape(x, up, gated)
     _require_like("dy", dy, shape, x)
     dx, dup = x.new_empty(x.shape), None if up is None else x.new_empty(x.shape)
-    _launch(name, shape, _call_with(defaults, params, dependent), x, up=up, dy=dy, out=dx, dup=dup)
+    _launch(
+        "activation", name, shape, _call_with(defaults, params, dependent), x, up=up, dy=dy, out=dx, dup=dup
+    )
     return (dx,) if dup is None else (dx, dup)
 
 
@@ -123,12 +119,12 @@ def silu_and_mul_fp8(
     if scale is not None:
         if (scale.numel(), scale.dtype, scale.device) != (1, torch.float32, x.device):
             raise ValueError(f"scale must be one float32 value on {x.device}")
-        _launch("silu_and_mul_fp8", shape, call, x, up=up, out=out, fixed_scale=scale.view(1))
+        _launch("quantize", "silu_and_mul_fp8", shape, call, x, up=up, out=out, fixed_scale=scale.view(1))
         return out, scale
     if call.group < 1:
         raise ValueError(f"group is {group}; it must be at least 1")
     scales = x.new_empty((*shape[:-1], -(-shape[-1] // call.group)), dtype=torch.float32)
-    _launch("silu_and_mul_fp8", shape, call, x, up=up, out=out, scales=scales)
+    _launch("quantize", "silu_and_mul_fp8", shape, call, x, up=up, out=out, scales=scales)
     return out, scales
 
 
@@ -137,5 +133,7 @@ def clamp_position(x: Tensor, *, dependent: bool = False) -> Tensor:
     if not x.is_contiguous():
         raise ValueError("x must be contiguous")
     out = torch.empty_like(x)
-    _launch("clamp_position", (x.numel(),), KernelCall(dependent=dependent), x.view(-1), out=out.view(-1))
+    _launch(
+        "clamp", "clamp_position", (x.numel(),), KernelCall(dependent=dependent), x.view(-1), out=out.view(-1)
+    )
     return out

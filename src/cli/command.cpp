@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "core/descriptor.h"
-#include "run/output.h"
+#include "base/descriptor.h"
+#include "base/output.h"
 
 namespace gpubench {
 

@@ -8,8 +8,8 @@
 namespace gpubench {
 namespace {
 
-GateRules read_rules(const Options& options) {
-  GateRules rules;
+CompareRules read_rules(const Options& options) {
+  CompareRules rules;
   if (const Given* given = options.find("threshold")) {
     std::string percent = given->single();
     const bool marked = percent.ends_with('%');
@@ -31,7 +31,7 @@ GateRules read_rules(const Options& options) {
 }
 
 int compare(const Invocation& invocation) {
-  const GateRules rules = read_rules(invocation.options);
+  const CompareRules rules = read_rules(invocation.options);
   const std::vector<Target> targets = choose_targets(invocation.options, Format::table, invocation.operands);
   for (const Target& target : targets) {
     if (std::ranges::count(std::array{Format::table, Format::markdown, Format::json, Format::html},
@@ -56,9 +56,9 @@ int compare(const Invocation& invocation) {
   }
   write_all(destinations, after);
   if (!comparison.obstacles.empty()) notice("cannot judge: " + join(comparison.obstacles, "; "));
-  return comparison.verdict == GateVerdict::pass         ? kDone
-         : comparison.verdict == GateVerdict::regression ? kRegression
-                                                         : kCannotJudge;
+  return comparison.verdict == CompareVerdict::pass         ? kDone
+         : comparison.verdict == CompareVerdict::regression ? kRegression
+                                                            : kCannotJudge;
 }
 
 }  // namespace
@@ -69,7 +69,7 @@ Command compare_command() {
        "Fail on a slowdown that exceeds this beyond the noise (5)"},
       {"normalize", "", Arity::one, Scope::run, "limit", "Compare shares of the limit in place of times"},
       {"allow", "", Arity::list, Scope::run, "A,B",
-       "Judge despite: missing, noisy, incomplete, device, timer, cache"},
+       "Judge despite: missing, noisy, incomplete, device, timer, cache, op"},
       {"format", "", Arity::one, Scope::run, "FORMAT", "table, markdown, json, html (table)"}};
   std::ranges::copy(run_options({"json", "output"}), std::back_inserter(options));
   return {"compare",

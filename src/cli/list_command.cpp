@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
+#include "app/devices.h"
+#include "app/python_process.h"
+#include "app/setup.h"
+#include "base/error.h"
+#include "base/program.h"
 #include "cli/command.h"
-#include "cli/setup.h"
-#include "core/error.h"
-#include "core/program.h"
-#include "cuda/cuda_device.h"
-#include "host/host_device.h"
-#include "ops/catalogue.h"
-#include "providers/builtin.h"
+#include "measure/probes.h"
 #include "providers/source.h"
 #include "report/grid.h"
 #include "sweep/spec.h"
@@ -17,8 +16,10 @@
 namespace gpubench {
 namespace {
 
-enum class Topic { ops, providers, devices, presets };
-constexpr auto names_of(Topic /*topic*/) { return name_list("ops", "providers", "devices", "presets"); }
+enum class Topic { ops, providers, devices, presets, probes };
+constexpr auto names_of(Topic /*topic*/) {
+  return name_list("ops", "providers", "devices", "presets", "probes");
+}
 
 template <class Enum>
 std::string names(const std::vector<Enum>& values) {
@@ -29,52 +30,36 @@ std::string names(const std::vector<Enum>& values) {
 
 Section list_ops() {
   Section section{.columns = {{"op"}, {"dtypes"}, {"modes"}, {"result"}}};
-  for (const Op* op : all_ops()) {
+  const std::shared_ptr<Catalogue> catalogue = make_catalogue();
+  for (const auto& op : catalogue->named()) {
     const OpInfo& info = op->info();
     section.rows.push_back({{info.name}, {names(info.dtypes)}, {names(info.modes)}, {info.summary}});
     for (const ParamInfo& param : info.params) {
       const std::string choices = param.choices.empty() ? "" : " (" + join(param.choices, ", ") + ")";
       section.rows.push_back(
-          {{}, {}, {"--param"}, {param.name + "=" + to_text(param.default_value) + choices}});
+          {{}, {}, {"--param"}, {param.name + "=" + to_text(param.default_value.value_or("")) + choices}});
     }
     if (!info.aliases.empty()) section.rows.push_back({{}, {}, {"also called"}, {join(info.aliases, ", ")}});
   }
+  section.notes = {{"Your own: --op FILE.py. `gpubench new op` prints a start."}};
   return section;
-}
-
-struct Cards {
-  std::vector<DeviceInfo> found;
-  std::string why_none;
-};
-
-Cards find_cards() {
-  Cards cards;
-  try {
-    for (int index = 0; index < count_cuda_devices(); ++index)
-      cards.found.push_back(describe_cuda_device(index));
-  } catch (const MachineError& error) {
-    cards.why_none = error.what();
-  }
-  return cards;
 }
 
 Section list_providers(const Options& options) {
   const std::string python = python_program(options);
-  const ProgramRun probe =
+  const ProgramRun listing =
       run_program({python, "-c", "import pkgutil; print(*(m.name for m in pkgutil.iter_modules()), '')"});
-  const std::vector<std::string> installed = split(probe.output, ' ');
+  const std::vector<std::string> installed = split(listing.output, ' ');
   const Cards cards = find_cards();
   const auto where = [&](bool on_host) -> std::string {
     if (cards.found.empty()) return on_host ? "host" : "no: needs a CUDA device";
     return on_host ? "cuda, host" : "cuda";
   };
   Section section{.columns = {{"provider"}, {"available"}, {"what it is"}}};
-  for (const BuiltinProvider& provider : builtin_providers())
-    section.rows.push_back({{provider.name}, {where(provider.on_host)}, {provider.summary}});
-  for (const PythonBuiltin& provider : python_builtins()) {
+  for (const BuiltinProvider& provider : builtin_providers()) {
     const auto missing = std::ranges::find_if(
         provider.packages, [&](const std::string& name) { return std::ranges::count(installed, name) == 0; });
-    const std::string state = !probe.succeeded                     ? "no: needs python3"
+    const std::string state = !listing.succeeded && !provider.packages.empty() ? "no: needs python3"
                               : missing != provider.packages.end() ? "no: Python lacks " + *missing
                                                                    : where(provider.on_host);
     section.rows.push_back({{provider.name}, {state}, {provider.summary}});
@@ -96,7 +81,7 @@ Section list_devices() {
                             {fmt::format("sm_{}, {} SMs, {} L2, {:.0f} GB/s peak", card.compute_capability,
                                          card.sm_count, bytes(card.l2_bytes), card.peak_gbps)}});
   }
-  const DeviceInfo host = open_host_device()->info();
+  const DeviceInfo host = open_device({DeviceKind::host})->info();
   section.rows.push_back({{"host"}, {host.name}, {bytes(host.memory_bytes)}, {"CPU timings, on one thread"}});
   if (cards.found.empty()) section.notes = {{"cuda is not available: " + cards.why_none}};
   return section;
@@ -109,12 +94,19 @@ Section list_presets() {
   return section;
 }
 
+Section list_probes() {
+  Section section{.columns = {{"probe"}}};
+  for (const Probe& probe : all_probes()) section.rows.push_back({{probe.name}});
+  return section;
+}
+
 int list(const Invocation& invocation) {
   const auto topic = Given{{}, "list"}.named<Topic>("topic", invocation.operands[0]);
   const Section section = topic == Topic::ops         ? list_ops()
                           : topic == Topic::providers ? list_providers(invocation.options)
                           : topic == Topic::devices   ? list_devices()
-                                                      : list_presets();
+                          : topic == Topic::presets   ? list_presets()
+                                                      : list_probes();
   print(to_terminal({.sections = {section}}, false));
   return kDone;
 }
@@ -126,7 +118,7 @@ Command list_command() {
           "Show what is available, and why something is not",
           run_options({"python"}),
           list,
-          "ops|providers|devices|presets",
+          "ops|providers|devices|presets|probes",
           1,
           1};
 }

@@ -3,29 +3,23 @@
 #include <algorithm>
 #include <csignal>
 
+#include "app/devices.h"
+#include "base/error.h"
 #include "cli/parse.h"
-#include "cli/version.h"
-#include "core/error.h"
-#include "cuda/cuda_device.h"
 
 namespace gpubench {
 namespace {
 
 std::string overview(const std::vector<Command>& commands) {
   std::string text =
-      "gpubench checks GPU activation kernels against an fp64 reference, and times them.\n\n"
+      "gpubench checks GPU kernels against an fp64 reference, and times them.\n\n"
       "  gpubench --op gelu_and_mul --sizes 4096,8192 --dtype bf16\n"
       "  gpubench new silu_and_mul > mine.cu && gpubench --op silu_and_mul --providers fused,mine.cu\n"
+      "  gpubench new op > rms_norm.py && gpubench --op rms_norm.py\n"
       "  gpubench --preset headline -o new.json && gpubench compare old.json new.json\n\n";
   for (const Command& command : commands) text += fmt::format("  {:<10}{}\n", command.name, command.summary);
   return text +
          "\n`gpubench COMMAND --help` lists a command's flags. With no command, flags are those of `run`.\n";
-}
-
-std::string version_line() {
-  const std::string architectures = cuda_architectures();
-  return fmt::format("gpubench {} (commit {}, {})\n", kVersion, kCommit,
-                     architectures.empty() ? "host-only build" : "CUDA architectures " + architectures);
 }
 
 int dispatch(const std::vector<std::string>& words) {

@@ -1,5 +1,7 @@
+#include "app/python_process.h"
+#include "app/setup.h"
 #include "cli/command.h"
-#include "providers/starter.h"
+#include "ops/python/family.h"
 #include "sweep/cases.h"
 
 namespace gpubench {
@@ -7,25 +9,33 @@ namespace {
 
 int print_starter(const Invocation& invocation) {
   const Given name{invocation.operands, "new"};
-  const std::vector<const Op*> ops = parse_ops(name);
+  const Given* given = invocation.options.find("device");
+  const DeviceKind device =
+      given != nullptr ? given->named<DeviceKind>("device", given->single()) : DeviceKind::cuda;
+  if (canonical_name(name.single()) == "op") {
+    print(python::example_op());
+    return kDone;
+  }
+  const auto catalogue = make_catalogue(describing_loader(python_program(invocation.options), true));
+  const std::vector<const Op*> ops = parse_ops(name, *catalogue);
   if (ops.size() != 1) name.fail("it takes one op");
-  const Given* device = invocation.options.find("device");
-  print(starter_source(
-      *ops[0], device != nullptr ? device->named<DeviceKind>("device", device->single()) : DeviceKind::cuda));
+  print(ops[0]->starter(device));
   return kDone;
 }
 
 }  // namespace
 
 Command new_command() {
-  return {
-      "new",
-      "Print a starter kernel file that compiles and passes",
-      {{"device", "", Arity::one, Scope::run, "DEVICE", "cuda for a .cu file, host for a .cpp file (cuda)"}},
-      print_starter,
-      "OP",
-      1,
-      1};
+  std::vector<OptionInfo> options = run_options({"python"});
+  options.push_back(
+      {"device", "", Arity::one, Scope::run, "DEVICE", "cuda for a .cu file, host for a .cpp file (cuda)"});
+  return {"new",
+          "Print a starter kernel for an op; `new op` prints a starter op",
+          options,
+          print_starter,
+          "OP|FILE.py|op",
+          1,
+          1};
 }
 
 }  // namespace gpubench

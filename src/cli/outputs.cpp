@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "core/program.h"
+#include "base/program.h"
 
 namespace gpubench {
 namespace {

@@ -5,7 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace gpubench {
 namespace {

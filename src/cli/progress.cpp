@@ -5,10 +5,9 @@
 
 #include <cmath>
 
+#include "base/descriptor.h"
 #include "cli/outputs.h"
-#include "core/descriptor.h"
 #include "measure/sampler.h"
-#include "ops/catalogue.h"
 
 namespace gpubench {
 namespace {
@@ -24,7 +23,7 @@ ProgressLine::ProgressLine(const std::vector<Job>& jobs)
     : jobs_(jobs), cost_before_{0}, visible_(is_colour_terminal(STDERR_FILENO)) {
   if (!visible_) return;
   for (const Job& job : jobs) {
-    const auto bytes = static_cast<double>(op_of(job.problem).traffic(job.problem).total());
+    const auto bytes = static_cast<double>(job.op->resolve(job.point).traffic.total());
     cost_before_.push_back(cost_before_.back() +
                            static_cast<double>(job.providers.size() + 1) * (kFlatCostBytes + bytes));
   }
@@ -43,7 +42,7 @@ void ProgressLine::show(std::size_t jobs_done) {
                          : fmt::format(", about {:.0f} min left", seconds / 60);
   }
   write_all(STDERR_FILENO, fmt::format("{}{}/{}{}: {}", kEraseLine, jobs_done + 1, jobs_.size(), left,
-                                       shortened(case_id(jobs_[jobs_done].problem), 44)));
+                                       shortened(jobs_[jobs_done].id(), 44)));
 }
 
 void ProgressLine::clear() const {

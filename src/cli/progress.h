@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "core/settings.h"
+#include "core/job.h"
 
 namespace gpubench {
 

@@ -1,13 +1,18 @@
 #include <fmt/core.h>
 
+#include <set>
+
+#include "app/devices.h"
+#include "app/python_process.h"
+#include "app/setup.h"
+#include "base/error.h"
 #include "cli/command.h"
 #include "cli/outputs.h"
 #include "cli/progress.h"
-#include "cli/setup.h"
-#include "ops/catalogue.h"
+#include "providers/source.h"
 #include "results/json.h"
 #include "results/summary.h"
-#include "verify/workspace.h"
+#include "verify/case_memory.h"
 
 namespace gpubench {
 namespace {
@@ -19,43 +24,55 @@ std::string dry_run_text(const std::vector<Job>& jobs, bool as_json) {
   std::size_t rows = 0;
   std::int64_t most = 0;
   for (const Job& job : jobs) {
-    const std::int64_t memory = Placement(job.problem).bytes(1);
+    std::optional<std::int64_t> memory;
+    if (job.op->info().built_in()) memory = Placement(job.op->resolve(job.point)).bytes(1);
     std::vector<std::string> labels;
     labels.reserve(job.providers.size());
     for (const ProviderSpec& provider : job.providers) labels.push_back(provider.label);
     lines.push_back(as_json ? dry_run_json(job, memory)
-                            : fmt::format("{:<60} {:>9}  {}", case_id(job.problem),
-                                          bytes_to_text(static_cast<double>(memory)), join(labels, ", ")));
+                            : fmt::format("{:<60} {:>9}  {}", job.id(),
+                                          memory ? bytes_to_text(static_cast<double>(*memory)) : "unknown",
+                                          join(labels, ", ")));
     rows += labels.size();
-    most = std::max(most, memory);
+    most = std::max(most, memory.value_or(0));
   }
   if (as_json) return "{\"cases\": [\n  " + join(lines, ",\n  ") + "\n]}\n";
-  lines.push_back(fmt::format("{} cases, {} rows; the largest needs {}\n", jobs.size(), rows,
-                              bytes_to_text(static_cast<double>(most))));
+  lines.push_back(
+      fmt::format("{} cases, {} rows{}\n", jobs.size(), rows,
+                  most > 0 ? "; the largest needs " + bytes_to_text(static_cast<double>(most)) : ""));
   return join(lines, "\n");
 }
 
-std::vector<std::string> input_files(const Options& run) {
+std::vector<std::string> input_files(const Options& run, const std::vector<Job>& jobs) {
   std::vector<std::string> files;
   for (const char* name : {"config", "model"}) {
     if (const Given* given = run.find(name)) files.push_back(given->path(given->single()));
   }
+  std::set<std::string> sources;
+  for (const Job& job : jobs) {
+    sources.insert(job.op->info().source);
+    for (const ProviderSpec& provider : job.providers) sources.insert(file_of_source(provider.source));
+  }
+  sources.erase("");
+  files.insert(files.end(), sources.begin(), sources.end());
   return files;
 }
 
 int execute(const Invocation& invocation, bool timed) {
-  const Request request = read_request(invocation.options);
+  const Request request = read_request(invocation.options, *make_catalogue());
+  const auto catalogue = make_catalogue(describing_loader(python_program(request.run), false));
   const std::vector<DeviceId> devices = choose_devices(request.run);
-  Sweep sweep = plan_sweep(request, kind_of(devices), timed, find_provider);
-  const std::vector<Target> targets = choose_targets(request.run, Format::table, input_files(request.run));
+  Plan plan = plan_run(request, *catalogue, kind_of(devices), timed, find_provider);
+  const std::vector<Target> targets =
+      choose_targets(request.run, Format::table, input_files(request.run, plan.jobs));
   const bool require_all = request.run.is_true("require-all");
-  SweepRun run{.header = results_header(sweep, request.run, invocation.words),
-               .worker = choose_worker(sweep.jobs, request.run)};
+  SweepRun run{.header = results_header(plan, request.run, invocation.words),
+               .worker = choose_worker(plan.jobs, request.run)};
   const bool dry_run = request.run.is_true("dry-run");
 
-  for (const std::string& text : sweep.notices) notice(text);
+  for (const std::string& text : plan.notices) notice(text);
   if (dry_run) {
-    print(dry_run_text(sweep.jobs, targets[0].format == Format::json));
+    print(dry_run_text(plan.jobs, targets[0].format == Format::json));
     return kDone;
   }
   run.destinations = open_destinations(targets);
@@ -63,7 +80,7 @@ int execute(const Invocation& invocation, bool timed) {
     notice(timed ? "this machine has no NVIDIA driver, so these are CPU timings"
                  : "this machine has no NVIDIA driver, so this checks the CPU providers");
   }
-  run.jobs = std::move(sweep.jobs);
+  run.jobs = std::move(plan.jobs);
   run.devices = devices.empty() ? all_cuda_devices() : devices;
   ProgressLine progress(run.jobs);
   run.progressed = [&](std::size_t jobs_done) { progress.show(jobs_done); };
@@ -75,6 +92,7 @@ int execute(const Invocation& invocation, bool timed) {
     notice(fmt::format("interrupted; the {} finished rows were written", outcome.results.rows.size()));
     return kSignalBase + outcome.signal;
   }
+  if (const std::optional<std::string> error = op_error_of(outcome.results)) throw UsageError(*error);
   const std::optional<std::string> failure = failure_of(outcome.results, require_all);
   if (failure) notice(*failure);
   return failure ? kFailed : kDone;

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "app/devices.h"
+#include "app/setup.h"
+#include "base/error.h"
 #include "cli/command.h"
 #include "cli/outputs.h"
-#include "cli/setup.h"
-#include "core/error.h"
 #include "report/results_page.h"
 #include "selftest/gallery.h"
 #include "selftest/resolution.h"
@@ -72,17 +73,19 @@ int selftest(const Invocation& invocation) {
   const Settings settings = read_settings(invocation.options, id.kind, true);
   const bool colour = choose_targets({}, Format::table)[0].options.colour;
 
-  const GalleryResult gallery = run_gallery(id, open_device, settings);
+  const std::shared_ptr<Catalogue> catalogue = make_catalogue();
+  const Op& op = *catalogue->find("gelu_and_mul");
+  const GalleryResult gallery = run_gallery(catalogue, id, open_device, settings);
   const std::unique_ptr<Device> device = open_device(id);
   const Section faults = gallery_section(gallery);
   print(to_terminal({run_title(device->info(), settings), {}, {faults}}, colour) + "\n");
 
   std::vector<Resolution> resolutions;
   for (const double kernel_us : {2, 12, 100})
-    resolutions.push_back(measure_resolution(*device, settings, kernel_us, trials));
+    resolutions.push_back(measure_resolution(op, *device, settings, kernel_us, trials));
   try {
     for (Resolution& resolution : resolutions) {
-      if (id.kind == DeviceKind::cuda) add_cupti_time(*device, settings, resolution);
+      if (id.kind == DeviceKind::cuda) add_cupti_time(op, *device, settings, resolution);
     }
   } catch (const MachineError& error) {
     notice(error.what());

@@ -6,13 +6,20 @@
 #include <utility>
 #include <vector>
 
-#include "core/names.h"
+#include "base/names.h"
 
 namespace gpubench {
 
 // From best to worst, so a grade passes when it is at most the one asked for.
 enum class Grade { strict, standard, loose, wrong };
 constexpr auto names_of(Grade) { return name_list("strict", "standard", "loose", "wrong"); }
+
+// An error of up to `absolute + relative·|expected|`.
+struct Tolerance {
+  double relative = 0;
+  double absolute = 0;
+  bool operator==(const Tolerance&) const = default;
+};
 
 // One output element, with all that is needed to reproduce it. The values may be NaN or infinite.
 struct Element {
@@ -34,6 +41,7 @@ struct Accuracy {
   double max_rel = 0;
   std::optional<Element> worst;      // where max_ulp occurs
   std::optional<Element> first_bad;  // the first element that misses the grade asked for
+  std::int64_t bad_elements = 0;     // how many miss it
 };
 
 // Makes `total` cover the outputs of `more` as well.

@@ -4,14 +4,10 @@
 #include <map>
 #include <string>
 #include <variant>
-#include <vector>
 
-#include "core/names.h"
-#include "gpubench/dtype.h"
+#include "core/tensor.h"
 
 namespace gpubench {
-
-constexpr auto names_of(DType) { return name_list("bf16", "fp16", "fp32", "int32", "int64", "fp8_e4m3"); }
 
 enum class Mode { fwd, bwd, fwd_bwd };
 constexpr auto names_of(Mode) { return name_list("fwd", "bwd", "fwd_bwd"); }
@@ -20,24 +16,21 @@ constexpr auto names_of(Mode) { return name_list("fwd", "bwd", "fwd_bwd"); }
 enum class Layout { packed, split };
 constexpr auto names_of(Layout) { return name_list("packed", "split"); }
 
-// `hard` is every 16-bit value as the gate, crossed with the awkward values of the other operands.
-enum class Distribution { normal, zeros, hard };
-constexpr auto names_of(Distribution) { return name_list("normal", "zeros", "hard"); }
+// `hard` holds every awkward value, NaN included. `wide` holds the finite range that real activations reach.
+enum class Distribution { normal, zeros, hard, wide };
+constexpr auto names_of(Distribution) { return name_list("normal", "zeros", "hard", "wide"); }
 
-constexpr std::int64_t kHardColumns = 65536;  // the gates
-constexpr std::int64_t kHardRows = 16;        // the values of the other operand
-
-struct Inputs {
+// What a built-in op's inputs are filled with.
+struct InputValues {
   Distribution distribution = Distribution::normal;
   double scale = 1;  // the standard deviation of `normal`
-  bool operator==(const Inputs&) const = default;
+  bool operator==(const InputValues&) const = default;
 };
 
-using Shape = std::vector<std::int64_t>;
-using ParamValue = std::variant<double, std::string>;
+using ParamValue = std::variant<double, std::int64_t, bool, std::string>;
 using Params = std::map<std::string, ParamValue>;
 
-// One problem, which every provider solves on the same buffers.
+// One point of a sweep, as the user asked for it.
 struct Case {
   std::string op;
   Mode mode = Mode::fwd;
@@ -47,15 +40,16 @@ struct Case {
   std::int64_t row_pad = 0;  // spare elements after each input row
   std::int64_t offset = 0;   // elements between an aligned address and each tensor
   Params params;             // every parameter of the op, defaults included
-  Inputs inputs;
+  InputValues values;
   bool operator==(const Case&) const = default;
+
+  template <class Value>
+  const Value& param(const std::string& name) const {
+    return std::get<Value>(params.at(name));
+  }
 };
 
-std::string to_text(const Shape& shape);       // "4096x8192"
-std::string to_text(const ParamValue& value);  // "0.5", "block"
-std::string to_text(const Inputs& inputs);     // "normal", "normal:0.01", "zeros"
-
-// Decimal units, as the bandwidths use: "512 B", "1.5 MB", "12.9 GB".
-std::string bytes_to_text(double bytes);
+std::string to_text(const ParamValue& value);    // "0.5", "true", "block"
+std::string to_text(const InputValues& values);  // "normal", "normal:0.01", "zeros"
 
 }  // namespace gpubench

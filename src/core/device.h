@@ -9,8 +9,6 @@
 #include <string>
 #include <vector>
 
-#include "core/accuracy.h"
-#include "core/contents.h"
 #include "core/device_info.h"
 #include "core/settings.h"
 #include "core/tensor.h"
@@ -28,21 +26,32 @@ struct BatchSpec {
   int launches = 1;
   Timer timer = Timer::graph;
   CacheMode cache = CacheMode::cold;
-  bool spacer = false;
   Traffic traffic;              // of one launch
   std::span<std::byte> memory;  // all that the launches touch
 };
 
+// No batch takes less, so that a ratio never divides by zero.
+constexpr double kOneTickUs = 1e-3;
+
 // A fixed series of launches that can be timed again and again.
 class Batch {
  public:
+  explicit Batch(int launches) : launches_(launches) {}
   virtual ~Batch() = default;
+
+  int launches() const { return launches_; }
 
   // Puts the cache in its mode's state, runs the series, waits, and gives the mean time of a launch.
   virtual double time_us() = 0;
 
   // What a reader of the times must know.
   virtual std::vector<std::string> warnings() const { return {}; }
+
+  // A batch that has failed leaves the rounds, and its last time means nothing.
+  virtual bool failed() const { return false; }
+
+ private:
+  int launches_;
 };
 
 // A way to launch the limit kernel. Which is quickest depends on the card, the size and the cache mode.
@@ -52,8 +61,8 @@ struct LimitShape {
   bool triggers_first = false;  // before its wait
 };
 
-// Where kernels run. Work is ordered on one stream; the calls that return a value wait for that stream.
-// Any call may throw DeviceLost.
+// Where kernels run. It knows no op. Work is ordered on one stream; the calls that return a value wait for
+// that stream. Any call may throw DeviceLost.
 class Device {
  public:
   virtual ~Device() = default;
@@ -74,16 +83,14 @@ class Device {
   // on another stream runs too early.
   virtual void hold_stream(const std::function<void()>& enqueue) = 0;
 
-  virtual void fill(const Frame& frame, const Contents& contents) = 0;
-  virtual Damage audit(const Frame& frame, const Contents& contents) = 0;
+  // Host memory that the device can write, through which a scan's totals come back; see verify/scan.h.
+  virtual std::span<std::byte> scan_totals() { return {}; }
 
-  // Compares every output element of every slot with the op's fp64 reference.
-  virtual Accuracy grade(const Case& problem, const Tensors& first_slot, const Slots& slots,
-                         Grade needed) = 0;
-  virtual Difference difference(const TensorView& tensor, const TensorView& baseline) = 0;
+  // An ordinary kernel that does nothing.
+  virtual void launch_empty_kernel() {}
 
   // The limit kernel: moves this traffic through aligned, contiguous vectors and does no arithmetic.
-  // Both sides must have room for their bytes rounded up to 16.
+  // Both sides must have room for their bytes rounded up to 16. With as many reads as writes, it copies.
   virtual void move_bytes(void* to, const void* from, Traffic traffic, LimitShape shape) = 0;
   virtual std::vector<LimitShape> limit_shapes(bool /*dependent_launch*/) const { return {{}}; }
 

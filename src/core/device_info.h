@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/names.h"
+#include "base/names.h"
 
 namespace gpubench {
 

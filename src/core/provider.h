@@ -5,9 +5,8 @@
 #include <string>
 #include <variant>
 
-#include "core/case.h"
 #include "core/device.h"
-#include "core/tensor.h"
+#include "core/problem.h"
 
 namespace gpubench {
 
@@ -41,7 +40,12 @@ struct Unsupported {
 using Prepared = std::variant<Launcher, Unsupported>;
 
 // One implementation of some ops. It may throw ProviderError or OutOfMemory.
-using Provider = std::function<Prepared(const Case&, Device&)>;
+using Provider = std::function<Prepared(const Problem&, Device&)>;
+
+struct LabelledProvider {
+  std::string label;
+  Provider provider;
+};
 
 // Resolves on its first use, and only then: a ProviderError is kept, and repeated for every case.
 Provider lazy_provider(std::function<Provider()> resolve);

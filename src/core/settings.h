@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/accuracy.h"
-#include "core/case.h"
 
 namespace gpubench {
 
@@ -26,20 +25,14 @@ struct Settings {
   Grade accuracy = Grade::standard;
   bool timed = true;                   // false for `gpubench check`
   bool full_check = false;             // also grade the op's hard inputs
+  bool varied_inputs = true;           // also grade tiny values, large ones and so on
+  std::optional<Tolerance> tolerance;  // the user's own, in place of `standard`
+  std::vector<std::string> probes;
   bool spacer = false;                 // an ordinary empty kernel precedes each launch, and is timed with it
   std::optional<std::int64_t> warmup;  // launches, in place of the adaptive rule
   std::optional<std::int64_t> iters;
   double budget_ms = 100;  // sampling time for each provider of a case, if the interval stays wide
   double timeout_s = 60;   // how long one step of a provider may take
-};
-
-// A provider as the user named it: `label=source`, or the source alone, which is then its label.
-struct ProviderSpec {
-  std::string label;
-  std::string source;
-  std::vector<std::string> compiler_flags;
-  std::string tuned_from;  // the label of the provider that this is a variant of, if it is one
-  bool operator==(const ProviderSpec&) const = default;
 };
 
 constexpr int kMaxShards = 100'000;
@@ -49,12 +42,6 @@ struct Shard {
   int index = 1;
   int count = 1;
   std::string sweep;  // a digest of the whole sweep, which all its parts share
-};
-
-// A case and the providers that are compared on it.
-struct Job {
-  Case problem;
-  std::vector<ProviderSpec> providers;
 };
 
 }  // namespace gpubench

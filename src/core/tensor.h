@@ -1,46 +1,65 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <string>
 #include <vector>
 
-#include "gpubench/dtype.h"
+#include "core/dtype.h"
 
 namespace gpubench {
 
-// A tensor that somebody else owns. Strides count elements, and the last stride is 1.
-struct TensorView {
-  static constexpr int kMaxRank = 4;
+using Shape = std::vector<std::int64_t>;
 
-  void* data = nullptr;
+std::string to_text(const Shape& shape);  // "4096x8192"
+
+// How a tensor's elements lie in memory. Strides count elements.
+struct TensorLayout {
   DType dtype = DType::bf16;
-  int rank = 0;
-  std::array<std::int64_t, kMaxRank> sizes{};
-  std::array<std::int64_t, kMaxRank> strides{};
+  Shape shape;
+  Shape strides;
 
-  // Seen as a matrix: the last dimension is a row, and all the others count rows.
-  constexpr std::int64_t columns() const { return sizes[rank - 1]; }
-  constexpr std::int64_t row_stride() const { return rank > 1 ? strides[rank - 2] : columns(); }
-  constexpr std::int64_t rows() const {
-    std::int64_t count = 1;
-    for (int i = 0; i + 1 < rank; ++i) count *= sizes[i];
-    return count;
-  }
-  constexpr std::int64_t elements() const { return rows() * columns(); }
+  std::int64_t elements() const;
 
-  // Elements from the first to the last, with the padding between rows.
-  constexpr std::int64_t span() const {
-    return elements() == 0 ? 0 : (rows() - 1) * row_stride() + columns();
-  }
+  // The elements from the first to the last, with the gaps between them.
+  std::int64_t span() const;
 
-  TensorView moved(std::int64_t bytes) const {
-    TensorView view = *this;
-    view.data = static_cast<char*>(data) + bytes;
-    return view;
-  }
+  // These see it as a matrix: the last dimension is a row, and all the others count rows.
+  std::int64_t columns() const { return shape.empty() ? 1 : shape.back(); }
+  std::int64_t row_stride() const { return shape.size() > 1 ? strides[shape.size() - 2] : columns(); }
 };
 
-// The tensors of one launch, in the order of the op's signature.
+// Rows follow one another, with `row_pad` spare elements after each.
+TensorLayout row_major(DType dtype, Shape shape, std::int64_t row_pad = 0);
+
+// An `in_place` tensor is given to a provider as an input, and graded as an output.
+enum class Role { input, output, in_place };
+
+// Some columns of a tensor, which a provider gets as a tensor of their own.
+struct Slice {
+  std::string name;
+  std::int64_t first_column = 0;
+  std::int64_t columns = 0;
+};
+
+struct TensorSpec : TensorLayout {
+  std::string name;
+  Role role = Role::input;
+  std::int64_t offset = 0;        // elements between an aligned address and its start
+  bool partly_specified = false;  // the oracle leaves some of its elements unjudged
+  std::vector<Slice> slices;      // if there are any, providers get them in its place
+};
+
+// The tensors that a provider gets.
+std::vector<TensorSpec> as_provided(const std::vector<TensorSpec>& tensors);
+
+// A tensor in memory that somebody else owns.
+struct TensorView : TensorLayout {
+  void* data = nullptr;
+
+  TensorView moved(std::int64_t bytes) const { return {*this, static_cast<char*>(data) + bytes}; }
+};
+
+// The tensors of one launch, in the order of the problem's.
 struct Tensors {
   std::vector<TensorView> inputs;
   std::vector<TensorView> outputs;

@@ -1,10 +1,11 @@
 if(NOT GPUBENCH_HAS_CUDA)
-  gpubench_layer(cuda SOURCES driver.cpp host_only.cpp USES core)
+  file(GLOB needing_cuda RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  list(REMOVE_ITEM needing_cuda driver.cpp host_only.cpp)
+  gpubench_layer(cuda USES base core EXCEPT ${needing_cuda})
   return()
 endif()
 
-gpubench_layer(cuda USES ops LIBRARIES ${CMAKE_DL_LIBS}
-  SOURCES batches.cpp cuda_device.cu cupti_trace.cpp discovery.cpp driver.cpp gate.cu limit.cu nvml.cpp runtime.cpp)
+gpubench_layer(cuda USES base core EXCEPT host_only.cpp matrix_rate.cu)
 target_link_libraries(gpubench_cuda PUBLIC CUDA::cudart_static)
 gpubench_tensor_core_objects(gpubench_matrix_rate matrix_rate.cu)
 target_include_directories(gpubench_matrix_rate PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -16,6 +17,6 @@ find_path(GPUBENCH_CUPTI_INCLUDE cupti.h
 if(GPUBENCH_CUPTI_INCLUDE)
   target_include_directories(gpubench_cuda SYSTEM PRIVATE ${GPUBENCH_CUPTI_INCLUDE})
 endif()
-set_property(SOURCE cupti_trace.cpp PROPERTY COMPILE_DEFINITIONS GPUBENCH_CUPTI_LIBRARY="${CUDA_cupti_LIBRARY}")
 list(JOIN CMAKE_CUDA_ARCHITECTURES "," architectures)
-set_property(SOURCE discovery.cpp PROPERTY COMPILE_DEFINITIONS GPUBENCH_CUDA_ARCHITECTURES="${architectures}")
+target_compile_definitions(gpubench_cuda PRIVATE $<$<COMPILE_LANGUAGE:CXX>:GPUBENCH_CUPTI_LIBRARY="${CUDA_cupti_LIBRARY}">
+                           "$<$<COMPILE_LANGUAGE:CXX>:GPUBENCH_CUDA_ARCHITECTURES=\"${architectures}\">")

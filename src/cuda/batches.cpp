@@ -2,29 +2,25 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "cuda/cupti_trace.h"
 
 namespace gpubench {
 namespace {
 
-class GatedBatch : public Batch {
+class HeldBatch : public Batch {
  public:
-  GatedBatch(const Bench& bench, BatchSpec spec) : bench_(bench), spec_(std::move(spec)) {}
+  HeldBatch(const BatchResources& resources, BatchSpec spec)
+      : Batch(spec.launches), resources_(resources), spec_(std::move(spec)) {}
 
   std::vector<std::string> warnings() const override {
-    if (gated_) return {};
+    if (held_) return {};
     return {"its launcher waits for the GPU, so these times include the host's; remove the synchronisation"};
   }
 
  protected:
-  cudaStream_t stream() const { return bench_.stream; }
-  int launches() const { return spec_.launches; }
-
-  void launch(int number) const {
-    if (spec_.spacer) launch_spacer(stream());
-    spec_.launch(number);
-  }
+  cudaStream_t stream() const { return resources_.stream; }
+  void launch(int number) const { spec_.launch(number); }
 
   void mark(const OwnedEvent& event) const {
     check(cudaEventRecord(event.get(), stream()), "recording an event");
@@ -37,14 +33,14 @@ class GatedBatch : public Batch {
     // Lines that a provider pinned would survive the eviction. Some setups refuse the call, and have none.
     if (cold && cudaCtxResetPersistingL2Cache() != cudaSuccess) cudaGetLastError();
     const auto sample = [&] {
-      if (cold) bench_.evict(spec_.traffic);
+      if (cold) resources_.evict(spec_.traffic);
       enqueue();
     };
-    const int own_kernels = (cold ? 1 : 0) + (gated_ ? 1 : 0);
-    if (gated_) {
+    const int own_kernels = (cold ? 1 : 0) + (held_ ? 1 : 0);
+    if (held_) {
       // One timeout can be a stalled host; only a launcher that waits causes them in a row.
-      timeouts_ = bench_.gate.hold(sample) ? 0 : timeouts_ + 1;
-      gated_ = timeouts_ < 2;
+      timeouts_ = resources_.hold.during(sample) ? 0 : timeouts_ + 1;
+      held_ = timeouts_ < 2;
     } else {
       sample();
     }
@@ -52,22 +48,19 @@ class GatedBatch : public Batch {
     return own_kernels;
   }
 
-  double mean_us(double total_us) const {
-    constexpr double kOneTick = 1e-3;  // a ratio must never divide by zero
-    return std::max(total_us, kOneTick) / launches();
-  }
+  double mean_us(double total_us) const { return std::max(total_us, kOneTickUs) / launches(); }
 
  private:
-  const Bench& bench_;
+  const BatchResources& resources_;
   BatchSpec spec_;
   int timeouts_ = 0;
-  bool gated_ = true;
+  bool held_ = true;
 };
 
 // One pair of events round a graph of all the launches.
-class GraphBatch : public GatedBatch {
+class GraphBatch : public HeldBatch {
  public:
-  GraphBatch(const Bench& bench, const BatchSpec& spec) : GatedBatch(bench, spec) {
+  GraphBatch(const BatchResources& resources, const BatchSpec& spec) : HeldBatch(resources, spec) {
     const OwnedGraph graph = capture();
     // Each instance of a graph has a bias of some nanoseconds a launch. That matters only in the long
     // batches of short kernels, which take turns over several.
@@ -96,16 +89,20 @@ class GraphBatch : public GatedBatch {
     // Relaxed, so that a framework's allocator may grow.
     check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "starting the capture");
     std::string failure;
+    std::exception_ptr passed_on;
     try {
       for (int number = 0; number < launches(); ++number) launch(number);
-    } catch (const std::runtime_error& error) {
+    } catch (const ProviderError& error) {
       failure = error.what();
+    } catch (...) {
+      passed_on = std::current_exception();
     }
     cudaGraph_t graph = nullptr;
     const cudaError_t ended = cudaStreamEndCapture(stream(), &graph);
     OwnedGraph owned(graph);
-    if (ended == cudaSuccess && failure.empty()) return owned;
+    if (ended == cudaSuccess && failure.empty() && !passed_on) return owned;
     cudaGetLastError();
+    if (passed_on) std::rethrow_exception(passed_on);
     throw ProviderError(
         "it cannot be captured in a CUDA graph, as when it synchronises; use --timer events. " +
         (failure.empty() ? describe(ended) : failure));
@@ -118,10 +115,10 @@ class GraphBatch : public GatedBatch {
 };
 
 // A pair of events round each launch.
-class EventsBatch : public GatedBatch {
+class EventsBatch : public HeldBatch {
  public:
-  EventsBatch(const Bench& bench, const BatchSpec& spec)
-      : GatedBatch(bench, spec), events_(2 * std::size_t(spec.launches)) {
+  EventsBatch(const BatchResources& resources, const BatchSpec& spec)
+      : HeldBatch(resources, spec), events_(2 * std::size_t(spec.launches)) {
     std::ranges::generate(events_, make_event);
   }
 
@@ -143,9 +140,9 @@ class EventsBatch : public GatedBatch {
 };
 
 // The time during which any of the launches' work was running.
-class CuptiBatch : public GatedBatch {
+class CuptiBatch : public HeldBatch {
  public:
-  using GatedBatch::GatedBatch;
+  using HeldBatch::HeldBatch;
 
   double time_us() override {
     std::size_t own_kernels = 0;
@@ -169,10 +166,10 @@ class CuptiBatch : public GatedBatch {
 
 }  // namespace
 
-std::unique_ptr<Batch> record_batch(const Bench& bench, const BatchSpec& spec) {
-  if (spec.timer == Timer::events) return std::make_unique<EventsBatch>(bench, spec);
-  if (spec.timer == Timer::cupti) return std::make_unique<CuptiBatch>(bench, spec);
-  return std::make_unique<GraphBatch>(bench, spec);
+std::unique_ptr<Batch> record_batch(const BatchResources& resources, const BatchSpec& spec) {
+  if (spec.timer == Timer::events) return std::make_unique<EventsBatch>(resources, spec);
+  if (spec.timer == Timer::cupti) return std::make_unique<CuptiBatch>(resources, spec);
+  return std::make_unique<GraphBatch>(resources, spec);
 }
 
 }  // namespace gpubench

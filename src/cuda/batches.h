@@ -4,17 +4,17 @@
 #include <memory>
 
 #include "core/device.h"
-#include "cuda/gate.h"
+#include "cuda/stream_hold.h"
 
 namespace gpubench {
 
 // What every batch of a device shares. It must outlive them.
-struct Bench {
+struct BatchResources {
   cudaStream_t stream;
-  Gate& gate;
+  StreamHold& hold;
   std::function<void(Traffic)> evict;  // enqueues one kernel that leaves nothing else in L2
 };
 
-std::unique_ptr<Batch> record_batch(const Bench& bench, const BatchSpec& spec);
+std::unique_ptr<Batch> record_batch(const BatchResources& resources, const BatchSpec& spec);
 
 }  // namespace gpubench

@@ -20,4 +20,7 @@ int count_cuda_devices();
 DeviceInfo describe_cuda_device(int index);
 std::unique_ptr<Device> open_cuda_device(int index);
 
+// Makes the card this thread's current one for as long as the result lives, and then restores the one before.
+std::shared_ptr<void> select_cuda_device(int index);
+
 }  // namespace gpubench

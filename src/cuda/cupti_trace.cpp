@@ -1,6 +1,6 @@
 #include "cuda/cupti_trace.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
 #if __has_include(<cupti.h>)
 
@@ -13,7 +13,7 @@
 #include <mutex>
 #include <utility>
 
-#include "core/shared_library.h"
+#include "base/shared_library.h"
 
 namespace gpubench {
 namespace {

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "cuda/cuda_device.h"
 #include "cuda/runtime.h"
 
@@ -49,6 +49,13 @@ DeviceInfo describe_cuda_device(int index) {
           .sm_clock_mhz = attribute(cudaDevAttrClockRate, index) / 1000,
           .memory_clock_mhz = memory_khz / 1000,
           .peak_gbps = 2.0 * memory_khz * card.memoryBusWidth / 8 / 1e6};
+}
+
+std::shared_ptr<void> select_cuda_device(int index) {
+  int before = index;
+  // Where there is no such card, opening it says why.
+  if (cudaGetDevice(&before) != cudaSuccess || cudaSetDevice(index) != cudaSuccess) cudaGetLastError();
+  return {nullptr, [before](void*) { cudaSetDevice(before); }};
 }
 
 }  // namespace gpubench

@@ -1,4 +1,4 @@
-#include "core/error.h"
+#include "base/error.h"
 #include "cuda/cuda_device.h"
 
 namespace gpubench {
@@ -15,5 +15,6 @@ std::string cuda_architectures() { return ""; }
 int count_cuda_devices() { refuse(); }
 DeviceInfo describe_cuda_device(int /*index*/) { refuse(); }
 std::unique_ptr<Device> open_cuda_device(int /*index*/) { refuse(); }
+std::shared_ptr<void> select_cuda_device(int /*index*/) { refuse(); }
 
 }  // namespace gpubench

@@ -1,3 +1,4 @@
+#include "core/random.h"
 #include "cuda/limit.h"
 #include "kernels/launch.cuh"
 #include "kernels/math/indexing.h"
@@ -76,7 +77,17 @@ auto choose_mix(std::int64_t reads, std::int64_t writes) {
   return launch_streams<1, 1, kBytes>;
 }
 
+__global__ void noise_kernel(float* values, std::int64_t count) {
+  const std::int64_t index = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (index < count) values[index] = normal_value(random_bits(0, index));
+}
+
 }  // namespace
+
+void fill_with_noise(void* memory, std::int64_t bytes, cudaStream_t stream) {
+  noise_kernel<<<divide_up(bytes / 4, 256), 256, 0, stream>>>(static_cast<float*>(memory), bytes / 4);
+  check(cudaGetLastError(), "launching a kernel");
+}
 
 void launch_limit(void* to, const void* from, Traffic traffic, cudaStream_t stream, LimitShape shape) {
   const std::int64_t reads = divide_up(traffic.read_bytes, 16) * 16;

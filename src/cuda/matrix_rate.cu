@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "core/random.h"
 #include "cuda/matrix_rate.h"
 #include "kernels/attention/products.cuh"
-#include "ops/checking/values.h"
 
 namespace gpubench {
 namespace {

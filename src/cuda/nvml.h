@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "base/shared_library.h"
 #include "core/device_info.h"
-#include "core/shared_library.h"
 
 namespace gpubench {
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace gpubench {
 
@@ -17,12 +17,26 @@ std::string describe(cudaError_t error) {
 void check(cudaError_t error, const char* doing) {
   if (error == cudaSuccess) return;
   cudaGetLastError();
-  constexpr std::array kFatal = {cudaErrorIllegalAddress,      cudaErrorLaunchFailure,
-                                 cudaErrorIllegalInstruction,  cudaErrorMisalignedAddress,
-                                 cudaErrorInvalidAddressSpace, cudaErrorInvalidPc,
-                                 cudaErrorHardwareStackError,  cudaErrorAssert,
-                                 cudaErrorLaunchTimeout,       cudaErrorECCUncorrectable,
-                                 cudaErrorContextIsDestroyed,  cudaErrorUnknown};
+  constexpr std::array kFatal = {
+    cudaErrorIllegalAddress,
+    cudaErrorLaunchFailure,
+    cudaErrorIllegalInstruction,
+    cudaErrorMisalignedAddress,
+    cudaErrorInvalidAddressSpace,
+    cudaErrorInvalidPc,
+    cudaErrorHardwareStackError,
+    cudaErrorAssert,
+    cudaErrorLaunchTimeout,
+    cudaErrorECCUncorrectable,
+    cudaErrorContextIsDestroyed,
+    cudaErrorUnknown,
+    cudaErrorMpsClientTerminated,
+    cudaErrorExternalDevice,
+#if CUDART_VERSION >= 12080
+    cudaErrorTensorMemoryLeak,
+    cudaErrorContained,
+#endif
+  };
   if (std::ranges::count(kFatal, error) > 0) throw DeviceLost(describe(error));
   throw ProviderError(fmt::format("{}: {}", doing, describe(error)));
 }

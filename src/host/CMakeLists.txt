@@ -1,1 +1,1 @@
-gpubench_layer(host SOURCES host_device.cpp USES ops HOT)
+gpubench_layer(host USES base core OPTIMIZE -O2)

@@ -7,9 +7,8 @@
 #include <fstream>
 #include <new>
 
-#include "core/error.h"
-#include "host/scanner.h"
-#include "ops/checking/checking_device.h"
+#include "base/error.h"
+#include "kernels/math/vectors.h"
 
 namespace gpubench {
 namespace {
@@ -48,22 +47,21 @@ void flush_from_caches(std::span<std::byte> memory) {
 
 class ClockBatch : public Batch {
  public:
-  explicit ClockBatch(BatchSpec spec) : spec_(std::move(spec)) {}
+  explicit ClockBatch(BatchSpec spec) : Batch(spec.launches), spec_(std::move(spec)) {}
 
   double time_us() override {
     if (spec_.cache == CacheMode::cold) flush_from_caches(spec_.memory);
     const auto start = std::chrono::steady_clock::now();
     for (int launch = 0; launch < spec_.launches; ++launch) spec_.launch(launch);
     const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
-    constexpr double kOneTick = 1e-3;  // a ratio must never divide by zero
-    return std::max(elapsed.count(), kOneTick) / spec_.launches;
+    return std::max(elapsed.count(), kOneTickUs) / spec_.launches;
   }
 
  private:
   BatchSpec spec_;
 };
 
-class HostDevice : public CheckingDevice<HostScanner> {
+class HostDevice : public Device {
  public:
   HostDevice() {
     const std::string model = proc_field("/proc/cpuinfo", "model name");
@@ -108,10 +106,7 @@ class HostDevice : public CheckingDevice<HostScanner> {
   std::unique_ptr<Batch> record(const BatchSpec& spec) override { return std::make_unique<ClockBatch>(spec); }
 
  private:
-  HostScanner& scanner() override { return scanner_; }
-
   DeviceInfo info_;
-  HostScanner scanner_;
 };
 
 }  // namespace

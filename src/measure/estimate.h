@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/names.h"
+#include "base/names.h"
 
 namespace gpubench {
 

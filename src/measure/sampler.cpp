@@ -49,8 +49,8 @@ double steady_now_ms() {
 
 class Sampler::Rounds {
  public:
-  Rounds(const std::vector<Subject>& subjects, std::uint64_t seed)
-      : subjects_(subjects), order_(subjects.size()), samples_(subjects.size()), random_(seed) {
+  Rounds(const std::vector<Batch*>& batches, std::uint64_t seed)
+      : batches_(batches), order_(batches.size()), samples_(batches.size()), random_(seed) {
     std::iota(order_.begin(), order_.end(), 0);
   }
 
@@ -58,21 +58,21 @@ class Sampler::Rounds {
   double run() {
     std::shuffle(order_.begin(), order_.end(), random_);
     double total = 0;
-    for (const std::size_t subject : order_) {
-      if (const std::optional<double> sample = subjects_[subject].sample_us()) {
-        samples_[subject].push_back(*sample);
-        total += *sample;
+    for (const std::size_t batch : order_) {
+      if (const double sample = batches_[batch]->time_us(); !batches_[batch]->failed()) {
+        samples_[batch].push_back(sample);
+        total += sample;
       } else {
-        samples_[subject].clear();
+        samples_[batch].clear();
       }
     }
-    std::erase_if(order_, [&](std::size_t subject) { return samples_[subject].empty(); });
+    std::erase_if(order_, [&](std::size_t batch) { return samples_[batch].empty(); });
     return total;
   }
 
-  // Enough rounds for every subject to be launched this often.
+  // Enough rounds for every batch to be launched this often.
   void run_launches(std::int64_t launches) {
-    const int per_round = std::ranges::min(subjects_, {}, &Subject::launches).launches;
+    const int per_round = std::ranges::min(batches_, {}, &Batch::launches)->launches();
     for (std::int64_t done = 0; done < launches; done += per_round) run();
   }
 
@@ -80,11 +80,11 @@ class Sampler::Rounds {
     for (std::vector<double>& samples : samples_) samples.clear();
   }
 
-  std::size_t subject_count() const { return subjects_.size(); }
+  std::size_t batch_count() const { return batches_.size(); }
   std::vector<std::vector<double>>& samples() { return samples_; }
 
  private:
-  const std::vector<Subject>& subjects_;
+  const std::vector<Batch*>& batches_;
   std::vector<std::size_t> order_;
   std::vector<std::vector<double>> samples_;
   std::mt19937_64 random_;
@@ -107,8 +107,7 @@ void Sampler::warm_up(Rounds& rounds) const {
 }
 
 StopReason Sampler::collect(Rounds& rounds, std::size_t reference) const {
-  const double deadline =
-      clocks_.now_ms() + settings_.budget_ms * static_cast<double>(rounds.subject_count());
+  const double deadline = clocks_.now_ms() + settings_.budget_ms * static_cast<double>(rounds.batch_count());
   std::size_t next_look = kFewestRounds;
   for (std::size_t done = 1;; ++done) {
     rounds.run();
@@ -121,8 +120,8 @@ StopReason Sampler::collect(Rounds& rounds, std::size_t reference) const {
   }
 }
 
-Samples Sampler::sample(const std::vector<Subject>& subjects, std::size_t reference) {
-  Rounds rounds(subjects, settings_.seed + calls_++);
+Samples Sampler::sample(const std::vector<Batch*>& batches, std::size_t reference) {
+  Rounds rounds(batches, settings_.seed + calls_++);
   settings_.warmup ? rounds.run_launches(*settings_.warmup) : warm_up(rounds);
   rounds.discard();
   StopReason stop = StopReason::fixed;

@@ -11,13 +11,8 @@
 
 namespace gpubench {
 
-struct Subject {
-  std::function<std::optional<double>()> sample_us;  // empty once it has failed; it then leaves the rounds
-  int launches = 1;                                  // in a sample
-};
-
 struct Samples {
-  std::vector<std::vector<double>> of_subject;  // one from each round; none for a subject that failed
+  std::vector<std::vector<double>> of_batch;  // one from each round; none for a batch that failed
   StopReason stop = StopReason::converged;
 };
 
@@ -28,7 +23,7 @@ struct SamplerClocks {
 
 double steady_now_ms();
 
-// Warms subjects up and samples them in rounds, each in a new order, so that drift hits all alike.
+// Warms batches up and samples them in rounds, each in a new order, so that drift hits all alike.
 class Sampler {
  public:
   Sampler(Settings settings, SamplerClocks clocks)
@@ -37,8 +32,8 @@ class Sampler {
   Sampler(Settings settings, Device& device)
       : Sampler(std::move(settings), {steady_now_ms, [&device] { return device.sm_clock_mhz(); }}) {}
 
-  // Every subject's ratio to `reference` must become precise.
-  Samples sample(const std::vector<Subject>& subjects, std::size_t reference);
+  // Every batch's ratio to `reference` must become precise.
+  Samples sample(const std::vector<Batch*>& batches, std::size_t reference);
 
  private:
   class Rounds;

@@ -1,1 +1,24 @@
-gpubench_layer(ops SOURCES attention.cpp catalogue.cpp families.cpp op.cpp operands.cpp USES core)
+# Each of these folders has a family.h that declares gpubench::FOLDER::ops().
+set(families
+  activation
+  quantize
+  clamp
+  attention
+)
+
+foreach(family ${families})
+  string(APPEND includes "#include \"ops/${family}/family.h\"\n")
+  string(APPEND calls "${family}::ops(), ")
+endforeach()
+configure_file(builtin.cpp.in builtin.cpp @ONLY)
+
+# `naive` on the host is a baseline, so it is optimised as the host's `fused` is.
+gpubench_layer(ops USES base core verify LIBRARIES gpubench_kernels_on_host OPTIMIZE -O2
+               FOLDERS common ${families} SOURCES ${CMAKE_CURRENT_BINARY_DIR}/builtin.cpp)
+file(GLOB starters CONFIGURE_DEPENDS */*.txt)
+list(FILTER starters EXCLUDE REGEX CMakeLists)
+gpubench_embed(gpubench_ops starter_files ${starters})
+if(GPUBENCH_HAS_CUDA)
+  target_link_libraries(gpubench_ops PRIVATE gpubench_kernels)
+  target_compile_definitions(gpubench_ops PUBLIC GPUBENCH_HAS_CUDA)
+endif()

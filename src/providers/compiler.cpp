@@ -8,10 +8,15 @@
 #include <fstream>
 #include <sstream>
 
-#include "core/error.h"
-#include "core/program.h"
+#include "base/embedded.h"
+#include "base/error.h"
+#include "base/output.h"
+#include "base/program.h"
 
 namespace gpubench {
+
+const std::vector<EmbeddedFile>& plugin_files();
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -43,12 +48,6 @@ class Scratch {
   Scratch& operator=(const Scratch&) = delete;
 
   const fs::path& path() const { return path_; }
-
-  void publish(const std::string& text, const fs::path& target) const {
-    if (!(std::ofstream(path_ / "text") << text << std::flush))
-      throw ProviderError("cannot write to " + path_.string());
-    fs::rename(path_ / "text", target);
-  }
 
  private:
   fs::path path_;
@@ -94,24 +93,68 @@ Words compiler_command(const DeviceInfo& device) {
                            : "there is no C++ compiler on PATH; set CXX to one");
 }
 
-// Of every file in a make rule, by name and contents.
-std::string digest_of_dependencies(const std::string& rule) {
-  std::string digests;
-  std::string path;
-  for (std::size_t at = rule.find(": ") + 1; at <= rule.size(); ++at) {
-    const char letter = at < rule.size() ? rule[at] : '\n';
-    const bool escape = (letter == '\\' || letter == '$') && at + 1 < rule.size() &&
-                        std::string_view(" #$\n").find(rule[at + 1]) != std::string_view::npos;
-    if (escape && rule[++at] != '\n') {
-      path += rule[at];
+// The files that make rules depend on, one a line.
+std::string prerequisites_in(const std::string& rules) {
+  std::string paths;
+  std::string word;
+  for (std::size_t at = 0; at <= rules.size(); ++at) {
+    const char letter = at < rules.size() ? rules[at] : '\n';
+    const bool escape = (letter == '\\' || letter == '$') && at + 1 < rules.size() &&
+                        std::string_view(" #$\n").find(rules[at + 1]) != std::string_view::npos;
+    if (escape && rules[++at] != '\n') {
+      word += rules[at];
     } else if (!escape && letter != ' ' && letter != '\n') {
-      path += letter;
-    } else if (!path.empty()) {
-      digests += path + digest_of(contents_of(path));
-      path.clear();
+      word += letter;
+    } else if (!word.empty()) {
+      if (!word.ends_with(':')) paths += word + '\n';
+      word.clear();
     }
   }
+  return paths;
+}
+
+std::string digest_of_files(const std::string& paths) {
+  std::string digests;
+  for (const std::string& path : split(paths, '\n')) digests += path + digest_of(contents_of(path));
   return digest_of(digests);
+}
+
+bool is_source_file(const std::string& word) {
+  return !word.starts_with('-') && std::ranges::count(Words{".c", ".cc", ".cpp", ".cxx", ".cu"},
+                                                      fs::path(word).extension().string()) > 0;
+}
+
+std::string run_compiler(const Words& command) {
+  const ProgramRun run = run_program(command);
+  if (!run.succeeded) throw ProviderError("it does not compile:\n" + run.output.substr(0, kMostErrorBytes));
+  return run.output;
+}
+
+// A compiler that is given several sources writes the rule of the last alone, so each is then asked by
+// itself. Objects and libraries among the flags count too.
+std::string files_used(const Words& command, const fs::path& rule) {
+  Words others = command;
+  std::erase_if(others, is_source_file);
+  std::string paths = prerequisites_in(contents_of(rule));
+  for (const std::string& word : std::span(command).subspan(1)) {
+    std::error_code ignored;
+    if (fs::is_regular_file(word, ignored)) paths += word + '\n';
+    if (!is_source_file(word) || others.size() + 1 == command.size()) continue;
+    Words alone = others;
+    alone.insert(alone.end(), {word, "-M", "-MF", rule});
+    run_compiler(alone);
+    paths += prerequisites_in(contents_of(rule));
+  }
+  return paths;
+}
+
+// A cache that cannot be written costs the provider, and not the run.
+void store(const fs::path& file, const std::string& text) {
+  try {
+    Output(file).write(text);
+  } catch (const MachineError& error) {
+    throw ProviderError(std::string(error.what()) + "; set GPUBENCH_CACHE");
+  }
 }
 
 // The largest of each figure over the file's kernels.
@@ -132,12 +175,10 @@ Details resources_in(const std::string& log) {
 
 Compiled compile_cached(const fs::path& source, const Words& flags, const DeviceInfo& device) {
   const fs::path cache = cache_folder();
-  const Scratch scratch(cache);
   const std::string header = text_of(plugin_files(), "plugin.h");
   const fs::path headers = cache / ("include-" + digest_of(header));
   fs::create_directories(headers / "gpubench");
-  if (contents_of(headers / "gpubench/plugin.h") != header)
-    scratch.publish(header, headers / "gpubench/plugin.h");
+  if (contents_of(headers / "gpubench/plugin.h") != header) store(headers / "gpubench/plugin.h", header);
 
   Words command = compiler_command(device);
   const auto compiler_age = fs::last_write_time(command[0]).time_since_epoch().count();
@@ -148,21 +189,22 @@ Compiled compile_cached(const fs::path& source, const Words& flags, const Device
       fmt::format("{}\n{}\n{}\n{}\n{}\n{}", join(command, "\n"), compiler_age,
                   flags.empty() ? "" : fs::current_path().string(), environment("NVCC_PREPEND_FLAGS"),
                   environment("NVCC_APPEND_FLAGS"), environment("CPATH")));
-  const fs::path rule = cache / (recipe + ".d");
+  const fs::path used = cache / (recipe + ".files");
   const auto product = [&](const char* extension) {
-    return cache / (recipe + digest_of_dependencies(contents_of(rule)) + extension);
+    return cache / (recipe + digest_of_files(contents_of(used)) + extension);
   };
 
-  if (!fs::exists(rule) || !fs::exists(product(".so"))) {
+  if (!fs::exists(used) || !fs::exists(product(".so"))) {
+    const Scratch scratch(cache);
     const std::string before = contents_of(source);
-    command.insert(command.end(),
-                   {"-MD", "-MF", scratch.path() / "rule", "-o", scratch.path() / "library.so"});
-    const ProgramRun run = run_program(command);
-    if (!run.succeeded) throw ProviderError("it does not compile:\n" + run.output.substr(0, kMostErrorBytes));
+    Words building = command;
+    building.insert(building.end(),
+                    {"-MD", "-MF", scratch.path() / "rule", "-o", scratch.path() / "library.so"});
+    const std::string log = run_compiler(building);
     if (contents_of(source) != before)
       throw ProviderError("it changed while it was being compiled; run again");
-    fs::rename(scratch.path() / "rule", rule);
-    scratch.publish(run.output, product(".log"));
+    store(used, files_used(command, scratch.path() / "rule"));
+    store(product(".log"), log);
     fs::rename(scratch.path() / "library.so", product(".so"));
   }
   const fs::path library = product(".so");

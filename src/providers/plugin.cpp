@@ -4,18 +4,28 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/shared_library.h"
+#include "base/error.h"
+#include "base/shared_library.h"
+#include "gpubench/plugin.h"
 
 namespace gpubench {
 namespace {
 
+// DLPack counts both parts of a complex number as one lane.
 DLDataType dl_type(DType dtype) {
-  const int code = dtype == DType::bf16                             ? int{kDLBfloat}
-                   : dtype == DType::fp8_e4m3                       ? int{GPUBENCH_DL_E4M3}
-                   : dtype == DType::int32 || dtype == DType::int64 ? int{kDLInt}
-                                                                    : int{kDLFloat};
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  constexpr int kComplex = 5;
+  const DTypeInfo& type = info_of(dtype);
+  const int lanes = type.dlpack_code == kComplex ? 1 : type.lanes;
+  return {static_cast<std::uint8_t>(type.dlpack_code),
+          static_cast<std::uint8_t>(type.bits * type.lanes / lanes), static_cast<std::uint16_t>(lanes)};
+}
+
+GpubenchParam plugin_param(const std::string& name, const ParamValue& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) return {name.c_str(), 0, text->c_str()};
+  if (const auto* whole = std::get_if<std::int64_t>(&value))
+    return {name.c_str(), static_cast<double>(*whole)};
+  if (const auto* flag = std::get_if<bool>(&value)) return {name.c_str(), *flag ? 1.0 : 0.0};
+  return {name.c_str(), std::get<double>(value)};
 }
 
 struct Plugin {
@@ -24,76 +34,78 @@ struct Plugin {
   decltype(&gpubench_dependent_launch) dependent_launch;
 };
 
+// A plug-in on one case, which it presents as the ABI says.
 class PluginCase {
  public:
-  PluginCase(const Plugin& plugin, const Case& problem, Device& device)
-      : plugin_(plugin), device_(device), call_(problem, device.info().id) {}
+  PluginCase(const Plugin& plugin, const Case& point, Device& device)
+      : plugin_(plugin),
+        device_(device),
+        point_(point),
+        mode_(name_of(point.mode)),
+        layout_(name_of(point.layout)) {
+    for (const auto& [name, value] : point_.params) params_.push_back(plugin_param(name, value));
+  }
+  PluginCase(const PluginCase&) = delete;
+  PluginCase& operator=(const PluginCase&) = delete;
 
   void launch(const Tensors& tensors, Stream stream) {
-    GpubenchCall& call = call_.with(tensors, stream);
+    GpubenchCall call = call_with(tensors, stream);
     if (plugin_.workspace_bytes != nullptr && !workspace_) {
       workspace_ = device_.allocate(
           static_cast<std::int64_t>(std::clamp<std::size_t>(plugin_.workspace_bytes(&call), 1, INT64_MAX)));
     }
     call.workspace = workspace_.get();
-    require_ok(plugin_.launch(&call));
+    const GpubenchResult result = plugin_.launch(&call);
+    if (result.status == GPUBENCH_OK) return;
+    const std::string message = result.message != nullptr ? result.message : "it gave no reason";
+    if (result.status == GPUBENCH_DECLINED) throw Declined(message);
+    throw ProviderError(message);
   }
 
  private:
+  GpubenchCall call_with(const Tensors& tensors, Stream stream) {
+    const DeviceId device = device_.info().id;
+    tensors_.clear();
+    for (const std::vector<TensorView>* side : {&tensors.inputs, &tensors.outputs}) {
+      for (const TensorView& view : *side) {
+        // DLPack has no const pointers.
+        tensors_.push_back({view.data,
+                            {device.kind == DeviceKind::cuda ? kDLCUDA : kDLCPU, device.index},
+                            static_cast<std::int32_t>(view.shape.size()),
+                            dl_type(view.dtype),
+                            const_cast<std::int64_t*>(view.shape.data()),
+                            const_cast<std::int64_t*>(view.strides.data()),
+                            0});
+      }
+    }
+    const auto count = [](const auto& list) { return static_cast<std::int32_t>(list.size()); };
+    return {sizeof(GpubenchCall),
+            point_.op.c_str(),
+            mode_.c_str(),
+            layout_.c_str(),
+            tensors_.data(),
+            tensors_.data() + tensors.inputs.size(),
+            params_.data(),
+            count(tensors.inputs),
+            count(tensors.outputs),
+            count(params_),
+            stream,
+            nullptr,
+            point_.shape.data(),
+            count(point_.shape)};
+  }
+
   Plugin plugin_;
   Device& device_;
-  PluginCall call_;
+  Case point_;
+  std::string mode_;
+  std::string layout_;
+  std::vector<GpubenchParam> params_;
+  std::vector<DLTensor> tensors_;
   Buffer workspace_;
 };
 
 }  // namespace
-
-PluginCall::PluginCall(const Case& problem, DeviceId device)
-    : problem_(problem), device_(device), mode_(name_of(problem.mode)), layout_(name_of(problem.layout)) {
-  for (const auto& [name, value] : problem_.params) {
-    const auto* text = std::get_if<std::string>(&value);
-    params_.push_back({name.c_str(), text != nullptr ? 0 : std::get<double>(value),
-                       text != nullptr ? text->c_str() : nullptr});
-  }
-}
-
-GpubenchCall& PluginCall::with(const Tensors& tensors, Stream stream) {
-  tensors_.clear();
-  for (const std::vector<TensorView>* side : {&tensors.inputs, &tensors.outputs}) {
-    for (const TensorView& view : *side) {
-      // DLPack has no const pointers.
-      tensors_.push_back({view.data,
-                          {device_.kind == DeviceKind::cuda ? kDLCUDA : kDLCPU, device_.index},
-                          view.rank,
-                          dl_type(view.dtype),
-                          const_cast<std::int64_t*>(view.sizes.data()),
-                          const_cast<std::int64_t*>(view.strides.data()),
-                          0});
-    }
-  }
-  const auto count = [](const auto& list) { return static_cast<std::int32_t>(list.size()); };
-  return call_ = {sizeof(GpubenchCall),
-                  problem_.op.c_str(),
-                  mode_.c_str(),
-                  layout_.c_str(),
-                  tensors_.data(),
-                  tensors_.data() + tensors.inputs.size(),
-                  params_.data(),
-                  count(tensors.inputs),
-                  count(tensors.outputs),
-                  count(params_),
-                  stream,
-                  nullptr,
-                  problem_.shape.data(),
-                  count(problem_.shape)};
-}
-
-void require_ok(GpubenchResult result) {
-  if (result.status == GPUBENCH_OK) return;
-  const std::string message = result.message != nullptr ? result.message : "it gave no reason";
-  if (result.status == GPUBENCH_DECLINED) throw Declined(message);
-  throw ProviderError(message);
-}
 
 Provider load_plugin(const std::filesystem::path& library, const Details& details) {
   const SharedLibrary loaded({std::filesystem::absolute(library)});
@@ -111,7 +123,7 @@ Provider load_plugin(const std::filesystem::path& library, const Details& detail
     throw ProviderError(fmt::format("it has plug-in ABI {}, and this gpubench only {}; upgrade gpubench",
                                     version(), GPUBENCH_ABI_VERSION));
   }
-  return [plugin, details](const Case& problem, Device& device) -> Prepared {
+  return [plugin, details](const Problem& problem, Device& device) -> Prepared {
     return Launcher{.launch = [state = std::make_shared<PluginCase>(plugin, problem, device)](
                                   const Tensors& tensors, Stream stream) { state->launch(tensors, stream); },
                     .dependent_launch = plugin.dependent_launch != nullptr && plugin.dependent_launch() != 0,

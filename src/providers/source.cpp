@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "providers/builtin.h"
 #include "providers/compiler.h"
 #include "providers/plugin.h"
 
@@ -10,7 +9,7 @@ namespace gpubench {
 namespace {
 
 Provider compiled_provider(const ProviderSpec& spec, DeviceKind runs_on) {
-  return [spec, runs_on, loaded = Provider()](const Case& problem, Device& device) mutable -> Prepared {
+  return [spec, runs_on, loaded = Provider()](const Problem& problem, Device& device) mutable -> Prepared {
     if (device.info().id.kind != runs_on) {
       return Unsupported{runs_on == DeviceKind::cuda ? "a .cu file needs a CUDA device"
                                                      : "a .cpp file needs --device host"};
@@ -25,23 +24,41 @@ Provider compiled_provider(const ProviderSpec& spec, DeviceKind runs_on) {
   };
 }
 
+const BuiltinProvider* find_builtin_provider(std::string_view name) {
+  const auto found = std::ranges::find(builtin_providers(), canonical_name(name), &BuiltinProvider::name);
+  return found == builtin_providers().end() ? nullptr : &*found;
+}
+
+Provider provider_of_op(const BuiltinProvider& provider, const Catalogue& catalogue) {
+  return [&provider, &catalogue](const Problem& problem, Device& device) -> Prepared {
+    if (!problem.op_digest.empty()) return Unsupported{"it has only the built-in ops"};
+    if (!provider.on_host && device.info().id.kind == DeviceKind::host)
+      return Unsupported{"it needs a CUDA device"};
+    return catalogue.find(problem.op)->prepare(provider.name, problem, device);
+  };
+}
+
 }  // namespace
 
-const std::vector<PythonBuiltin>& python_builtins() {
-  static const std::vector<PythonBuiltin> builtins = {
-      {"torch", "eager PyTorch", {"torch"}, true},
-      {"torch_compile", "torch.compile of the same function", {"torch"}, true},
-      {"triton", "our own autotuned Triton kernel", {"torch", "triton"}},
-      {"flashinfer", "the installed FlashInfer", {"torch", "flashinfer"}},
-      {"flashinfer_pdl", "the same with dependent launch", {"torch", "flashinfer"}},
-      {"liger", "the installed Liger Kernel", {"torch", "liger_kernel"}}};
-  return builtins;
+const std::vector<BuiltinProvider>& builtin_providers() {
+  static const std::vector<BuiltinProvider> providers = {
+      {"fused", "our tuned kernel", true},
+      {"fused_pdl", "fused with programmatic dependent launch; sm_90 and later"},
+      {"naive", "a kernel for each step and a temporary, as in eager PyTorch", true},
+      {"rowwise", "the usual serving kernel: a block a row, library maths"},
+      {"fused_then_quantize", "for fp8: fused, then a tuned quantising kernel; needs --accuracy loose", true},
+      {"torch", "eager PyTorch; for your own op, its reference", true, {"torch"}},
+      {"torch_compile", "torch.compile of the same function", true, {"torch"}},
+      {"triton", "our own autotuned Triton kernel", false, {"torch", "triton"}},
+      {"flashinfer", "the installed FlashInfer", false, {"torch", "flashinfer"}},
+      {"flashinfer_pdl", "the same with dependent launch", false, {"torch", "flashinfer"}},
+      {"liger", "the installed Liger Kernel", false, {"torch", "liger_kernel"}}};
+  return providers;
 }
 
 SourceKind kind_of_source(const std::string& source) {
-  if (find_builtin_provider(source) != nullptr) return SourceKind::built_in;
-  if (std::ranges::count(python_builtins(), canonical_name(source), &PythonBuiltin::name) > 0)
-    return SourceKind::python_built_in;
+  if (const BuiltinProvider* provider = find_builtin_provider(source))
+    return provider->packages.empty() ? SourceKind::built_in : SourceKind::python_built_in;
   if (source.ends_with(".cu")) return SourceKind::cuda_file;
   if (source.ends_with(".cpp") || source.ends_with(".cc")) return SourceKind::cpp_file;
   if (source.ends_with(".so")) return SourceKind::library;
@@ -57,10 +74,17 @@ bool needs_python(const std::string& source) {
          kind == SourceKind::python_module;
 }
 
-Provider native_provider(const ProviderSpec& spec) {
+std::string file_of_source(const std::string& source) {
+  const SourceKind kind = kind_of_source(source);
+  if (kind == SourceKind::python_file) return source.substr(0, source.rfind(':'));
+  return kind == SourceKind::cuda_file || kind == SourceKind::cpp_file || kind == SourceKind::library ? source
+                                                                                                      : "";
+}
+
+Provider native_provider(const ProviderSpec& spec, const Catalogue& catalogue) {
   switch (kind_of_source(spec.source)) {
     case SourceKind::built_in:
-      return find_builtin_provider(spec.source)->provider;
+      return provider_of_op(*find_builtin_provider(spec.source), catalogue);
     case SourceKind::cuda_file:
       return compiled_provider(spec, DeviceKind::cuda);
     case SourceKind::cpp_file:
@@ -68,7 +92,7 @@ Provider native_provider(const ProviderSpec& spec) {
     case SourceKind::library:
       return load_plugin(spec.source, {});
     default:
-      return [](const Case&, Device&) {
+      return [](const Problem&, Device&) {
         return Unsupported{"there is no python3 on PATH; name an interpreter with --python"};
       };
   }

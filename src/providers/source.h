@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "core/provider.h"
-#include "core/settings.h"
+#include "core/catalogue.h"
+#include "core/job.h"
 
 namespace gpubench {
 
@@ -24,17 +24,22 @@ SourceKind kind_of_source(const std::string& source);
 
 bool needs_python(const std::string& source);
 
-struct PythonBuiltin {
+// Empty if it names no file.
+std::string file_of_source(const std::string& source);
+
+struct BuiltinProvider {
   std::string name;
   std::string summary;
-  std::vector<std::string> packages;
-  bool on_host = false;
+  bool on_host = false;               // all of them run on CUDA
+  std::vector<std::string> packages;  // of Python's, which it needs
 };
 
-// They are written in python/gpubench/adapters.
-const std::vector<PythonBuiltin>& python_builtins();
+// Those that need no package are written in each family of src/ops, and the others in
+// python/gpubench/adapters.
+const std::vector<BuiltinProvider>& builtin_providers();
 
-// Any provider that needs no Python. Compiling and loading wait for its first case.
-Provider native_provider(const ProviderSpec& spec);
+// Resolves any provider that needs no Python. Compiling and loading wait for its first case. The catalogue
+// must outlive it.
+Provider native_provider(const ProviderSpec& spec, const Catalogue& catalogue);
 
 }  // namespace gpubench

@@ -11,9 +11,9 @@ namespace {
 
 std::string verdict_text(const Comparison& comparison) {
   const auto regressions = std::ranges::count_if(comparison.changes, is_regression, &Change::outcome);
-  if (comparison.verdict == GateVerdict::regression)
+  if (comparison.verdict == CompareVerdict::regression)
     return fmt::format("Regression in {} of {} rows", regressions, comparison.changes.size());
-  return comparison.verdict == GateVerdict::pass
+  return comparison.verdict == CompareVerdict::pass
              ? fmt::format("No regression in {} rows", comparison.changes.size())
              : "Cannot judge";
 }

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "report/formats.h"
+#include "report/results_page.h"
 
 namespace gpubench {
 namespace {
@@ -49,8 +50,8 @@ std::vector<std::pair<std::string_view, std::string>> fields_of(const Results& r
           {"p80_us", number_of(latency, &Latency::p80)},
           {"ci_low_us", number_of(latency, &Latency::ci_low)},
           {"ci_high_us", number_of(latency, &Latency::ci_high)},
-          {"bytes", std::to_string(row.bytes)},
-          {"flops", std::to_string(row.flops)},
+          {"bytes", std::to_string(row.problem.traffic.total())},
+          {"flops", std::to_string(row.problem.flops)},
           {"gbps", number_of(latency, [&](const Latency&) { return row.gbps(); })},
           {"tflops", number_of(latency, [&](const Latency&) { return row.tflops(); })},
           {"limit_us", number_of(row.timing, &Timing::limit_us)},
@@ -71,17 +72,25 @@ std::vector<std::pair<std::string_view, std::string>> fields_of(const Results& r
           {"complete", results.complete ? "true" : "false"},
           {"tags", assignments(results.tags)},
           {"message", row.message},
-          {"warnings", join(row.warnings, "; ")}};
+          {"warnings", join(row.warnings, "; ")},
+          {"op_digest", row.problem.op_digest}};
 }
 
 }  // namespace
 
 std::string to_csv(const Results& results) {
+  std::vector<const Row*> rows;
+  rows.reserve(results.rows.size());
+  for (const Row& row : results.rows) rows.push_back(&row);
+  const std::map<std::string, std::string> units = measured_units(rows);
   std::string text;
   for (const auto& [name, unused] : fields_of(results, {})) text += std::string(name) + ',';
+  for (const auto& [name, unit] : units) text += text_field(fmt::format("{}_{}", name, unit)) + ',';
   text.back() = '\n';
   for (const Row& row : results.rows) {
     for (const auto& [name, value] : fields_of(results, row)) text += text_field(value) + ',';
+    for (const auto& [name, unit] : units)
+      text += row.measurements.contains(name) ? fmt::format("{:.6g},", row.measurements.at(name).value) : ",";
     text.back() = '\n';
   }
   return text;

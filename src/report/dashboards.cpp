@@ -40,19 +40,22 @@ std::string to_gbench(const Results& results) {
   context["date"] = results.started;
   context["executable"] = "gpubench";
   const auto lines =
-      timed_lines(results, [](const std::string& name, const Row& /*row*/, const Timing& timing, auto& out) {
+      timed_lines(results, [](const std::string& name, const Row& row, const Timing& timing, auto& out) {
         for (std::size_t i = 0; i < timing.samples_us.size(); ++i) {
           const Json time = json_number(timing.samples_us[i]);
-          out.push_back(json_line({{"name", name},
-                                   {"run_name", name},
-                                   {"run_type", "iteration"},
-                                   {"repetitions", timing.samples_us.size()},
-                                   {"repetition_index", i},
-                                   {"threads", 1},
-                                   {"iterations", timing.launches_per_sample},
-                                   {"real_time", time},
-                                   {"cpu_time", time},
-                                   {"time_unit", "us"}}));
+          Json repetition = {{"name", name},
+                             {"run_name", name},
+                             {"run_type", "iteration"},
+                             {"repetitions", timing.samples_us.size()},
+                             {"repetition_index", i},
+                             {"threads", 1},
+                             {"iterations", timing.launches_per_sample},
+                             {"real_time", time},
+                             {"cpu_time", time},
+                             {"time_unit", "us"}};
+          for (const auto& [counter, measurement] : row.measurements)
+            repetition.emplace(counter, json_number(measurement.value));
+          out.push_back(json_line(repetition));
         }
       });
   return "{\n  \"context\": " + json_line(context) + ",\n  \"benchmarks\": " + json_list(lines, "  ") +
@@ -60,27 +63,30 @@ std::string to_gbench(const Results& results) {
 }
 
 std::string to_github(const Results& results) {
-  const auto lines = timed_lines(results, [](const std::string& name, const Row& row, const Timing& timing,
-                                             auto& out) {
-    const Latency& time = timing.latency_us;
-    out.push_back(json_line(
-        {{"name", name},
-         {"unit", "us"},
-         {"value", json_number(time.median)},
-         {"range", fmt::format("± {:.3g}", (time.ci_high - time.ci_low) / 2)},
-         {"extra", fmt::format("{} GB/s, {:.1f}% of the limit", figure(row.gbps()), row.pct_of_limit())}}));
-  });
+  const auto lines =
+      timed_lines(results, [](const std::string& name, const Row& row, const Timing& timing, auto& out) {
+        const Latency& time = timing.latency_us;
+        out.push_back(json_line({{"name", name},
+                                 {"unit", "us"},
+                                 {"value", json_number(time.median)},
+                                 {"range", fmt::format("± {:.3g}", (time.ci_high - time.ci_low) / 2)},
+                                 {"extra", fmt::format("{} GB/s, {:.1f}% of the limit{}", figure(row.gbps()),
+                                                       row.pct_of_limit(), measurements_text(row))}}));
+      });
   return json_list(lines, "") + "\n";
 }
 
 std::string to_bencher(const Results& results) {
   const auto lines =
-      timed_lines(results, [](const std::string& name, const Row& /*row*/, const Timing& timing, auto& out) {
+      timed_lines(results, [](const std::string& name, const Row& row, const Timing& timing, auto& out) {
         const Latency& time = timing.latency_us;
         const Json nanoseconds = {{"value", json_number(1e3 * time.median)},
                                   {"lower_value", json_number(1e3 * time.ci_low)},
                                   {"upper_value", json_number(1e3 * time.ci_high)}};
-        out.push_back("  " + json_line(name) + ": " + json_line({{"latency", nanoseconds}}));
+        Json measures = {{"latency", nanoseconds}};
+        for (const auto& [measure, measurement] : row.measurements)
+          measures[measure]["value"] = json_number(measurement.value);
+        out.push_back("  " + json_line(name) + ": " + json_line(measures));
       });
   return "{\n" + join(lines, ",\n") + "\n}\n";
 }
@@ -93,17 +99,23 @@ std::string to_pytorch(const Results& results) {
         extra["series"] = name;
         Json values = Json::array();
         for (const double sample : timing.samples_us) values.push_back(json_number(sample));
-        out.push_back(json_line({{"benchmark",
-                                  {{"name", "gpubench"},
-                                   {"mode", row.problem.mode == Mode::fwd ? "inference" : "training"},
-                                   {"dtype", name_of(row.problem.dtype)},
-                                   {"extra_info", extra}}},
-                                 {"model",
-                                  {{"name", series_prefix(results) + "/" + row.case_id},
-                                   {"type", "micro-benchmark"},
-                                   {"backend", row.provider},
-                                   {"origins", Json::array({"gpubench"})}}},
-                                 {"metric", {{"name", "latency_us"}, {"benchmark_values", values}}}}));
+        Json record = {{"benchmark",
+                        {{"name", "gpubench"},
+                         {"mode", row.problem.mode == Mode::fwd ? "inference" : "training"},
+                         {"dtype", name_of(row.problem.dtype)},
+                         {"extra_info", extra}}},
+                       {"model",
+                        {{"name", series_prefix(results) + "/" + row.problem.id},
+                         {"type", "micro-benchmark"},
+                         {"backend", row.provider},
+                         {"origins", Json::array({"gpubench"})}}},
+                       {"metric", {{"name", "latency_us"}, {"benchmark_values", values}}}};
+        out.push_back(json_line(record));
+        for (const auto& [metric, measurement] : row.measurements) {
+          record["metric"] = {{"name", fmt::format("{}_{}", metric, measurement.unit)},
+                              {"benchmark_values", Json::array({json_number(measurement.value)})}};
+          out.push_back(json_line(record));
+        }
       });
   return json_list(lines, "") + "\n";
 }

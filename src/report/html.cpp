@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "core/embedded.h"
+#include "base/embedded.h"
 #include "report/chart.h"
 #include "report/comparison_page.h"
 #include "report/formats.h"
@@ -46,9 +46,9 @@ std::string table_html(const Section& section) {
 // A provider keeps its style from chart to chart.
 class Charts {
  public:
-  void add(const Family& family, const std::string& suffix, bool dashed) {
+  void add(const RowGroup& group, const std::string& suffix, bool dashed) {
     std::unordered_map<std::string, std::size_t> series_of;
-    for (const Row* row : family.rows) {
+    for (const Row* row : group.rows) {
       if (!row->timing) continue;
       const auto [at, added] = series_of.emplace(row->provider, latency_.size());
       if (added) {
@@ -60,7 +60,7 @@ class Charts {
       const double limit = 100 * row->timing->limit_us;
       const std::string hover = fmt::format("at {}: {} µs, {:.1f}% of the limit", to_text(row->problem.shape),
                                             figure(time.median), row->pct_of_limit());
-      const auto bytes = static_cast<double>(row->bytes);
+      const auto bytes = static_cast<double>(row->problem.traffic.total());
       latency_[at->second].points.push_back({bytes, time.median, time.ci_low, time.ci_high, hover});
       share_[at->second].points.push_back(
           {bytes, limit / time.median, limit / time.ci_high, limit / time.ci_low, hover});
@@ -82,11 +82,11 @@ class Charts {
 };
 
 // Blue is faster and orange slower; the number and the arrow say so too.
-std::string heat_map(const Family& family, const std::string& baseline) {
+std::string heat_map(const RowGroup& group, const std::string& baseline) {
   std::vector<std::string> shapes;
   std::unordered_map<std::string, std::size_t> column_of;
   std::map<std::string, std::vector<std::string>> cells_of;
-  for (const Row* row : family.rows) {
+  for (const Row* row : group.rows) {
     if (!row->speedup || row->provider == baseline) continue;
     const Speedup& speedup = *row->speedup;
     const auto [at, added] = column_of.emplace(to_text(row->problem.shape), shapes.size());
@@ -140,15 +140,15 @@ std::string document(const Cell& verdict, const std::vector<Cell>& preamble, con
 
 std::string to_html(const Results& results, const ReportOptions& options) {
   Page page = results_page(results, options.metrics);
-  const std::vector<Family> families = families_of(results);
+  const std::vector<RowGroup> groups = groups_of(results);
   std::string body;
-  if (page.sections.size() > families.size())
+  if (page.sections.size() > groups.size())
     body = element("h2", {page.sections.back().title}) + table_html(page.sections.back());
   Charts charts;
-  for (std::size_t i = 0; i < families.size(); ++i) {
-    charts.add(families[i], "", false);
-    body += element("h2", {families[i].title}) + charts.draw() +
-            heat_map(families[i], results.settings.baseline) + table_html(page.sections[i]);
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    charts.add(groups[i], "", false);
+    body += element("h2", {groups[i].title}) + charts.draw() +
+            heat_map(groups[i], results.settings.baseline) + table_html(page.sections[i]);
   }
   const std::optional<std::string> failure = failure_of(results, false);
   const auto right = std::ranges::count(results.rows, Status::ok, &Row::status);
@@ -162,15 +162,15 @@ std::string to_html(const Comparison& comparison, const Results& before, const R
   const Page page = comparison_page(comparison, after);
   std::string body;
   for (const Section& section : page.sections) body += element("h2", {section.title}) + table_html(section);
-  std::unordered_map<std::string, Family> old_families;
-  for (const Family& family : families_of(before)) old_families[family.title] = family;
+  std::unordered_map<std::string, RowGroup> old_groups;
+  for (const RowGroup& group : groups_of(before)) old_groups[group.title] = group;
   Charts charts;
-  for (const Family& family : families_of(after)) {
-    charts.add(old_families[family.title], ", old", true);
-    charts.add(family, ", new", false);
-    body += element("h2", {family.title}) + charts.draw();
+  for (const RowGroup& group : groups_of(after)) {
+    charts.add(old_groups[group.title], ", old", true);
+    charts.add(group, ", new", false);
+    body += element("h2", {group.title}) + charts.draw();
   }
-  return document({page.title, comparison.verdict == GateVerdict::pass ? Tone::good : Tone::bad},
+  return document({page.title, comparison.verdict == CompareVerdict::pass ? Tone::good : Tone::bad},
                   page.preamble, after, body);
 }
 

@@ -8,7 +8,8 @@
 namespace gpubench {
 namespace {
 
-std::string_view element_for(Status status) {
+std::string_view element_for(const Row& row) {
+  const Status status = row.op_error ? Status::error : row.status;
   if (status == Status::ok) return "";
   if (status == Status::wrong) return "failure";
   return status == Status::skipped || status == Status::unsupported ? "skipped" : "error";
@@ -19,13 +20,13 @@ std::string test_case(const std::string& suite, const Row& row) {
   std::string text = fmt::format("    <testcase classname=\"{}\" name=\"{}\" time=\"{:.9f}\">\n", suite,
                                  xml_escaped(row.id()), median_us / 1e6);
   if (row.status != Status::ok) {
-    text += fmt::format("      <{} message=\"{}: {}\"/>\n", element_for(row.status), name_of(row.status),
+    text += fmt::format("      <{} message=\"{}: {}\"/>\n", element_for(row), name_of(row.status),
                         xml_escaped(row.message));
   }
   if (row.timing) {
-    text += fmt::format("      <system-out>{} us, {:.1f}% of the limit{}{}</system-out>\n", figure(median_us),
-                        row.pct_of_limit(), row.warnings.empty() ? "" : "; ",
-                        xml_escaped(join(row.warnings, "; ")));
+    text += fmt::format("      <system-out>{} us, {:.1f}% of the limit{}{}{}</system-out>\n",
+                        figure(median_us), row.pct_of_limit(), xml_escaped(measurements_text(row)),
+                        row.warnings.empty() ? "" : "; ", xml_escaped(join(row.warnings, "; ")));
   }
   return text + "    </testcase>\n";
 }
@@ -34,7 +35,7 @@ std::string test_case(const std::string& suite, const Row& row) {
 
 std::string to_junit(const Results& results) {
   const auto count = [&](std::string_view element) {
-    return std::ranges::count(results.rows, element, [](const Row& row) { return element_for(row.status); });
+    return std::ranges::count(results.rows, element, element_for);
   };
   const std::string suite = xml_escaped(series_prefix(results));
   // An interrupted run must not look like a clean one.
@@ -53,7 +54,7 @@ std::string to_junit(const Results& results) {
   text += "    </properties>\n";
   for (const Row& row : results.rows) text += test_case(suite, row);
   if (!results.complete) {
-    text += test_case(suite, {.case_id = "run",
+    text += test_case(suite, {.problem = {{}, "run"},
                               .provider = "complete",
                               .status = Status::error,
                               .message = "the run was cut short"});

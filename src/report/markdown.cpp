@@ -1,6 +1,6 @@
 #include <cctype>
 
-#include "core/names.h"
+#include "base/names.h"
 #include "report/grid.h"
 
 namespace gpubench {

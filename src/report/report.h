@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/names.h"
+#include "base/names.h"
 #include "results/compare.h"
 
 namespace gpubench {

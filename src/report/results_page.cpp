@@ -19,9 +19,10 @@ struct RowColumn {
 
 Cell number_cell(double value, const std::string& text) { return {text, Tone::plain, value}; }
 
-Cell shape_cell(const Row& row, const std::vector<TensorShape>& tensors, bool pair) {
+Cell shape_cell(const Row& row, const std::vector<TensorSpec>& tensors, bool pair) {
   const Shape& shape = tensors.empty() ? row.problem.shape : tensors[0].shape;
-  return number_cell(static_cast<double>(row.bytes), (pair ? "2 of " : "") + to_text(shape));
+  return number_cell(static_cast<double>(row.problem.traffic.total()),
+                     (pair ? "2 of " : "") + to_text(shape));
 }
 
 Cell speedup_cell(const Row& row, const std::string& baseline) {
@@ -51,12 +52,12 @@ Cell accuracy_cell(const Row& row) {
                       ulp < 10 ? fmt::format("{:.2f}", ulp) : fmt::format("{:.3g}", ulp))};
 }
 
-std::vector<RowColumn> columns_for(const Family& family, const Settings& settings,
+std::vector<RowColumn> columns_for(const RowGroup& group, const Settings& settings,
                                    const std::vector<Metric>& metrics) {
   const auto any = [&](const auto& holds) {
-    return std::ranges::any_of(family.rows, [&](const Row* row) { return holds(*row); });
+    return std::ranges::any_of(group.rows, [&](const Row* row) { return holds(*row); });
   };
-  const bool has_flops = any([](const Row& row) { return row.flops > 0; });
+  const bool has_flops = any([](const Row& row) { return row.problem.flops > 0; });
   const auto wanted = [&](Metric metric) {
     if (!settings.timed) return metric == Metric::accuracy;
     if (!metrics.empty()) return std::ranges::count(metrics, metric) > 0;
@@ -64,14 +65,16 @@ std::vector<RowColumn> columns_for(const Family& family, const Settings& setting
   };
   std::vector<RowColumn> columns = {
       {{"input", true},
-       [](const Row& row) { return shape_cell(row, row.inputs, row.problem.layout == Layout::split); }},
+       [](const Row& row) {
+         return shape_cell(row, row.problem.inputs, row.problem.layout == Layout::split);
+       }},
       {{"output", true},
        [](const Row& row) {
-         return shape_cell(row, row.outputs,
+         return shape_cell(row, row.problem.outputs,
                            row.problem.layout == Layout::split && row.problem.mode == Mode::bwd);
        }},
       {{"provider"}, [](const Row& row) { return Cell{row.provider}; }}};
-  if (family.rows[0]->problem.shape.size() > 2)
+  if (group.rows[0]->problem.shape.size() > 2)
     columns[0] = {{"shape", true}, [](const Row& row) { return shape_cell(row, {}, false); }};
   const auto add_timed = [&](Metric metric, const std::string& heading,
                              const std::function<Cell(const Row&, const Latency&)>& cell) {
@@ -89,13 +92,21 @@ std::vector<RowColumn> columns_for(const Family& family, const Settings& setting
     return number_cell(row.gbps(), fmt::format("{:.{}f}", row.gbps(), row.gbps() < 100 ? 1 : 0));
   });
   add_timed(Metric::tflops, "TFLOPS", [](const Row& row, const Latency&) {
-    return number_cell(row.tflops(), row.flops > 0 ? figure(row.tflops()) : "-");
+    return number_cell(row.tflops(), row.problem.flops > 0 ? figure(row.tflops()) : "-");
   });
   add_timed(Metric::limit, "of limit", [](const Row& row, const Latency&) {
     return number_cell(row.pct_of_limit(), fmt::format("{:.1f}%", row.pct_of_limit()));
   });
   add_timed(Metric::speedup, "speedup vs " + settings.baseline,
             [&](const Row& row, const Latency&) { return speedup_cell(row, settings.baseline); });
+  for (const auto& [name, unit] : measured_units(group.rows)) {
+    columns.push_back({{fmt::format("{}, {}", name, unit), true}, [key = name](const Row& row) {
+                         const auto found = row.measurements.find(key);
+                         return found == row.measurements.end()
+                                    ? Cell{}
+                                    : number_cell(found->second.value, figure(found->second.value));
+                       }});
+  }
   // A failure shows whichever columns were asked for.
   if (wanted(Metric::accuracy) || any([](const Row& row) { return row.status != Status::ok; }))
     columns.push_back({{"accuracy"}, accuracy_cell});
@@ -133,9 +144,9 @@ class Remarks {
   std::unordered_map<std::string, std::size_t> index_;
 };
 
-std::vector<Cell> notes_for(const Family& family, const Settings& settings) {
+std::vector<Cell> notes_for(const RowGroup& group, const Settings& settings) {
   Remarks remarks;
-  for (const Row* row : family.rows) {
+  for (const Row* row : group.rows) {
     if (row->status != Status::ok)
       remarks.add(*row, name_of(row->status) + ": " + row->message, accuracy_cell(*row).tone);
     for (const std::string& warning : row->warnings) remarks.add(*row, "warning: " + warning, Tone::plain);
@@ -169,26 +180,42 @@ std::string figure(double value) {
   return fmt::format("{:.{}f}", value, value < 1 ? 3 : value < 100 ? 2 : value < 1000 ? 1 : 0);
 }
 
+std::map<std::string, std::string> measured_units(const std::vector<const Row*>& rows) {
+  std::map<std::string, std::string> units;
+  for (const Row* row : rows) {
+    for (const auto& [name, measurement] : row->measurements) units.emplace(name, measurement.unit);
+  }
+  return units;
+}
+
+std::string measurements_text(const Row& row) {
+  std::string text;
+  for (const auto& [name, measurement] : row.measurements)
+    text += fmt::format(", {} {} {}", name, figure(measurement.value), measurement.unit);
+  return text;
+}
+
 std::string run_title(const DeviceInfo& device, const Settings& settings) {
   const bool host = device.id.kind == DeviceKind::host;
   if (!settings.timed)
-    return fmt::format("{}{}: correctness only, with the hard inputs", device.name, host ? " (CPU)" : "");
+    return fmt::format("{}{}: correctness only, with the {} inputs", device.name, host ? " (CPU)" : "",
+                       settings.full_check ? "hard" : "given");
   return fmt::format("{}{}: {} timer, {} cache{}", host ? "CPU timings, not GPU, on " : "", device.name,
                      name_of(settings.timer), name_of(settings.cache),
                      settings.spacer ? ", with a spacer kernel" : "");
 }
 
-std::vector<Family> families_of(const Results& results) {
-  std::vector<Family> families;
+std::vector<RowGroup> groups_of(const Results& results) {
+  std::vector<RowGroup> groups;
   std::unordered_map<std::string, std::size_t> index;
   for (const Row& row : results.rows) {
-    std::vector<std::string> parts = split(row.case_id, '/');
+    std::vector<std::string> parts = split(row.problem.id, '/');
     std::erase(parts, to_text(row.problem.shape));
-    const auto [at, added] = index.emplace(join(parts, " "), families.size());
-    if (added) families.push_back({at->first});
-    families[at->second].rows.push_back(&row);
+    const auto [at, added] = index.emplace(join(parts, " "), groups.size());
+    if (added) groups.push_back({at->first});
+    groups[at->second].rows.push_back(&row);
   }
-  return families;
+  return groups;
 }
 
 Page results_page(const Results& results, const std::vector<Metric>& metrics) {
@@ -198,12 +225,11 @@ Page results_page(const Results& results, const std::vector<Metric>& metrics) {
   std::vector<std::string> tags;
   for (const auto& [key, value] : results.tags) tags.push_back(fmt::format("{}={}", key, value));
   if (!tags.empty()) page.preamble.push_back({"Tags: " + join(tags, ", ")});
-  for (const Family& family : families_of(results)) {
-    Section section{
-        .title = family.title, .notes = notes_for(family, results.settings), .repeated_columns = 2};
-    const std::vector<RowColumn> columns = columns_for(family, results.settings, metrics);
+  for (const RowGroup& group : groups_of(results)) {
+    Section section{.title = group.title, .notes = notes_for(group, results.settings), .repeated_columns = 2};
+    const std::vector<RowColumn> columns = columns_for(group, results.settings, metrics);
     for (const RowColumn& column : columns) section.columns.push_back(column.column);
-    for (const Row* row : family.rows) {
+    for (const Row* row : group.rows) {
       std::vector<Cell>& cells = section.rows.emplace_back();
       for (const RowColumn& column : columns) cells.push_back(column.cell(*row));
     }

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/names.h"
+#include "base/names.h"
 #include "report/grid.h"
 
 namespace gpubench {

@@ -1,2 +1,1 @@
-gpubench_layer(results USES ops measure
-  SOURCES compare.cpp json_input.cpp json_output.cpp merge.cpp result.cpp summary.cpp)
+gpubench_layer(results USES base core measure)

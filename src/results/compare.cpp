@@ -17,6 +17,7 @@ struct Pair {
   const Row* old_failure = nullptr;
   const Row* new_row = nullptr;
   bool same_checks = true;  // a grade earned on the hard inputs says nothing of one earned without them
+  bool redefined = false;
 
   std::vector<const Timing*> old_timings() const {
     std::vector<const Timing*> timings;
@@ -52,22 +53,32 @@ double deviation_of(const std::vector<double>& values) {
   return std::sqrt(squares / static_cast<double>(values.size() - 1));
 }
 
+auto checks_of(const Settings& settings) {
+  return std::tie(settings.full_check, settings.varied_inputs, settings.tolerance);
+}
+
 bool is_throttled(const Row* row) {
   return row->device_state && !row->device_state->throttle_reasons.empty();
 }
 
-class Gate {
+class Comparer {
  public:
-  Gate(const std::vector<Results>& old_runs, const Results& new_run, const GateRules& rules)
+  Comparer(const std::vector<Results>& old_runs, const Results& new_run, const CompareRules& rules)
       : result_{rules}, tolerated_(std::log1p(rules.threshold)) {
     for (const Results& old_run : old_runs) {
       for (const auto& [obstacle, text] : differences_of_method(old_run, new_run))
         times_compare_ = !obstruct(obstacle, text) && times_compare_;
       if (!old_run.complete) obstruct(Obstacle::incomplete, "an old run is incomplete");
+      std::set<std::string> redefined = redefined_ops(old_run, new_run);
+      std::erase_if(redefined, [&](const std::string& op) {
+        return !obstruct(Obstacle::op,
+                         fmt::format("the definition of {} differs between the runs", shortened(op)));
+      });
       for (const Row& row : old_run.rows) {
         Pair& pair = pair_of(row);
         row.status == Status::ok ? pair.old_rows.push_back(&row) : static_cast<void>(pair.old_failure = &row);
-        pair.same_checks = pair.same_checks && old_run.settings.full_check == new_run.settings.full_check;
+        pair.same_checks = pair.same_checks && checks_of(old_run.settings) == checks_of(new_run.settings);
+        pair.redefined = pair.redefined || redefined.contains(row.problem.op);
       }
     }
     if (!new_run.complete) obstruct(Obstacle::incomplete, "the new run is incomplete");
@@ -92,9 +103,9 @@ class Gate {
                                            : 0);
     });
     const bool regressed = !result_.changes.empty() && is_regression(result_.changes.front().outcome);
-    result_.verdict = regressed                   ? GateVerdict::regression
-                      : result_.obstacles.empty() ? GateVerdict::pass
-                                                  : GateVerdict::cannot_judge;
+    result_.verdict = regressed                   ? CompareVerdict::regression
+                      : result_.obstacles.empty() ? CompareVerdict::pass
+                                                  : CompareVerdict::cannot_judge;
     return std::move(result_);
   }
 
@@ -144,6 +155,7 @@ class Gate {
     const std::string state = now == nullptr
                                   ? "the new run lacks it"
                                   : name_of(now->status) + (now->message.empty() ? "" : ": " + now->message);
+    if (pair.redefined) return {id, Outcome::not_compared, "its op is defined differently"};
     if (pair.old_rows.empty()) {
       const bool right = now != nullptr && now->status == Status::ok;
       if (pair.old_failure == nullptr) return {id, Outcome::added, right ? "" : state};
@@ -247,9 +259,20 @@ std::vector<std::pair<Obstacle, std::string>> differences_of_method(const Result
   return differences;
 }
 
+std::set<std::string> redefined_ops(const Results& one, const Results& other) {
+  std::unordered_map<std::string, std::string> digests;
+  for (const Row& row : one.rows) digests.emplace(row.problem.op, row.problem.op_digest);
+  std::set<std::string> redefined;
+  for (const Row& row : other.rows) {
+    const auto found = digests.find(row.problem.op);
+    if (found != digests.end() && found->second != row.problem.op_digest) redefined.insert(row.problem.op);
+  }
+  return redefined;
+}
+
 Comparison compare_runs(const std::vector<Results>& old_runs, const Results& new_run,
-                        const GateRules& rules) {
-  return Gate(old_runs, new_run, rules).judge();
+                        const CompareRules& rules) {
+  return Comparer(old_runs, new_run, rules).judge();
 }
 
 }  // namespace gpubench

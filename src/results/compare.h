@@ -10,12 +10,12 @@
 namespace gpubench {
 
 // What would stop the gate from judging, unless the user allows it.
-enum class Obstacle { missing, noisy, incomplete, device, timer, cache };
+enum class Obstacle { missing, noisy, incomplete, device, timer, cache, op };
 constexpr auto names_of(Obstacle /*obstacle*/) {
-  return name_list("missing", "noisy", "incomplete", "device", "timer", "cache");
+  return name_list("missing", "noisy", "incomplete", "device", "timer", "cache", "op");
 }
 
-struct GateRules {
+struct CompareRules {
   double threshold = 0.05;
   bool by_limit = false;  // compare shares of the limit in place of times
   std::set<Obstacle> allowed;
@@ -56,20 +56,26 @@ struct Change {
   std::optional<TimeChange> times;
 };
 
-enum class GateVerdict { pass, regression, cannot_judge };
-constexpr auto names_of(GateVerdict /*verdict*/) { return name_list("pass", "regression", "cannot_judge"); }
+enum class CompareVerdict { pass, regression, cannot_judge };
+constexpr auto names_of(CompareVerdict /*verdict*/) {
+  return name_list("pass", "regression", "cannot_judge");
+}
 
 struct Comparison {
-  GateRules rules;
-  GateVerdict verdict = GateVerdict::pass;
+  CompareRules rules;
+  CompareVerdict verdict = CompareVerdict::pass;
   std::vector<std::string> obstacles;  // each with the flag that allows it
   std::vector<Change> changes;         // regressions first, the largest first
 };
 
-Comparison compare_runs(const std::vector<Results>& old_runs, const Results& new_run, const GateRules& rules);
+Comparison compare_runs(const std::vector<Results>& old_runs, const Results& new_run,
+                        const CompareRules& rules);
 
 // How two runs differ in what makes their times comparable: "the cache mode is cold in one and warm in
 // another".
 std::vector<std::pair<Obstacle, std::string>> differences_of_method(const Results& one, const Results& other);
+
+// The ops of both runs whose definitions differ.
+std::set<std::string> redefined_ops(const Results& one, const Results& other);
 
 }  // namespace gpubench

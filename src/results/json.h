@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/json_input.h"
+#include "core/job.h"
 #include "results/result.h"
 
 namespace gpubench {
@@ -16,20 +18,31 @@ std::string to_json(const Results& results);
 // One line each, without the newline.
 std::string to_json_line(const Row& row);
 std::string to_json_line(const Job& job);
+std::string to_json_line(const Problem& problem);
+std::string to_json_line(const OpInfo& op);
 std::string to_json_line(const Settings& settings);
 std::string to_json_line(const DeviceInfo& device);
 
 struct Comparison;
 std::string to_json(const Comparison& comparison);
 
-// A job as `--dry-run --json` lists it.
-std::string dry_run_json(const Job& job, std::int64_t memory_bytes);
+// A job as `--dry-run --json` lists it. The memory of a user's op is not known until it runs.
+std::string dry_run_json(const Job& job, std::optional<std::int64_t> memory_bytes);
 
 // These throw UsageError, which names the key at fault.
 Row row_from_json(std::string_view line);
-Job job_from_json(std::string_view line);
+Problem problem_from_json(std::string_view line);
 Settings settings_from_json(std::string_view line);
 DeviceInfo device_from_json(std::string_view line);
+Accuracy accuracy_from_json(const JsonValue& json);
+ParamValue param_from_json(const JsonValue& json);
+
+// The job's op is looked up in `catalogue`, or loaded into it.
+class Catalogue;
+Job job_from_json(std::string_view line, Catalogue& catalogue);
+
+// Reads the tensors and the cost of a problem.
+void add_tensors_from_json(const JsonValue& json, Problem& problem);
 
 // A journal is what a run keeps on disk in case it is killed: this line, then to_json_line() of each row.
 // It is `results` as an incomplete run with no rows, and has no newline.

@@ -1,4 +1,4 @@
-#include "core/json_input.h"
+#include "base/json_input.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,8 @@
 #include <functional>
 #include <unordered_set>
 
-#include "core/text_file.h"
+#include "base/text_file.h"
+#include "core/catalogue.h"
 #include "results/json.h"
 
 namespace gpubench {
@@ -55,26 +56,47 @@ std::map<std::string, std::string> text_map(const JsonValue& json) {
 
 Params params(const JsonValue& json) {
   Params values;
-  for (const auto& [key, value] : json.members())
-    values[key] = value.is_number() ? ParamValue(value.number()) : value.text();
+  for (const auto& [key, value] : json.members()) values[key] = param_from_json(value);
   return values;
 }
 
 Case read_case(const JsonValue& json) {
   Case problem{json["op"].text(), json["mode"].named<Mode>(), json["dtype"].named<DType>(),
                shape(json["shape"])};
-  if (problem.shape.empty()) json["shape"].fail("expected at least one size");
   read_if(json, "layout", problem.layout, &JsonValue::named<Layout>);
   read_if(json, "params", problem.params, params);
   read_if(json, "row_pad", problem.row_pad, count);
   read_if(json, "offset", problem.offset, count);
-  read_if(json, "distribution", problem.inputs.distribution, &JsonValue::named<Distribution>);
-  read_if(json, "input_scale", problem.inputs.scale, &JsonValue::number);
+  read_if(json, "distribution", problem.values.distribution, &JsonValue::named<Distribution>);
+  read_if(json, "input_scale", problem.values.scale, &JsonValue::number);
   return problem;
 }
 
-TensorShape tensor(const JsonValue& json) {
-  return {json["name"].text(), json["dtype"].named<DType>(), shape(json["shape"])};
+auto tensor_reader(Role role) {
+  return [role](const JsonValue& json) {
+    TensorSpec tensor{row_major(json["dtype"].named<DType>(), shape(json["shape"])), json["name"].text(),
+                      role};
+    read_if(json, "strides", tensor.strides, shape);
+    if (tensor.strides.size() != tensor.shape.size()) json["strides"].fail("expected one for each size");
+    read_if(json, "offset", tensor.offset, count);
+    if (json.find("in_place") && json["in_place"].boolean()) tensor.role = Role::in_place;
+    read_if(json, "partly_specified", tensor.partly_specified, &JsonValue::boolean);
+    return tensor;
+  };
+}
+
+Problem read_problem(const JsonValue& json) {
+  Problem problem{read_case(json), json["id"].text()};
+  read_if(json, "op_digest", problem.op_digest, &JsonValue::text);
+  add_tensors_from_json(json, problem);
+  return problem;
+}
+
+Measurements measurements(const JsonValue& json) {
+  Measurements read;
+  for (const auto& [name, item] : json.members())
+    read[name] = {any_number(item["value"]), item["unit"].text()};
+  return read;
 }
 
 Element element(const JsonValue& json) {
@@ -83,14 +105,6 @@ Element element(const JsonValue& json) {
   };
   return {json["tensor"].text(), shape(json["index"]), list_of(input)(json["inputs"]),
           any_number(json["expected"]), any_number(json["got"])};
-}
-
-Accuracy accuracy(const JsonValue& json) {
-  Accuracy read{json["grade"].named<Grade>(), any_number(json["max_ulp"]), any_number(json["max_abs"]),
-                any_number(json["max_rel"])};
-  read_if(json, "worst", read.worst, element);
-  read_if(json, "first_bad", read.first_bad, element);
-  return read;
 }
 
 Timing timing(const JsonValue& row) {
@@ -120,28 +134,25 @@ DeviceState state(const JsonValue& json) {
 }
 
 Row read_row(const JsonValue& json) {
-  Row row{.problem = read_case(json),
+  Row row{.problem = read_problem(json),
           .provider = json["provider"].text(),
           .status = json["status"].named<Status>()};
   const std::string id = json["id"].text();
   if (!id.ends_with("/" + row.provider))
     json["id"].fail(fmt::format("expected it to end with '/{}'", shortened(row.provider)));
-  row.case_id = id.substr(0, id.size() - row.provider.size() - 1);
+  row.problem.id = id.substr(0, id.size() - row.provider.size() - 1);
   read_if(json, "message", row.message, &JsonValue::text);
+  read_if(json, "op_error", row.op_error, &JsonValue::boolean);
   read_if(json, "warnings", row.warnings, texts);
-  read_if(json, "inputs", row.inputs, list_of(tensor));
-  read_if(json, "outputs", row.outputs, list_of(tensor));
-  read_if(json, "bytes", row.bytes, count);
-  read_if(json, "flops", row.flops, count);
-  read_if(json, "total_length", row.total_length, count);
   if (row.status == Status::ok && json.find("latency_us")) {
     row.timing = timing(json);
     read_if(json, "speedup", row.speedup, speedup);
   }
-  read_if(json, "accuracy", row.accuracy, accuracy);
+  read_if(json, "accuracy", row.accuracy, accuracy_from_json);
   read_if(json, "baseline_difference", row.baseline_difference, difference);
   read_if(json, "device_state", row.device_state, state);
   read_if(json, "details", row.details, text_map);
+  read_if(json, "measurements", row.measurements, measurements);
   return row;
 }
 
@@ -172,6 +183,9 @@ Settings read_settings(const JsonValue& json) {
   read_if(json, "accuracy", settings.accuracy, &JsonValue::named<Grade>);
   read_if(json, "timed", settings.timed, &JsonValue::boolean);
   read_if(json, "full_check", settings.full_check, &JsonValue::boolean);
+  settings.varied_inputs = json.find("varied_inputs") && json["varied_inputs"].boolean();
+  if (json.find("rtol")) settings.tolerance = {json["rtol"].number(), json["atol"].number()};
+  read_if(json, "probes", settings.probes, texts);
   read_if(json, "spacer", settings.spacer, &JsonValue::boolean);
   read_if(json, "warmup", settings.warmup, count);
   read_if(json, "iters", settings.iters, count);
@@ -232,12 +246,44 @@ Results parse_journal(const std::string& text, const std::string& source) {
 
 Row row_from_json(std::string_view line) { return read_row(JsonDocument(std::string(line), "row").root()); }
 
-Job job_from_json(std::string_view line) {
+Problem problem_from_json(std::string_view line) {
+  return read_problem(JsonDocument(std::string(line), "problem").root());
+}
+
+Job job_from_json(std::string_view line, Catalogue& catalogue) {
   const JsonDocument document(std::string(line), "job");
-  const auto provider = [](const JsonValue& json) {
-    return ProviderSpec{json["label"].text(), json["source"].text(), texts(json["compiler_flags"])};
+  const JsonValue json = document.root();
+  const auto provider = [](const JsonValue& item) {
+    return ProviderSpec{item["label"].text(), item["source"].text(), texts(item["compiler_flags"])};
   };
-  return {read_case(document.root()), list_of(provider)(document.root()["providers"])};
+  const std::string source = json["op_source"].text();
+  return {source.empty() ? catalogue.find(json["op"].text()) : &catalogue.load(source), read_case(json),
+          list_of(provider)(json["providers"])};
+}
+
+ParamValue param_from_json(const JsonValue& json) {
+  if (json.is_boolean()) return json.boolean();
+  if (json.is_integer() && std::abs(json.number()) < 0x1p63) return json.integer(INT64_MIN);
+  if (json.is_number() || json.text() == "Infinity" || json.text() == "-Infinity") return any_number(json);
+  return json.text();
+}
+
+Accuracy accuracy_from_json(const JsonValue& json) {
+  Accuracy read{json["grade"].named<Grade>(), any_number(json["max_ulp"]), any_number(json["max_abs"]),
+                any_number(json["max_rel"])};
+  read_if(json, "worst", read.worst, element);
+  read_if(json, "first_bad", read.first_bad, element);
+  read_if(json, "bad_elements", read.bad_elements, count);
+  return read;
+}
+
+// A results file keeps only the sum of the traffic, which then all counts as read.
+void add_tensors_from_json(const JsonValue& json, Problem& problem) {
+  read_if(json, "inputs", problem.inputs, list_of(tensor_reader(Role::input)));
+  read_if(json, "outputs", problem.outputs, list_of(tensor_reader(Role::output)));
+  read_if(json, "bytes", problem.traffic.read_bytes, count);
+  read_if(json, "flops", problem.flops, count);
+  read_if(json, "total_length", problem.total_length, count);
 }
 
 Settings settings_from_json(std::string_view line) {

@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "ops/catalogue.h"
 #include "results/compare.h"
 #include "results/json.h"
 #include "results/summary.h"
@@ -18,32 +17,51 @@ Json exact_number(double value) {
   return value;
 }
 
-Json param_json(const ParamValue& value) {
+// A results file has 2 for 2.0. A worker must be able to tell them apart.
+enum class Numbers { shortest, typed };
+
+Json param_json(const ParamValue& value, Numbers numbers) {
   const double* number = std::get_if<double>(&value);
-  if (number == nullptr) return std::get<std::string>(value);
-  return *number == std::trunc(*number) && std::abs(*number) < 1e15 ? Json(static_cast<std::int64_t>(*number))
-                                                                    : Json(*number);
+  if (number == nullptr) return std::visit([](const auto& held) { return Json(held); }, value);
+  const bool whole =
+      numbers == Numbers::shortest && *number == std::trunc(*number) && std::abs(*number) < 1e15;
+  return whole ? Json(static_cast<std::int64_t>(*number)) : exact_number(*number);
 }
 
-void add_case(Json& json, const Case& problem) {
+void add_case(Json& json, const Case& problem, Numbers numbers = Numbers::shortest) {
   json["op"] = problem.op;
   json["mode"] = name_of(problem.mode);
   json["dtype"] = name_of(problem.dtype);
   json["shape"] = problem.shape;
   json["layout"] = name_of(problem.layout);
   json["params"] = Json::object();
-  for (const auto& [name, value] : problem.params) json["params"][name] = param_json(value);
+  for (const auto& [name, value] : problem.params) json["params"][name] = param_json(value, numbers);
   json["row_pad"] = problem.row_pad;
   json["offset"] = problem.offset;
-  json["distribution"] = name_of(problem.inputs.distribution);
-  json["input_scale"] = problem.inputs.scale;
+  json["distribution"] = name_of(problem.values.distribution);
+  json["input_scale"] = problem.values.scale;
 }
 
-Json tensors_json(const std::vector<TensorShape>& tensors) {
+Json tensors_json(const std::vector<TensorSpec>& tensors) {
   Json list = Json::array();
-  for (const TensorShape& tensor : tensors)
-    list.push_back({{"name", tensor.name}, {"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}});
+  for (const TensorSpec& tensor : as_provided(tensors)) {
+    Json json = {{"name", tensor.name}, {"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}};
+    if (tensor.strides != row_major(tensor.dtype, tensor.shape).strides) json["strides"] = tensor.strides;
+    if (tensor.offset != 0) json["offset"] = tensor.offset;
+    if (tensor.role == Role::in_place) json["in_place"] = true;
+    if (tensor.partly_specified) json["partly_specified"] = true;
+    list.push_back(std::move(json));
+  }
   return list;
+}
+
+void add_tensors(Json& json, const Problem& problem) {
+  if (!problem.op_digest.empty()) json["op_digest"] = problem.op_digest;
+  json["inputs"] = tensors_json(problem.inputs);
+  json["outputs"] = tensors_json(problem.outputs);
+  json["bytes"] = problem.traffic.total();
+  json["flops"] = problem.flops;
+  if (problem.total_length) json["total_length"] = *problem.total_length;
 }
 
 Json element_json(const Element& element) {
@@ -63,6 +81,7 @@ Json accuracy_json(const Accuracy& accuracy) {
                {"max_abs", json_number(accuracy.max_abs)},
                {"max_rel", json_number(accuracy.max_rel)}};
   if (accuracy.worst) json["worst"] = element_json(*accuracy.worst);
+  if (accuracy.bad_elements > 0) json["bad_elements"] = accuracy.bad_elements;
   if (accuracy.first_bad) json["first_bad"] = element_json(*accuracy.first_bad);
   return json;
 }
@@ -91,6 +110,10 @@ Json settings_json(const Settings& settings) {
                {"accuracy", name_of(settings.accuracy)}, {"timed", settings.timed},
                {"full_check", settings.full_check},      {"spacer", settings.spacer},
                {"budget_ms", settings.budget_ms},        {"timeout_s", settings.timeout_s}};
+  json["varied_inputs"] = settings.varied_inputs;
+  if (settings.tolerance)
+    json.update({{"rtol", settings.tolerance->relative}, {"atol", settings.tolerance->absolute}});
+  if (!settings.probes.empty()) json["probes"] = settings.probes;
   if (settings.warmup) json["warmup"] = *settings.warmup;
   if (settings.iters) json["iters"] = *settings.iters;
   return json;
@@ -159,12 +182,9 @@ std::string to_json_line(const Row& row) {
   json["provider"] = row.provider;
   json["status"] = name_of(row.status);
   if (row.status != Status::ok) json["message"] = row.message;
+  if (row.op_error) json["op_error"] = true;
   json["warnings"] = row.warnings;
-  json["inputs"] = tensors_json(row.inputs);
-  json["outputs"] = tensors_json(row.outputs);
-  json["bytes"] = row.bytes;
-  json["flops"] = row.flops;
-  if (row.total_length) json["total_length"] = *row.total_length;
+  add_tensors(json, row.problem);
   if (row.timing) add_timing(json, row, *row.timing);
   if (const auto& speedup = row.speedup) {
     json["speedup"] = {{"value", json_number(speedup->value)},
@@ -186,12 +206,21 @@ std::string to_json_line(const Row& row) {
                             {"other_processes", state->other_processes}};
   }
   if (!row.details.empty()) json["details"] = row.details;
+  for (const auto& [name, measurement] : row.measurements)
+    json["measurements"][name] = {{"value", json_number(measurement.value)}, {"unit", measurement.unit}};
+  return json_line(json);
+}
+
+std::string to_json_line(const Problem& problem) {
+  Json json = {{"id", problem.id}, {"family", problem.family}};
+  add_case(json, problem, Numbers::typed);
+  add_tensors(json, problem);
   return json_line(json);
 }
 
 std::string to_json_line(const Job& job) {
-  Json json;
-  add_case(json, job.problem);
+  Json json = {{"op_source", job.op->info().source}};
+  add_case(json, job.point, Numbers::typed);
   for (const ProviderSpec& provider : job.providers) {
     json["providers"].push_back({{"label", provider.label},
                                  {"source", provider.source},
@@ -200,11 +229,22 @@ std::string to_json_line(const Job& job) {
   return json_line(json);
 }
 
-std::string dry_run_json(const Job& job, std::int64_t memory_bytes) {
-  Json json = {{"id", case_id(job.problem)}};
-  add_case(json, job.problem);
-  json["memory_bytes"] = memory_bytes;
+std::string dry_run_json(const Job& job, std::optional<std::int64_t> memory_bytes) {
+  Json json = {{"id", job.id()}};
+  add_case(json, job.point);
+  json["memory_bytes"] = memory_bytes ? Json(*memory_bytes) : Json();
   for (const ProviderSpec& provider : job.providers) json["providers"].push_back(provider.label);
+  return json_line(json);
+}
+
+std::string to_json_line(const OpInfo& op) {
+  Json json = {{"name", op.name},
+               {"family", op.family},
+               {"gated", op.layouts.size() > 1},
+               {"defaults", Json::object()}};
+  for (const ParamInfo& param : op.params) {
+    if (param.default_value) json["defaults"][param.name] = param_json(*param.default_value, Numbers::typed);
+  }
   return json_line(json);
 }
 

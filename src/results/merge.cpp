@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "results/compare.h"
 
 namespace gpubench {
@@ -19,8 +19,9 @@ void require_alike(const Part& first, const Part& part) {
   const Results& a = first.results;
   const Results& b = part.results;
   for (const auto& [obstacle, text] : differences_of_method(a, b)) refuse(text);
+  for (const std::string& op : redefined_ops(a, b)) refuse("they define " + shortened(op) + " differently");
   const auto checks = [](const Settings& s) {
-    return std::tie(s.baseline, s.seed, s.accuracy, s.timed, s.full_check);
+    return std::tie(s.baseline, s.seed, s.accuracy, s.timed, s.full_check, s.varied_inputs, s.tolerance);
   };
   if (checks(a.settings) != checks(b.settings)) refuse("their baseline, seed, accuracy or checks differ");
   if (a.ci_commit != b.ci_commit) refuse("they are of different commits");
@@ -73,7 +74,7 @@ Merged merge_parts(std::vector<Part> parts) {
         throw UsageError(fmt::format("{} is doubled: it is in {} and in {}", shortened(row.id(), 200),
                                      at->second->source, part.source));
       const std::size_t turn =
-          part.results.shard ? turn_of.emplace(row.case_id, turn_of.size()).first->second : 0;
+          part.results.shard ? turn_of.emplace(row.problem.id, turn_of.size()).first->second : 0;
       rows.emplace_back(turn, std::move(row));
     }
   }

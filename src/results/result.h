@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/accuracy.h"
-#include "core/case.h"
-#include "core/device_info.h"
+#include "core/probe.h"
+#include "core/problem.h"
 #include "core/settings.h"
 #include "measure/estimate.h"
 
@@ -18,12 +18,6 @@ enum class Status { ok, wrong, error, timeout, unsupported, skipped };
 constexpr auto names_of(Status) {
   return name_list("ok", "wrong", "error", "timeout", "unsupported", "skipped");
 }
-
-struct TensorShape {
-  std::string name;
-  DType dtype = DType::bf16;
-  Shape shape;
-};
 
 struct Timing {
   Latency latency_us;
@@ -35,25 +29,21 @@ struct Timing {
 
 // One provider on one case. It holds all that a report needs, so no report looks an op up.
 struct Row {
-  std::string case_id;
-  Case problem;
+  Problem problem;
   std::string provider;
   Status status = Status::ok;
-  std::string message;  // why the status is not `ok`
+  std::string message;    // why the status is not `ok`
+  bool op_error = false;  // it was skipped because a user's op failed
   std::vector<std::string> warnings;
-  std::vector<TensorShape> inputs;
-  std::vector<TensorShape> outputs;
-  std::int64_t bytes = 0;
-  std::int64_t flops = 0;
-  std::optional<std::int64_t> total_length;  // of a ragged batch
-  std::optional<Timing> timing;              // only on an `ok` row of a timed run
+  std::optional<Timing> timing;    // only on an `ok` row of a timed run
   std::optional<Speedup> speedup;  // only if the baseline's row has a timing too; exactly 1 on that row
   std::optional<Accuracy> accuracy;
   std::optional<Difference> baseline_difference;
   std::optional<DeviceState> device_state;
   std::map<std::string, std::string> details;  // what the provider says of itself
+  Measurements measurements;
 
-  std::string id() const { return case_id + "/" + provider; }
+  std::string id() const { return problem.id + "/" + provider; }
 
   // All three are 0 on a row with no timing.
   double gbps() const;
@@ -75,8 +65,5 @@ struct Results {
   Settings settings;
   std::vector<Row> rows;
 };
-
-// A row with its case, shapes, bytes and FLOPs filled in, and nothing measured yet.
-Row blank_row(const Case& problem, const std::string& provider);
 
 }  // namespace gpubench

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 #include <unordered_map>
@@ -10,9 +11,9 @@ namespace gpubench {
 namespace {
 
 // Empty for a row that is no variant.
-std::string variant_family(const Row& row) {
+std::string tuned_group(const Row& row) {
   const auto found = row.details.find(kTunedFrom);
-  return found == row.details.end() ? "" : row.case_id + "/" + found->second;
+  return found == row.details.end() ? "" : row.problem.id + "/" + found->second;
 }
 
 }  // namespace
@@ -27,12 +28,12 @@ std::vector<Summary> summarize(const Results& results) {
   std::unordered_map<std::string, double> baseline_us;
   for (const Row& row : results.rows) {
     if (row.timing && row.provider == results.settings.baseline)
-      baseline_us[row.case_id] = row.timing->latency_us.median;
+      baseline_us[row.problem.id] = row.timing->latency_us.median;
   }
   std::vector<Sums> all;
   std::unordered_map<std::string, std::size_t> index;
   for (const Row& row : results.rows) {
-    if (!row.timing || !row.speedup || !baseline_us.contains(row.case_id)) continue;
+    if (!row.timing || !row.speedup || !baseline_us.contains(row.problem.id)) continue;
     const Case& problem = row.problem;
     const auto [at, added] = index.emplace(
         join({problem.op, name_of(problem.mode), name_of(problem.dtype), row.provider}, "/"), all.size());
@@ -41,7 +42,7 @@ std::vector<Summary> summarize(const Results& results) {
     ++sums.summary.cases;
     sums.log_speedup += std::log(row.speedup->value);
     sums.own_us += row.timing->latency_us.median;
-    sums.baseline_us += baseline_us[row.case_id];
+    sums.baseline_us += baseline_us[row.problem.id];
   }
   std::vector<Summary> summaries;
   for (Sums& sums : all) {
@@ -58,33 +59,44 @@ void mark_variants(const Job& job, std::vector<Row>& rows) {
   }
   std::map<std::string, std::pair<double, Row*>> best;
   for (Row& row : rows) {
-    if (!row.timing || variant_family(row).empty()) continue;
+    if (!row.timing || tuned_group(row).empty()) continue;
     const std::pair candidate(row.timing->latency_us.median, &row);
-    auto& leader = best.try_emplace(variant_family(row), candidate).first->second;
+    auto& leader = best.try_emplace(tuned_group(row), candidate).first->second;
     leader = std::min(leader, candidate);
   }
   for (const auto& [family, leader] : best) leader.second->details[kBestVariant] = "true";
 }
 
+std::optional<std::string> op_error_of(const Results& results) {
+  const auto row = std::ranges::find(results.rows, true, &Row::op_error);
+  if (row == results.rows.end()) return std::nullopt;
+  return fmt::format("{} (on the case {})", row->message, row->problem.id);
+}
+
+bool only_op_errors(const Results& results) {
+  return !results.rows.empty() && std::ranges::all_of(results.rows, &Row::op_error);
+}
+
 std::optional<std::string> failure_of(const Results& results, bool require_all) {
-  std::set<std::string> right_families;
+  if (std::optional<std::string> error = op_error_of(results)) return error;
+  std::set<std::string> right_groups;
   std::size_t right = 0;
   for (const Row& row : results.rows) {
     if (row.status != Status::ok) continue;
     ++right;
-    if (!variant_family(row).empty()) right_families.insert(variant_family(row));
+    if (!tuned_group(row).empty()) right_groups.insert(tuned_group(row));
   }
   std::map<Status, int> failures;
   for (const Row& row : results.rows) {
     const bool absent = row.status == Status::unsupported || row.status == Status::skipped;
-    if (row.status != Status::ok && (require_all || !absent) && !right_families.contains(variant_family(row)))
+    if (row.status != Status::ok && (require_all || !absent) && !right_groups.contains(tuned_group(row)))
       ++failures[row.status];
   }
   std::vector<std::string> counts;
   counts.reserve(failures.size());
   for (const auto& [status, count] : failures) counts.push_back(fmt::format("{} {}", count, name_of(status)));
   if (!counts.empty()) return fmt::format("of {} rows: {}", results.rows.size(), join(counts, ", "));
-  if (right == 0 && !results.rows.empty()) return "no row could be measured";
+  if (right == 0 && !results.rows.empty()) return "no row could be measured: " + results.rows[0].message;
   return std::nullopt;
 }
 

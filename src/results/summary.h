@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/job.h"
 #include "results/result.h"
 
 namespace gpubench {
@@ -26,6 +27,12 @@ constexpr const char* kBestVariant = "best";
 
 // Marks the job's variants, and the fastest right one of each tuned provider. `rows` are in the job's order.
 void mark_variants(const Job& job, std::vector<Row>& rows);
+
+// The first error of a user's op, if there was one.
+std::optional<std::string> op_error_of(const Results& results);
+
+// Whether such errors cost every row.
+bool only_op_errors(const Results& results);
 
 // Why the run failed, or nothing. A failed variant does not count where another variant was right.
 std::optional<std::string> failure_of(const Results& results, bool require_all);

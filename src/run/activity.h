@@ -3,23 +3,47 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
+#include <utility>
 
-#include "core/provider.h"
+#include "base/names.h"
 
 namespace gpubench {
 
-struct Contender {
-  std::string label;
-  Provider provider;
+enum class Step { preparing, checking, timing, reference };
+constexpr auto names_of(Step) {
+  return name_list("preparing", "checking", "timing", "computing the reference");
+}
+
+// What a runner is doing, so that a crash or a hang can be laid at the right door.
+struct Activity {
+  std::optional<int> provider;  // an index into the job's providers; empty for the harness's own work
+  Step step = Step::preparing;
+  std::string hard_case;  // the id of the one that the step is on, if any
 };
 
-enum class Step { preparing, checking, timing };
-constexpr auto names_of(Step) { return name_list("preparing", "checking", "timing"); }
+class ActivityLog {
+ public:
+  // It is called between samples, so keep it cheap.
+  using Listener = std::function<void(const Activity&)>;
 
-// Called before every step, so that a crash or a hang can be laid at the right door. `contender` is an index
-// into the case's contenders, or empty for the harness's own work. `hard_case` is the id of the one that the
-// step is on, if any. It runs between samples: keep it cheap.
-using Activity = std::function<void(std::optional<int> contender, Step step, std::string_view hard_case)>;
+  explicit ActivityLog(Listener listener) : listener_(std::move(listener)) {}
+
+  // If `work` throws, `activity` stays announced, since it may be what ends the worker.
+  void during(Activity activity, const std::function<void()>& work) {
+    Activity outer = current_;
+    announce(std::move(activity));
+    work();
+    announce(std::move(outer));
+  }
+
+  void announce(Activity activity) {
+    current_ = std::move(activity);
+    if (listener_) listener_(current_);
+  }
+
+ private:
+  Listener listener_;
+  Activity current_;
+};
 
 }  // namespace gpubench

@@ -2,131 +2,214 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "measure/batch_plan.h"
-#include "ops/catalogue.h"
-#include "run/race.h"
+#include "base/error.h"
+#include "run/timing.h"
 
 namespace gpubench {
-
 namespace {
 
-Step first_step(const Launcher& launcher) {
-  return launcher.compiles_at_first_launch ? Step::preparing : Step::checking;
+bool any_running(const std::vector<PendingRow>& rows) {
+  return std::ranges::any_of(rows, &PendingRow::running);
 }
 
 }  // namespace
 
-CaseRunner::CaseRunner(Device& device, Settings settings, Activity activity)
+CaseRunner::CaseRunner(Device& device, Settings settings, Listeners listeners)
     : device_(device),
       settings_(std::move(settings)),
-      activity_(activity ? std::move(activity) : [](std::optional<int>, Step, std::string_view) {}),
+      log_(std::move(listeners.activity)),
+      resolved_(std::move(listeners.resolved)),
       arena_(device),
+      hard_arena_(device),
       sampler_(settings_, device) {}
 
-std::vector<Row> CaseRunner::run(const Case& problem, const std::vector<Contender>& contenders) {
-  const auto range = device_.profiler_range(case_id(problem));
-  std::vector<Entry> entries;
-  entries.reserve(contenders.size());
-  for (const Contender& contender : contenders) {
-    entries.push_back({static_cast<int>(entries.size()), &contender, &activity_,
-                       [this] { device_.synchronize(); }, blank_row(problem, contender.label)});
+std::vector<Row> CaseRunner::run(const Op& op, const Case& point,
+                                 const std::vector<LabelledProvider>& providers) {
+  const Problem problem = op.resolve(point);
+  const auto range = device_.profiler_range(problem.id);
+  std::vector<PendingRow> rows;
+  rows.reserve(providers.size());
+  for (const auto& [label, provider] : providers) {
+    rows.push_back({{problem, label}, static_cast<int>(rows.size()), provider, &log_, [this] {
+                      device_.synchronize();
+                    }});
   }
+  const auto end_rows = [&](Status status, const std::exception& error, bool op_error = false) {
+    for (PendingRow& row : rows) {
+      if (!row.running()) continue;
+      row.fail(status, error.what());
+      row.op_error = op_error;
+    }
+  };
   try {
-    run_entries(problem, entries);
+    run_rows(op, problem, rows);
   } catch (const OutOfMemory& error) {
-    for (Entry& entry : entries) {
-      if (entry.running()) entry.fail(Status::skipped, error.what());
-    }
+    end_rows(Status::skipped, error);
+  } catch (const BrokenOp& error) {
+    end_rows(Status::skipped, error, true);
+  } catch (const Declined& error) {
+    end_rows(Status::unsupported, error);
   }
-  std::vector<Row> rows;
-  rows.reserve(entries.size());
-  for (Entry& entry : entries) rows.push_back(std::move(entry.row));
-  return rows;
+  log_.announce({});
+  return {rows.begin(), rows.end()};
 }
 
-void CaseRunner::run_entries(const Case& problem, std::vector<Entry>& entries) {
-  const BatchPlan plan =
-      settings_.timed ? plan_batch(device_.info(), op_of(problem).traffic(problem), settings_) : BatchPlan{};
-  const std::int64_t needed = Placement(problem).bytes(plan.slots);
-  // Before any provider compiles or allocates for a case that cannot run.
-  if (needed > arena_.held_bytes() && needed > arena_.available_bytes())
-    throw out_of_memory(needed, arena_.available_bytes());
+void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<PendingRow>& rows) {
+  std::unique_ptr<Oracle> oracle;
+  with_all_memory([&] { oracle = open_oracle(op, resolved); });
+  const Problem& problem = oracle->problem();
+  for (PendingRow& row : rows) row.problem = problem;
+  if (resolved_) resolved_(problem);
 
-  for (Entry& entry : entries) {
-    entry.attempt(Step::preparing, [&] { prepare(problem, entry); });
-    if (settings_.full_check)
-      entry.attempt(first_step(entry.launcher), [&] { entry.record(check_hard_cases(problem, entry)); });
-  }
-  if (std::ranges::none_of(entries, &Entry::running)) return;
+  // This comes before any provider compiles or allocates for a case that cannot run.
+  const BatchPlan plan = plan_within_memory(problem);
+  for (PendingRow& row : rows)
+    row.attempt(Step::preparing, [&] { with_all_memory([&] { row.launcher = prepare(row, problem); }); });
+  if (!any_running(rows)) return;
 
-  Workspace workspace(device_, arena_, problem, plan.slots);
-  Checker checker(workspace, settings_);
-  check(workspace, checker, entries);
-  if (settings_.timed) race({workspace, checker, sampler_, settings_, plan}, entries);
+  CaseMemory memory(device_, arena_, problem, plan.slots);
+  Checker checker = checker_for(memory, *oracle);
+  check_given_inputs(memory, checker, rows);
+  check_other_inputs(*oracle, checker, rows);
+  if (settings_.full_check) check_hard_cases(op, resolved, rows);
+  if (!settings_.timed || !any_running(rows)) return;
+  checker.choose_inputs(kGivenInputs);
+  time_rows(rows, memory, checker, sampler_, settings_, plan);
 }
 
-void CaseRunner::prepare(const Case& problem, Entry& entry) {
-  Prepared prepared;
+// The arena may still hold the memory of a larger case.
+void CaseRunner::with_all_memory(const std::function<void()>& allocating) {
   try {
-    prepared = entry.contender->provider(problem, device_);
+    allocating();
   } catch (const OutOfMemory&) {
-    // The arena may still hold the memory of a larger case.
+    if (arena_.held_bytes() == 0) throw;
     arena_.release();
-    prepared = entry.contender->provider(problem, device_);
+    allocating();
   }
-  device_.synchronize();  // loading its code may have launched kernels
-  if (const auto* unsupported = std::get_if<Unsupported>(&prepared))
-    return entry.fail(Status::unsupported, unsupported->reason);
-  entry.launcher = std::get<Launcher>(std::move(prepared));
 }
 
-Finding CaseRunner::check_hard_cases(const Case& problem, const Entry& entry) {
-  const Contender& contender = *entry.contender;
-  const std::vector<Case> cases = op_of(problem).hard_cases(problem);
-  const std::string key = case_id(cases.front()) + "/" + contender.label;
-  if (const auto known = hard_findings_.find(key); known != hard_findings_.end()) return known->second;
-  Finding total;
-  for (const Case& hard : cases) {
-    activity_(entry.index, first_step(entry.launcher), case_id(hard));
-    try {
-      const Prepared prepared = contender.provider(hard, device_);
-      if (const auto* unsupported = std::get_if<Unsupported>(&prepared)) throw Declined(unsupported->reason);
-      Workspace workspace(device_, arena_, hard, 1);
-      Finding finding = Checker(workspace, settings_).check_first_launch(std::get<Launcher>(prepared));
-      if (!finding.passed()) finding.fault = "on the hard case " + case_id(hard) + ": " + finding.fault;
-      total.merge(finding);
-    } catch (const Declined&) {
-      total.declined.push_back(case_id(hard));
-    } catch (const ProviderError& error) {
-      throw ProviderError("on the hard case " + case_id(hard) + ": " + error.what());
-    }
-  }
-  return hard_findings_[key] = total;
+std::unique_ptr<Oracle> CaseRunner::open_oracle(const Op& op, const Problem& problem) {
+  std::unique_ptr<Oracle> oracle;
+  log_.during({.step = Step::reference}, [&] { oracle = op.oracle(problem, device_, settings_); });
+  return oracle;
 }
 
-void CaseRunner::check(Workspace& workspace, Checker& checker, std::vector<Entry>& entries) const {
-  std::vector<Entry*> order(entries.size());
-  std::ranges::transform(entries, order.begin(), [](Entry& entry) { return &entry; });
-  const auto is_baseline = [&](const Entry* entry) { return entry->row.provider == settings_.baseline; };
+Checker CaseRunner::checker_for(CaseMemory& memory, Oracle& oracle) {
+  return {memory, oracle, settings_.accuracy,
+          [this](const std::function<void()>& work) { log_.during({.step = Step::reference}, work); }};
+}
+
+BatchPlan CaseRunner::plan_within_memory(const Problem& problem) {
+  BatchPlan plan = settings_.timed ? plan_batch(device_.info(), problem.traffic, settings_) : BatchPlan{};
+  if (problem.works_in_place() && settings_.cache == CacheMode::cold) plan.slots = plan.launches;
+  const Placement placement(problem);
+  if (placement.bytes(plan.slots) <= arena_.held_bytes()) return plan;
+  // Tensors can be far larger than the bytes that are read of them. A shorter batch stays as cold.
+  constexpr std::int64_t kMostRotatedBytes = std::int64_t{8} << 30;
+  const std::int64_t available = arena_.available_bytes();
+  while (plan.slots > 1 && placement.bytes(plan.slots) > std::min(available / 2, kMostRotatedBytes))
+    plan.launches = plan.slots /= 2;
+  if (placement.bytes(plan.slots) > available) throw out_of_memory(placement.bytes(plan.slots), available);
+  return plan;
+}
+
+Launcher CaseRunner::prepare(const PendingRow& row, const Problem& problem) {
+  Prepared prepared = row.prepare(problem, device_);
+  device_.synchronize();  // Loading its code may have launched kernels.
+  if (const auto* unsupported = std::get_if<Unsupported>(&prepared)) throw Declined(unsupported->reason);
+  return std::get<Launcher>(std::move(prepared));
+}
+
+void CaseRunner::check_given_inputs(CaseMemory& memory, Checker& checker,
+                                    std::vector<PendingRow>& rows) const {
+  std::vector<PendingRow*> order(rows.size());
+  std::ranges::transform(rows, order.begin(), [](PendingRow& row) { return &row; });
+  const auto is_baseline = [&](const PendingRow* row) { return row->provider == settings_.baseline; };
   std::stable_partition(order.begin(), order.end(), is_baseline);
 
   bool baseline_kept = false;
-  for (Entry* entry : order) {
-    const auto range = device_.profiler_range("check " + entry->row.provider);
-    entry->attempt(first_step(entry->launcher), [&] {
-      entry->record(checker.check_first_launch(entry->launcher));
-      if (entry->launcher.details) entry->row.details = entry->launcher.details();
-      if (baseline_kept) entry->row.baseline_difference = workspace.difference_from_baseline();
-      if (!is_baseline(entry) || !entry->running()) return;
-      workspace.keep_as_baseline();
-      entry->row.baseline_difference.emplace();
+  for (PendingRow* row : order) {
+    const auto range = device_.profiler_range("check " + row->provider);
+    row->attempt(row->first_step(), [&] {
+      row->record(checker.check_launch(row->launcher));
+      if (row->launcher.details) row->details = row->launcher.details();
+      if (baseline_kept) row->baseline_difference = memory.difference_from_kept();
+      if (!is_baseline(row) || !row->running()) return;
+      memory.keep_first_slot();
+      row->baseline_difference.emplace();
       baseline_kept = true;
     });
   }
-  for (Entry& entry : entries) {
-    const auto range = device_.profiler_range("check " + entry.row.provider);
-    entry.attempt(Step::checking, [&] { entry.record(checker.check_new_contents(entry.launcher)); });
+}
+
+// The providers take turns within a set, so that its reference is computed once.
+void CaseRunner::check_other_inputs(const Oracle& oracle, Checker& checker,
+                                    std::vector<PendingRow>& rows) const {
+  const auto check_set = [&](const std::string& name,
+                             const std::function<CheckResult(const Launcher&)>& check) {
+    if (!any_running(rows) || !checker.choose_inputs(name)) return;
+    for (PendingRow& row : rows) {
+      const auto range = device_.profiler_range("check " + row.provider);
+      row.attempt(Step::checking, [&] { row.record(check(row.launcher)); });
+    }
+  };
+  check_set(kFreshInputs, [&](const Launcher& launcher) { return checker.check_late_inputs(launcher); });
+  if (!settings_.varied_inputs) return;
+  for (const InputSet& set : oracle.varied_inputs()) {
+    check_set(set.name, [&](const Launcher& launcher) {
+      CheckResult result = checker.check_launch(launcher);
+      if (!result.passed()) {
+        result.fault = "right on the given inputs, but not on " + set.description + ": " + result.fault +
+                       "; --check given holds it to the given inputs alone";
+      }
+      return result;
+    });
+  }
+}
+
+void CaseRunner::check_hard_cases(const Op& op, const Case& point, std::vector<PendingRow>& rows) {
+  const std::vector<Case> cases = op.hard_cases(point);
+  if (cases.empty()) return;
+  const auto key_of = [first = op.case_id(cases.front())](const Row& row) {
+    return first + "/" + row.provider;
+  };
+  std::map<PendingRow*, CheckResult> results;
+  for (PendingRow& row : rows) {
+    if (row.running() && !hard_results_.contains(key_of(row))) results[&row];
+  }
+  for (const Case& hard : results.empty() ? std::vector<Case>{} : cases) check_hard_case(op, hard, results);
+  for (PendingRow& row : rows) {
+    if (!row.running()) continue;
+    row.record(hard_results_.try_emplace(key_of(row), results[&row]).first->second);
+  }
+}
+
+void CaseRunner::check_hard_case(const Op& op, const Case& hard,
+                                 std::map<PendingRow*, CheckResult>& results) {
+  std::unique_ptr<Oracle> oracle;
+  try {
+    oracle = open_oracle(op, op.resolve(hard));
+  } catch (const BrokenOp&) {
+    return;  // A user's op need not take every shape.
+  }
+  const Problem& problem = oracle->problem();
+  CaseMemory memory(device_, hard_arena_, problem, 1);
+  Checker checker = checker_for(memory, *oracle);
+  const std::string place = "on the hard case " + problem.id + ": ";
+  for (auto& pending : results) {
+    PendingRow& row = *pending.first;
+    const auto check = [&] {
+      try {
+        CheckResult result = checker.check_launch(prepare(row, problem));
+        if (!result.passed()) result.fault = place + result.fault;
+        pending.second.merge(result);
+      } catch (const Declined&) {
+        pending.second.declined.push_back(problem.id);
+      } catch (const ProviderError& error) {
+        throw ProviderError(place + error.what());
+      }
+    };
+    row.attempt(row.first_step(), check, problem.id);
   }
 }
 

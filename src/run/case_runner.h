@@ -4,33 +4,49 @@
 #include <string>
 #include <vector>
 
+#include "core/op.h"
+#include "measure/batch_plan.h"
 #include "measure/sampler.h"
-#include "run/entry.h"
-#include "verify/checker.h"
+#include "run/pending_row.h"
 
 namespace gpubench {
 
 // Checks and times cases on one device, in this process.
 class CaseRunner {
  public:
-  CaseRunner(Device& device, Settings settings, Activity activity = {});
+  // Both are optional.
+  struct Listeners {
+    ActivityLog::Listener activity;
+    std::function<void(const Problem&)> resolved;  // once a case, before any provider runs
+  };
 
-  // One row for each contender, in their order. Throws DeviceLost and MachineError; other failures become
-  // rows.
-  std::vector<Row> run(const Case& problem, const std::vector<Contender>& contenders);
+  CaseRunner(Device& device, Settings settings, Listeners listeners = {});
+
+  // Gives one row for each provider, in their order. Throws DeviceLost and MachineError; other failures
+  // become rows.
+  std::vector<Row> run(const Op& op, const Case& point, const std::vector<LabelledProvider>& providers);
 
  private:
-  void run_entries(const Case& problem, std::vector<Entry>& entries);
-  void prepare(const Case& problem, Entry& entry);
-  Finding check_hard_cases(const Case& problem, const Entry& entry);
-  void check(Workspace& workspace, Checker& checker, std::vector<Entry>& entries) const;
+  void run_rows(const Op& op, const Problem& resolved, std::vector<PendingRow>& rows);
+  std::unique_ptr<Oracle> open_oracle(const Op& op, const Problem& problem);
+  Checker checker_for(CaseMemory& memory, Oracle& oracle);
+  BatchPlan plan_within_memory(const Problem& problem);
+  Launcher prepare(const PendingRow& row, const Problem& problem);
+  void with_all_memory(const std::function<void()>& allocating);
+  void check_given_inputs(CaseMemory& memory, Checker& checker, std::vector<PendingRow>& rows) const;
+  void check_other_inputs(const Oracle& oracle, Checker& checker, std::vector<PendingRow>& rows) const;
+  void check_hard_cases(const Op& op, const Case& point, std::vector<PendingRow>& rows);
+  void check_hard_case(const Op& op, const Case& hard, std::map<PendingRow*, CheckResult>& results);
 
   Device& device_;
   Settings settings_;
-  Activity activity_;
+  ActivityLog log_;
+  std::function<void(const Problem&)> resolved_;
   Arena arena_;
+  Arena hard_arena_;
   Sampler sampler_;
-  std::map<std::string, Finding> hard_findings_;  // by provider and first hard case, which many cases share
+  std::map<std::string, CheckResult>
+      hard_results_;  // by first hard case and provider, which many cases share
 };
 
 }  // namespace gpubench

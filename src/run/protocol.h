@@ -13,15 +13,16 @@
 
 namespace gpubench::protocol {
 
-constexpr std::string_view kReady = "ready ";  // the device's description
-constexpr std::string_view kRow = "row ";      // one for each provider of the job
-constexpr std::string_view kLost = "lost ";    // the fault that ruined the device; the worker then ends
-constexpr std::string_view kFatal = "fatal ";  // why no worker can do the run
+constexpr std::string_view kReady = "ready ";      // the device's description
+constexpr std::string_view kProblem = "problem ";  // the job's tensors and cost, once they are known
+constexpr std::string_view kRow = "row ";          // one for each provider of the job
+constexpr std::string_view kLost = "lost ";        // the fault that ruined the device; the worker then ends
+constexpr std::string_view kFatal = "fatal ";      // why no worker can do the run
 
 // In shared memory, so that it costs no system call and survives a crash.
 struct ActivityBoard {
   std::atomic<std::uint64_t> steps;
-  std::atomic<int> contender;  // -1 for the harness's own work
+  std::atomic<int> provider;  // -1 for the harness's own work
   std::atomic<Step> step;
   std::array<char, 256> hard_case;  // ends in a zero; read only once the worker is gone
 };

@@ -6,8 +6,9 @@
 #include <array>
 #include <csignal>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "results/json.h"
+#include "results/summary.h"
 #include "run/journal.h"
 #include "run/supervisor.h"
 
@@ -80,8 +81,8 @@ SweepOutcome run_sweep(const SweepRun& run) {
   for (std::vector<Row>& rows : rows_of_job) std::ranges::move(rows, std::back_inserter(results.rows));
   results.complete = jobs_done == run.jobs.size();
   bool rows_are_safe = true;
-  // A device that never started must not cost the user an earlier file.
-  if (failures.empty() || jobs_done > 0) {
+  // A run that measured nothing must not cost the user an earlier file.
+  if ((results.complete || jobs_done > 0) && !only_op_errors(results)) {
     try {
       write_all(run.destinations, results);
     } catch (const MachineError& error) {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/output.h"
 #include "results/result.h"
-#include "run/output.h"
 #include "run/worker.h"
 
 namespace gpubench {

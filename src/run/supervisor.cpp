@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "results/json.h"
 #include "results/summary.h"
 #include "run/worker_process.h"
@@ -16,8 +16,8 @@ namespace {
 constexpr int kPollMs = 20;
 
 // Compiling is slow, and the harness's own steps grow with the tensors.
-double allowed_s(const Settings& settings, std::optional<int> contender, Step step) {
-  if (!contender) return std::max(10 * settings.timeout_s, 600.0);
+double allowed_s(const Settings& settings, std::optional<int> provider, Step step) {
+  if (!provider) return std::max(10 * settings.timeout_s, 600.0);
   return step == Step::preparing ? 10 * settings.timeout_s : settings.timeout_s;
 }
 
@@ -27,6 +27,7 @@ struct Station {
   std::unique_ptr<WorkerProcess> worker;
   bool ready = false;
   std::optional<std::size_t> job;
+  std::optional<Problem> problem;     // the job's, once a worker has resolved it
   std::vector<ProviderSpec> running;  // the job's providers that have not ended a worker
   std::vector<Row> received;          // from this worker
   std::vector<Row> failed;
@@ -73,6 +74,8 @@ class Supervisor {
         meet(device_from_json(payload));
         station.ready = true;
         send_job(station);
+      } else if (line->starts_with(protocol::kProblem)) {
+        station.problem = problem_from_json(payload);
       } else {
         station.received.push_back(row_from_json(payload));
         if (station.received.size() < station.running.size()) continue;
@@ -89,7 +92,7 @@ class Supervisor {
       pollfd last_words{worker.socket(), POLLIN, 0};
       return poll(&last_words, 1, 0) > 0 ? read(station) : lose_worker(station, Status::error, "");
     }
-    const double allowed = allowed_s(run_.settings, worker.contender(), worker.step());
+    const double allowed = allowed_s(run_.settings, worker.provider(), worker.step());
     if (worker.idle_s() > allowed)
       lose_worker(station, Status::timeout,
                   fmt::format("it made no progress for {:g} s (--timeout)", allowed));
@@ -109,8 +112,10 @@ class Supervisor {
       station.running = run_.jobs[next_job_].providers;
       station.job = next_job_++;
     }
-    if (station.job)
-      return station.worker->send(to_json_line(Job{run_.jobs[*station.job].problem, station.running}));
+    if (station.job) {
+      const Job& job = run_.jobs[*station.job];
+      return station.worker->send(to_json_line(Job{job.op, job.point, station.running}));
+    }
     station.worker->dismiss();
     station.worker.reset();
   }
@@ -126,6 +131,7 @@ class Supervisor {
         row.details["device"] = fmt::format("{}:{}", name_of(station.device.kind), station.device.index);
     }
     station.received.clear();
+    station.problem.reset();
     mark_variants(run_.jobs[job], rows);
     run_.finished(job, std::move(rows));
   }
@@ -134,24 +140,30 @@ class Supervisor {
   void lose_worker(Station& station, Status status, const std::string& cause) {
     const std::string ending = station.worker->reap();
     const std::string what = cause.empty() ? ending : cause;
-    const std::optional<int> culprit = station.worker->contender();
+    const std::optional<int> culprit = station.worker->provider();
+    const bool in_reference = station.worker->step() == Step::reference;
     std::string step = name_of(station.worker->step());
     if (const std::string hard = station.worker->hard_case(); !hard.empty()) step += " the hard case " + hard;
     station.worker.reset();
     if (!station.ready || !station.job) throw MachineError("a worker could not start: " + what);
 
     station.received.clear();
+    const Job& job = run_.jobs[*station.job];
     std::vector<ProviderSpec> spared;
     for (int i = 0; i < std::ssize(station.running); ++i) {
       if (culprit && *culprit != i) {
         spared.push_back(station.running[i]);
         continue;
       }
-      Row& row =
-          station.failed.emplace_back(blank_row(run_.jobs[*station.job].problem, station.running[i].label));
+      Row& row = station.failed.emplace_back(
+          Row{station.problem ? *station.problem : job.op->resolve(job.point), station.running[i].label});
       row.status = status;
       row.message = culprit ? fmt::format("{}, while {}", what, step)
                             : "the worker was lost between the providers' steps: " + what;
+      row.op_error = in_reference && !job.op->info().built_in();
+      if (!row.op_error) continue;
+      row.status = Status::skipped;
+      row.message = fmt::format("{}: {}, while {}", job.op->info().source, what, step);
     }
     station.running = std::move(spared);
     if (station.running.empty()) finish_job(station);

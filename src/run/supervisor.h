@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "core/job.h"
 #include "results/result.h"
 #include "run/worker.h"
 

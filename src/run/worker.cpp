@@ -5,12 +5,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/descriptor.h"
-#include "core/error.h"
-#include "core/program.h"
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/program.h"
 #include "results/json.h"
 #include "run/case_runner.h"
-#include "run/contenders.h"
 #include "run/protocol.h"
 
 namespace gpubench {
@@ -25,19 +24,21 @@ class Worker {
 
   void serve() {
     device_ = parts_.open_device(device_from_json(receive().value()).id);
-    CaseRunner runner(*device_, settings_from_json(receive().value()),
-                      [this](std::optional<int> contender, Step step, std::string_view hard_case) {
-                        board_->contender = contender.value_or(-1);
-                        board_->step = step;
-                        auto& text = board_->hard_case;
-                        text[hard_case.copy(text.data(), text.size() - 1)] = '\0';
-                        ++board_->steps;
-                      });
-    Contenders contenders(parts_.resolve_provider);
+    const auto post = [this](const Activity& activity) {
+      board_->provider = activity.provider.value_or(-1);
+      board_->step = activity.step;
+      auto& text = board_->hard_case;
+      text[activity.hard_case.copy(text.data(), text.size() - 1)] = '\0';
+      ++board_->steps;
+    };
+    const auto resolved = [this](const Problem& problem) { send(protocol::kProblem, to_json_line(problem)); };
+    CaseRunner runner(*device_, settings_from_json(receive().value()), {post, resolved});
+    ProviderPool providers(parts_.resolve_provider);
     send(protocol::kReady, to_json_line(device_->info()));
     while (const std::optional<std::string> line = receive()) {
-      const Job job = job_from_json(*line);
-      for (const Row& row : runner.run(job.problem, contenders.of(job)))
+      post({.step = Step::reference});  // Loading a user's op runs its code.
+      const Job job = job_from_json(*line, *parts_.catalogue);
+      for (const Row& row : runner.run(*job.op, job.point, providers.of(job)))
         send(protocol::kRow, to_json_line(row));
     }
   }

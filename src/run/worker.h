@@ -5,9 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/device.h"
-#include "core/provider.h"
-#include "core/settings.h"
+#include "core/catalogue.h"
+#include "run/provider_pool.h"
 
 namespace gpubench {
 
@@ -17,14 +16,11 @@ struct WorkerDescriptors {
   int activity = -1;  // shared memory that says what the worker is doing
 };
 
-// The concrete parts of a worker. Both are called in the worker process only.
+// The concrete parts of a worker, which only the worker process uses.
 struct WorkerParts {
-  // Throws MachineError, which ends the run.
-  std::function<std::shared_ptr<Device>(DeviceId)> open_device;
-
-  // Called once for each provider, as part of its first `preparing` step, so it may compile or load code.
-  // What it throws becomes that provider's rows.
-  std::function<Provider(const ProviderSpec&)> resolve_provider;
+  std::function<std::shared_ptr<Device>(DeviceId)> open_device;  // throws MachineError, which ends the run
+  std::shared_ptr<Catalogue> catalogue;
+  ResolveProvider resolve_provider;
 };
 
 // Runs jobs until the supervisor has no more, and returns the worker's exit status.

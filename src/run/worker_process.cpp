@@ -14,7 +14,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "measure/sampler.h"
 
 namespace gpubench {
@@ -54,7 +54,7 @@ WorkerProcess::WorkerProcess(const WorkerEntry& entry) : active_ms_(steady_now_m
   socket_ = Descriptor(ends[0]);
   const Descriptor workers_end(ends[1]);
   board_ = protocol::map_board(memory.get());
-  board_->contender = -1;
+  board_->provider = -1;
   const pid_t supervisor = getpid();
   static_cast<void>(std::fflush(nullptr));
   pid_ = fork();
@@ -81,8 +81,8 @@ std::string WorkerProcess::hard_case() const {
   return {text.begin(), std::ranges::find(text, '\0')};
 }
 
-std::optional<int> WorkerProcess::contender() const {
-  const int index = board_->contender;
+std::optional<int> WorkerProcess::provider() const {
+  const int index = board_->provider;
   return index >= 0 ? std::optional(index) : std::nullopt;
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "core/descriptor.h"
+#include "base/descriptor.h"
 #include "run/protocol.h"
 #include "run/worker.h"
 
@@ -24,7 +24,7 @@ class WorkerProcess {
   bool read_more() { return reader_.read_more(socket_.get()); }
   std::optional<std::string> next_line() { return reader_.next_line(); }
 
-  std::optional<int> contender() const;
+  std::optional<int> provider() const;
   Step step() const { return board_->step; }
   std::string hard_case() const;  // only after reap()
 

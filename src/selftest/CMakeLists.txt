@@ -1,1 +1,1 @@
-gpubench_layer(selftest SOURCES faults.cpp gallery.cpp resolution.cpp USES providers run)
+gpubench_layer(selftest USES base core measure providers results run verify)

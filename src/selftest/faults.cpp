@@ -5,38 +5,44 @@
 #include <cstdlib>
 #include <optional>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "kernels/math/numbers.h"
-#include "ops/catalogue.h"
-#include "providers/fused.h"
 #include "selftest/gallery.h"
 
 namespace gpubench {
 namespace {
 
 using Launch = std::function<void(const Tensors&, Stream)>;
-using Fault = std::function<Launch(const Case&, Device&)>;
+
+// The right kernel for a case, and the device that it runs on.
+struct Fused {
+  const Catalogue& catalogue;
+  Device& device;
+
+  Launch operator()(const Case& point) const {
+    const Op& op = *catalogue.find(point.op);
+    return std::get<Launcher>(op.prepare("fused", op.resolve(point), device)).launch;
+  }
+};
+
+using Fault = std::function<Launch(const Case&, Fused)>;
 
 constexpr std::int64_t kVector = 16;
-
-Launch fused(const Case& problem, Device& device) {
-  return std::get<Launcher>(prepare_fused(problem, device)).launch;
-}
 
 void advance(TensorView& tensor, std::int64_t bytes) {
   tensor.data = static_cast<std::byte*>(tensor.data) + bytes;
 }
 
 Fault with_case(void (*change)(Case&)) {
-  return [change](Case problem, Device& device) {
+  return [change](Case problem, Fused fused) {
     change(problem);
-    return fused(problem, device);
+    return fused(problem);
   };
 }
 
 Fault with_tensors(void (*change)(Tensors&)) {
-  return [change](const Case& problem, Device& device) -> Launch {
-    return [change, right = fused(problem, device)](Tensors tensors, Stream stream) {
+  return [change](const Case& problem, Fused fused) -> Launch {
+    return [change, right = fused(problem)](Tensors tensors, Stream stream) {
       change(tensors);
       right(tensors, stream);
     };
@@ -45,8 +51,8 @@ Fault with_tensors(void (*change)(Tensors&)) {
 
 // Computes the right result, and then does something else.
 Fault and_then(void (*more)(const Tensors&, Device&)) {
-  return [more](const Case& problem, Device& device) -> Launch {
-    return [more, &device, right = fused(problem, device)](const Tensors& tensors, Stream stream) {
+  return [more](const Case& problem, Fused fused) -> Launch {
+    return [more, &device = fused.device, right = fused(problem)](const Tensors& tensors, Stream stream) {
       right(tensors, stream);
       more(tensors, device);
     };
@@ -61,23 +67,23 @@ void scribble(Device& device, TensorView target, std::int64_t offset_bytes, cons
 }
 
 Fault stopping_after(int calls) {
-  return [calls](const Case& problem, Device& device) -> Launch {
-    return [left = calls, right = fused(problem, device)](const Tensors& tensors, Stream stream) mutable {
+  return [calls](const Case& problem, Fused fused) -> Launch {
+    return [left = calls, right = fused(problem)](const Tensors& tensors, Stream stream) mutable {
       if (left-- > 0) right(tensors, stream);
     };
   };
 }
 
-Launch one_percent_large(const Case& problem, Device& device) {
+Launch one_percent_large(const Case& problem, Fused fused) {
   const std::int64_t count = problem.shape[0] * problem.shape[1];
   const std::vector<std::uint16_t> factors(count, kernels::Fp16::encode(1.01F));
-  const Buffer memory = device.allocate(4 * count);
-  device.copy(memory.get(), factors.data(), 2 * count);
+  const Buffer memory = fused.device.allocate(4 * count);
+  fused.device.copy(memory.get(), factors.data(), 2 * count);
   Case multiply = problem;
   multiply.op = "fatrelu_and_mul";
   multiply.params = {{"threshold", -1e30}};
-  return [memory, count, right = fused(problem, device), scale = fused(multiply, device)](
-             const Tensors& tensors, Stream stream) {
+  return [memory, count, right = fused(problem), scale = fused(multiply)](const Tensors& tensors,
+                                                                          Stream stream) {
     TensorView factor = tensors.outputs[0];
     factor.data = memory.get();
     TensorView result = factor;
@@ -87,10 +93,20 @@ Launch one_percent_large(const Case& problem, Device& device) {
   };
 }
 
-Launch remembering(const Case& problem, Device& device) {
-  const std::int64_t bytes = op_of(problem).traffic(problem).write_bytes;
-  return [&device, bytes, memory = device.allocate(bytes), known = false, right = fused(problem, device)](
-             const Tensors& tensors, Stream stream) mutable {
+Launch writing_zeros(const Case& problem, Fused fused) {
+  const std::vector<std::byte> zeros(problem.shape[0] * problem.shape[1] * size_of(problem.dtype));
+  const std::int64_t bytes = std::ssize(zeros);
+  const Buffer memory = fused.device.allocate(bytes);
+  fused.device.copy(memory.get(), zeros.data(), bytes);
+  return [&device = fused.device, bytes, memory](const Tensors& tensors, Stream) {
+    device.move_bytes(tensors.outputs[0].data, memory.get(), {bytes, bytes}, {});
+  };
+}
+
+Launch remembering(const Case& problem, Fused fused) {
+  const std::int64_t bytes = problem.shape[0] * problem.shape[1] * size_of(problem.dtype);
+  return [&device = fused.device, bytes, memory = fused.device.allocate(bytes), known = false,
+          right = fused(problem)](const Tensors& tensors, Stream stream) mutable {
     if (std::exchange(known, true))
       return device.move_bytes(tensors.outputs[0].data, memory.get(), {bytes, bytes}, {});
     right(tensors, stream);
@@ -98,19 +114,19 @@ Launch remembering(const Case& problem, Device& device) {
   };
 }
 
-Launch keeping_first_pointers(const Case& problem, Device& device) {
-  return [first = std::optional<Tensors>(), right = fused(problem, device)](const Tensors& tensors,
-                                                                            Stream stream) mutable {
+Launch keeping_first_pointers(const Case& problem, Fused fused) {
+  return [first = std::optional<Tensors>(), right = fused(problem)](const Tensors& tensors,
+                                                                    Stream stream) mutable {
     right(first ? *first : first.emplace(tensors), stream);
   };
 }
 
 // The host has no streams. Its nearest fault is work that is still undone when the call returns.
 Fault on_another_stream(const OpenDevice& open) {
-  return [open](const Case& problem, Device& device) -> Launch {
-    const Launch right = fused(problem, device);
-    if (device.info().id.kind == DeviceKind::cuda) {
-      return [right, other = std::shared_ptr(open(device.info().id))](const Tensors& tensors, Stream) {
+  return [open](const Case& problem, Fused fused) -> Launch {
+    const Launch right = fused(problem);
+    if (fused.device.info().id.kind == DeviceKind::cuda) {
+      return [right, other = std::shared_ptr(open(fused.device.info().id))](const Tensors& tensors, Stream) {
         right(tensors, other->stream());
       };
     }
@@ -122,21 +138,19 @@ Fault on_another_stream(const OpenDevice& open) {
 
 }  // namespace
 
-std::vector<PlantedFault> planted_faults(const OpenDevice& open) {
+std::vector<PlantedFault> planted_faults(const Catalogue& catalogue, const OpenDevice& open) {
   const Case usual{.op = "gelu_and_mul", .dtype = DType::fp16, .shape = {16, 1024}, .layout = Layout::split};
   Case tiny = usual;
-  tiny.inputs.scale = 1e-2;
+  tiny.values.scale = 1e-2;
   std::vector<PlantedFault> faults;
   const auto plant = [&](const std::string& name, const Fault& fault, Status expected = Status::wrong) {
-    faults.push_back({name, usual, expected, [fault](const Case& problem, Device& device) {
-                        return Launcher{fault(problem, device)};
+    faults.push_back({name, usual, expected, [fault, &catalogue](const Problem& problem, Device& on) {
+                        return Launcher{fault(problem, {catalogue, on})};
                       }});
   };
   plant("writes nothing", stopping_after(0));
-  plant("writes zeros for tiny inputs", and_then([](const Tensors& tensors, Device& device) {
-          device.fill({tensors.outputs[0]}, {Role::gate, {Distribution::zeros}});
-        }));
-  faults.back().problem = tiny;
+  plant("writes zeros for tiny inputs", writing_zeros);
+  faults.back().point = tiny;
   plant("is 1% too large", one_percent_large);
   plant("uses the tanh form of GELU", with_case([](Case& problem) { problem.op = "gelu_tanh_and_mul"; }));
   plant("swaps gate and up",
@@ -164,7 +178,7 @@ std::vector<PlantedFault> planted_faults(const OpenDevice& open) {
         }));
   plant("replays a remembered output", remembering);
   plant("keeps its first pointers", keeping_first_pointers);
-  faults.back().problem.shape = {2, 64};  // small enough for every device to rotate over several slots
+  faults.back().point.shape = {2, 64};  // small enough for every device to rotate over several slots
   plant("goes wrong from its tenth call", stopping_after(9));
   plant("works on another stream", on_another_stream(open));
   plant("throws", and_then([](const Tensors&, Device&) { throw ProviderError("a planted exception"); }),

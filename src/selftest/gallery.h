@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/provider.h"
+#include "core/catalogue.h"
 #include "results/result.h"
 
 namespace gpubench {
@@ -15,14 +15,14 @@ using OpenDevice = std::function<std::unique_ptr<Device>(DeviceId)>;
 // A provider with a fault that the harness must catch, and the case on which it shows.
 struct PlantedFault {
   std::string name;
-  Case problem;
+  Case point;
   Status expected;
   Provider provider;
   bool needs_hard_cases = false;
 };
 
 // They work on any device. `open` gives one of them a second stream.
-std::vector<PlantedFault> planted_faults(const OpenDevice& open);
+std::vector<PlantedFault> planted_faults(const Catalogue& catalogue, const OpenDevice& open);
 
 struct GalleryResult {
   struct Exhibit {
@@ -34,6 +34,7 @@ struct GalleryResult {
 };
 
 // Runs in workers, as a user's providers would, so this process must not have started CUDA.
-GalleryResult run_gallery(DeviceId device, const OpenDevice& open, Settings settings);
+GalleryResult run_gallery(const std::shared_ptr<Catalogue>& catalogue, DeviceId device,
+                          const OpenDevice& open, Settings settings);
 
 }  // namespace gpubench

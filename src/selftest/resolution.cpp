@@ -3,39 +3,40 @@
 #include <algorithm>
 #include <cmath>
 
-#include "measure/recording.h"
+#include "measure/recorder.h"
 #include "measure/sampler.h"
-#include "ops/catalogue.h"
-#include "providers/fused.h"
-#include "verify/workspace.h"
+#include "verify/case_memory.h"
 
 namespace gpubench {
 namespace {
 
-// Narrow, so that one more row is a small step.
-Case case_of(const Device& device, std::int64_t rows) {
-  return {.op = "gelu_and_mul", .shape = {rows, device.info().id.kind == DeviceKind::cuda ? 256 : 8}};
+// The rows are narrow, so that one more is a small step.
+Problem problem_of(const Op& op, const Device& device, std::int64_t rows) {
+  Case point = op.default_case();
+  point.shape = {rows, device.info().id.kind == DeviceKind::cuda ? 256 : 8};
+  return op.resolve(point);
 }
 
 // Times the kernel on `rows` rows against itself on up to twice as many, as a run would time two providers.
 class Duel {
  public:
-  Duel(Device& device, Arena& arena, const Settings& settings, std::int64_t rows)
-      : rows_(rows),
-        traffic_(op_of(case_of(device, rows)).traffic(case_of(device, rows))),
+  Duel(const Op& op, Device& device, Arena& arena, const Settings& settings, std::int64_t rows)
+      : op_(op),
+        rows_(rows),
+        traffic_(problem_of(op, device, rows).traffic),
         plan_(plan_batch(device.info(), traffic_, settings)),
-        workspace_(device, arena, case_of(device, 2 * rows), plan_.slots),
-        recorder_{device, settings, plan_, traffic_, workspace_.memory()},
+        memory_(device, arena, problem_of(op, device, 2 * rows), plan_.slots),
+        recorder_{device, settings, plan_, traffic_, memory_.bytes()},
         sampler_(settings, device) {
-    workspace_.fill_inputs(plan_.slots, {}, settings.seed);
+    op.oracle(memory_.problem(), device, settings)->fill(memory_.slots(plan_.slots));
   }
 
-  double time_us() { return median_of(sample({rows_}).of_subject[0]); }
+  double time_us() { return median_of(sample({rows_}).of_batch[0]); }
 
   // Each trial records anew, since the bias of a recording is what causes false alarms.
   Speedup trial(std::int64_t more_rows) {
     const Samples samples = sample({rows_, rows_ + more_rows});
-    return estimate_speedup(samples.of_subject[0], samples.of_subject[1]);
+    return estimate_speedup(samples.of_batch[0], samples.of_batch[1]);
   }
 
   PlantedSlowdown trials(std::int64_t more_rows, int count) {
@@ -63,35 +64,38 @@ class Duel {
 
  private:
   Samples sample(const std::vector<std::int64_t>& row_counts) {
-    Device& device = workspace_.device();
-    std::vector<Recording> recordings;
-    recordings.reserve(row_counts.size());
+    Device& device = memory_.device();
+    Batches batches;
+    std::vector<Batch*> sampled;
     for (const std::int64_t rows : row_counts) {
-      const Launcher launcher = std::get<Launcher>(prepare_fused(case_of(device, rows), device));
-      recordings.push_back(recorder_.record_fitting([this, launcher, &device](int slot) {
-        launcher.launch(workspace_.tensors(slot), device.stream());
-      }));
+      const Launcher launcher =
+          std::get<Launcher>(op_.prepare("fused", problem_of(op_, device, rows), device));
+      batches.push_back(recorder_.record_fitting(
+          [this, launcher, &device](int slot) { launcher.launch(memory_.tensors(slot), device.stream()); }));
+      sampled.push_back(batches.back().get());
     }
-    return sampler_.sample(subjects_of(recordings), 0);
+    return sampler_.sample(sampled, 0);
   }
 
+  const Op& op_;
   std::int64_t rows_;
   Traffic traffic_;
   BatchPlan plan_;
-  Workspace workspace_;
+  CaseMemory memory_;
   Recorder recorder_;
   Sampler sampler_;
 };
 
 }  // namespace
 
-Resolution measure_resolution(Device& device, const Settings& settings, double kernel_us, int trials) {
+Resolution measure_resolution(const Op& op, Device& device, const Settings& settings, double kernel_us,
+                              int trials) {
   Arena arena(device);
   constexpr double kFewestRows = 256;
   const bool cuda = device.info().id.kind == DeviceKind::cuda;
   double rows = kFewestRows;
   for (int step = 0; step < 5; ++step) {
-    rows *= kernel_us / Duel(device, arena, settings, std::llround(rows)).time_us();
+    rows *= kernel_us / Duel(op, device, arena, settings, std::llround(rows)).time_us();
     rows = std::max(rows, cuda ? kFewestRows : 1);
   }
 
@@ -99,9 +103,9 @@ Resolution measure_resolution(Device& device, const Settings& settings, double k
   for (const Timer timer : cuda ? std::vector{Timer::graph, Timer::events} : std::vector{Timer::clock}) {
     Settings other = settings;
     other.timer = timer;
-    resolution.by_timer_us[timer] = Duel(device, arena, other, std::llround(rows)).time_us();
+    resolution.by_timer_us[timer] = Duel(op, device, arena, other, std::llround(rows)).time_us();
   }
-  Duel duel(device, arena, settings, std::llround(rows));
+  Duel duel(op, device, arena, settings, std::llround(rows));
   resolution.kernel_us = duel.time_us();
   for (int trial = 0; trial < trials; ++trial) {
     const Verdict verdict = duel.trial(0).verdict;
@@ -113,10 +117,10 @@ Resolution measure_resolution(Device& device, const Settings& settings, double k
   return resolution;
 }
 
-void add_cupti_time(Device& device, Settings settings, Resolution& resolution) {
+void add_cupti_time(const Op& op, Device& device, Settings settings, Resolution& resolution) {
   Arena arena(device);
   settings.timer = Timer::cupti;
-  resolution.by_timer_us[Timer::cupti] = Duel(device, arena, settings, resolution.rows).time_us();
+  resolution.by_timer_us[Timer::cupti] = Duel(op, device, arena, settings, resolution.rows).time_us();
 }
 
 }  // namespace gpubench

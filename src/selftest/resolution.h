@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "core/device.h"
+#include "core/op.h"
 
 namespace gpubench {
 
@@ -22,9 +22,11 @@ struct Resolution {
   std::map<Timer, double> by_timer_us;     // the timers that work on this device
 };
 
-Resolution measure_resolution(Device& device, const Settings& settings, double kernel_us, int trials);
+// These time the op's `fused`.
+Resolution measure_resolution(const Op& op, Device& device, const Settings& settings, double kernel_us,
+                              int trials);
 
 // Call it last: once CUPTI traces, it slows every kernel of the process. Throws MachineError.
-void add_cupti_time(Device& device, Settings settings, Resolution& resolution);
+void add_cupti_time(const Op& op, Device& device, Settings settings, Resolution& resolution);
 
 }  // namespace gpubench

@@ -6,26 +6,19 @@
 #include <functional>
 #include <set>
 
-#include "core/error.h"
-#include "ops/catalogue.h"
+#include "base/error.h"
+#include "sweep/params.h"
 #include "sweep/sizes.h"
 
 namespace gpubench {
 namespace {
 
 DType parse_dtype(const Given& given, const std::string& text) {
-  static const std::map<std::string, DType> others = {
-      {"bfloat16", DType::bf16}, {"half", DType::fp16},    {"float16", DType::fp16}, {"f16", DType::fp16},
-      {"float", DType::fp32},    {"float32", DType::fp32}, {"f32", DType::fp32},     {"int", DType::int32},
-      {"i32", DType::int32},     {"long", DType::int64},   {"i64", DType::int64}};
-  std::string name = canonical_name(text);
-  if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
-  if (others.contains(name)) return others.at(name);
-  if (const std::optional<DType> dtype = from_name<DType>(name)) return *dtype;
-  given.fail(unknown_name_message("dtype", text, {"bf16", "fp16", "fp32", "int32", "int64"}));
+  if (const std::optional<DType> dtype = find_dtype(text)) return *dtype;
+  given.fail(unknown_name_message("dtype", text, all_names<DType>()));
 }
 
-Inputs parse_inputs(const Given& given, const std::string& text) {
+InputValues parse_inputs(const Given& given, const std::string& text) {
   const std::string name = canonical_name(text);
   if (name == "normal") return {};
   if (name == "zeros") return {Distribution::zeros};
@@ -33,34 +26,6 @@ Inputs parse_inputs(const Given& given, const std::string& text) {
   if (!scaled && name.find_first_of("0123456789.") != 0)
     given.fail(unknown_name_message("inputs", text, {"normal", "normal:SCALE", "zeros"}));
   return {Distribution::normal, given.number(scaled ? text.substr(text.find(':') + 1) : text, 1e-30, 1e30)};
-}
-
-// "a=1,2,b=3" gives a the values 1 and 2.
-std::map<std::string, std::vector<std::string>> parse_assignments(const Given& given) {
-  std::map<std::string, std::vector<std::string>> assignments;
-  for (const std::string& value : given.values) {
-    std::string key;
-    for (const std::string& entry : split(value, ',')) {
-      const std::vector<std::string> sides = split(entry, '=');
-      const bool assigns = entry.find('=') != std::string::npos;
-      if (assigns ? sides.size() != 2 : key.empty())
-        given.fail(fmt::format("'{}' is not NAME=VALUE", shortened(entry)));
-      if (assigns) key = canonical_name(sides[0]);
-      assignments[key].push_back(sides.back());
-    }
-  }
-  return assignments;
-}
-
-ParamValue parse_param(const Given& given, const ParamInfo& info, const std::string& text) {
-  const Given named{{}, given.origin + " " + info.name};
-  if (info.whole)
-    return static_cast<double>(named.integer(text, static_cast<std::int64_t>(info.minimum),
-                                             static_cast<std::int64_t>(info.maximum)));
-  if (info.choices.empty()) return named.number(text, info.minimum, info.maximum);
-  if (std::ranges::count(info.choices, canonical_name(text)) == 0)
-    given.fail(unknown_name_message(info.name, text, info.choices));
-  return canonical_name(text);
 }
 
 [[noreturn]] void refuse_as_too_many() {
@@ -72,13 +37,10 @@ ParamValue parse_param(const Given& given, const ParamInfo& info, const std::str
 class OpCases {
  public:
   OpCases(const Options& sweep, const Op& op, CaseRules rules, Expansion& into)
-      : sweep_(sweep),
-        info_(op.info()),
-        rules_(rules),
-        into_(into),
-        cases_{{.op = info_.name, .dtype = info_.dtypes[0], .params = op.default_params()}} {}
+      : sweep_(sweep), info_(op.info()), rules_(rules), into_(into), cases_{op.default_case()} {}
 
   void expand() {
+    if (!info_.built_in()) refuse_options_of_built_in_ops();
     cross_enum("mode", &Case::mode, info_.modes,
                [](const Given& given, const std::string& text) { return given.named<Mode>("mode", text); });
     cross_enum("dtype", &Case::dtype, info_.dtypes, parse_dtype);
@@ -91,11 +53,11 @@ class OpCases {
     };
     cross_option("row-pad", &Case::row_pad, count);
     cross_option("offset", &Case::offset, count);
-    cross_option("inputs", &Case::inputs, parse_inputs);
+    cross_option("inputs", &Case::values, parse_inputs);
     cross(shapes(), [](Case& problem, const Shape& shape) { problem.shape = shape; });
     for (Case& problem : cases_) {
       if (problem.shape.size() == 1) problem.row_pad = 0;  // it has no rows to pad
-      require_size_in_range(problem);
+      if (!problem.shape.empty()) require_size_in_range(problem);
       into_.cases.push_back(std::move(problem));
     }
   }
@@ -140,20 +102,39 @@ class OpCases {
   }
 
   void cross_params() {
-    const Given* given = sweep_.find("param");
-    if (given == nullptr) return;
+    const Given& given = sweep_.find_or_empty("param");
     std::vector<std::string> names(info_.params.size());
     std::ranges::transform(info_.params, names.begin(), &ParamInfo::name);
-    for (const auto& [key, texts] : parse_assignments(*given)) {
+    for (const auto& [key, texts] : parse_assignments(given, names)) {
       const auto param = std::ranges::find(info_.params, key, &ParamInfo::name);
       std::vector<ParamValue> values;
       if (param == info_.params.end()) {
-        lacks(*given, "parameter '" + shortened(key) + "'", names.empty() ? "none" : join(names, ", "));
+        lacks(given, "parameter '" + shortened(key) + "'", names.empty() ? "none" : join(names, ", "));
       } else {
-        for (const std::string& text : texts) values.push_back(parse_param(*given, *param, text));
+        for (const std::string& text : texts) values.push_back(parse_param(given, *param, text));
       }
       cross(values, [&](Case& problem, const ParamValue& value) { problem.params[param->name] = value; });
     }
+    for (const std::string& name : cases_.empty() ? std::vector<std::string>{} : names) {
+      if (!cases_[0].params.contains(name))
+        throw UsageError(
+            fmt::format("{} has no default for {}; give --param {}=VALUE", info_.name, name, name));
+    }
+  }
+
+  // A user's `inputs` function decides all that these options would.
+  void refuse_options_of_built_in_ops() {
+    const auto refuse = [&](const char* option, const char* advice) {
+      if (const Given* given = sweep_.find(option))
+        given->fail(fmt::format("it does not apply to {}; {}", info_.name, advice));
+    };
+    for (const char* option : {"row-pad", "offset", "inputs"})
+      refuse(option, "its `inputs` function makes the tensors, and may take a parameter for --param");
+    if (info_.dtypes.empty()) refuse("dtype", "its `inputs` function has no parameter named dtype");
+    if (std::ranges::count(info_.dimensions, "rows") == 0)
+      refuse("tokens", "its `inputs` function has no parameter named rows");
+    if (std::ranges::count(info_.dimensions, "d") == 0)
+      refuse("sizes", "its `inputs` function has no parameter named d");
   }
 
   std::vector<std::int64_t> row_counts() const {
@@ -172,7 +153,9 @@ class OpCases {
     std::set<Shape> seen;
     const auto add = [&](const Given& given, const Shape& shape) {
       if (shape.size() != info_.dimensions.size())
-        return lacks(given, "shape " + to_text(shape), "shapes of the form " + join(info_.dimensions, " x "));
+        return lacks(given, "shape " + to_text(shape),
+                     info_.dimensions.empty() ? "no choice of shape"
+                                              : "shapes of the form " + join(info_.dimensions, " x "));
       if (seen.insert(shape).second) shapes.push_back(shape);
       if (std::ssize(shapes) > kMaxCases) refuse_as_too_many();
     };
@@ -189,6 +172,11 @@ class OpCases {
       for (const Shape& shape : parse_shapes(*whole, join(split(text, ','), "x"))) add(*whole, shape);
     }
     if (sizes == nullptr && whole == nullptr) {
+      if (info_.dimensions.empty()) return {{}};
+      if (info_.dimensions == std::vector<std::string>{"rows"}) {
+        for (const std::int64_t count : rows) add({}, {count});
+        return shapes;
+      }
       for (const Shape& size : rules_.device == DeviceKind::host && !info_.host_sizes.empty()
                                    ? info_.host_sizes
                                    : info_.default_sizes)
@@ -228,24 +216,29 @@ bool names_all_ops(const Given& given) {
   return std::ranges::count(given.entries(), "all", canonical_name) > 0;
 }
 
-std::vector<const Op*> parse_ops(const Given& given) {
+std::vector<const Op*> parse_ops(const Given& given, Catalogue& catalogue) {
   std::vector<const Op*> ops;
-  for (const std::string& name : given.entries()) {
-    const Op* op = find_op(name);
-    if (op == nullptr && canonical_name(name) != "all") {
-      std::vector<std::string> names;
-      for (const Op* known : all_ops()) names.push_back(known->info().name);
-      names.emplace_back("all");
-      given.fail(unknown_name_message("op", name, names));
-    }
+  const auto add = [&](const Op* op) {
     if (std::ranges::count(ops, op) == 0) ops.push_back(op);
+  };
+  for (const auto& op : names_all_ops(given) ? catalogue.named() : Ops{}) add(op.get());
+  for (const std::string& name : given.entries()) {
+    if (canonical_name(name).ends_with(".py")) {
+      add(&catalogue.load(given.readable_file(name).lexically_normal()));
+    } else if (const Op* op = catalogue.find(name)) {
+      add(op);
+    } else if (canonical_name(name) != "all") {
+      std::vector<std::string> names;
+      for (const auto& known : catalogue.named()) names.push_back(known->info().name);
+      given.fail(unknown_name_message("op", name, names) + ", all, FILE.py");
+    }
   }
-  return names_all_ops(given) ? all_ops() : ops;
+  return ops;
 }
 
-Expansion expand_cases(const Options& sweep, const std::vector<const Op*>& ops, CaseRules rules) {
+Expansion expand_cases(const Options& sweep, const Op& op, CaseRules rules) {
   Expansion expansion;
-  for (const Op* op : ops) OpCases(sweep, *op, rules, expansion).expand();
+  OpCases(sweep, op, rules, expansion).expand();
   return expansion;
 }
 

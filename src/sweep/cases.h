@@ -4,14 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "core/device_info.h"
-#include "ops/op.h"
+#include "core/catalogue.h"
 #include "sweep/options.h"
 
 namespace gpubench {
 
-// The ops that an `op` option names, each once.
-std::vector<const Op*> parse_ops(const Given& given);
+// The ops that an `op` option names, each once. A user's op is loaded into the catalogue.
+std::vector<const Op*> parse_ops(const Given& given, Catalogue& catalogue);
 bool names_all_ops(const Given& given);
 
 struct CaseRules {
@@ -24,7 +23,7 @@ struct Expansion {
   std::vector<std::string> left_out;  // "clamp_position with dtype bf16"
 };
 
-// Every case of one sweep. Throws UsageError, also beyond kMaxCases.
-Expansion expand_cases(const Options& sweep, const std::vector<const Op*>& ops, CaseRules rules);
+// Every case of one op in one sweep. Throws UsageError, also beyond kMaxCases.
+Expansion expand_cases(const Options& sweep, const Op& op, CaseRules rules);
 
 }  // namespace gpubench

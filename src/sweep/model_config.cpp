@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <map>
 
-#include "core/json_input.h"
-#include "core/text_file.h"
-#include "ops/op.h"
+#include "base/json_input.h"
+#include "base/text_file.h"
+#include "core/op.h"
 
 namespace gpubench {
 namespace {

@@ -1,12 +1,13 @@
 #include "sweep/options.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <set>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace gpubench {
 namespace {
@@ -24,14 +25,16 @@ const std::vector<OptionInfo>& option_table() {
   using enum Arity;
   using enum Scope;
   static const std::vector<OptionInfo> table = {
-      {"op", "", list, sweep, "A,B", "Ops, or all"},
+      {"op", "", list, sweep, "A,B", "Built-in ops, all, or your own as FILE.py"},
       {"sizes", "", list, sweep, "D,ROWSxD",
        "Output widths, crossed with --tokens; 4k, 2^12 and 16..4k work too"},
       {"tokens", "", list, sweep, "N,N", "Row counts (1,16,128,1024,4096; on the host 1,16,128)"},
       {"shape", "", repeated, sweep, "ROWS,D", "One whole shape; repeatable"},
-      {"dtype", "", list, sweep, "A,B", "bf16, fp16, fp32, int32, int64 (the op's first)"},
+      {"dtype", "", list, sweep, "A,B",
+       "bf16, fp16, fp32, int32, int64; for your own op, any of PyTorch's (the op's first)"},
       {"providers", "", list, sweep, "[LABEL=]P,...",
-       "Built-in names, file.cu, file.cpp, file.so, file.py:f, module:f (fused,naive)"},
+       "Built-in names, file.cu, file.cpp, file.so, file.py:f, module:f (fused,naive; for your own op, "
+       "torch,torch_compile)"},
       {"mode", "", list, sweep, "A,B", "fwd, bwd, fwd_bwd (fwd)"},
       {"layout", "", list, sweep, "A,B", "packed, split (packed)"},
       {"row-pad", "", list, sweep, "N", "Spare elements after each input row (0)"},
@@ -42,7 +45,8 @@ const std::vector<OptionInfo>& option_table() {
       {"tp", "", list, sweep, "N", "Divide the model's widths by this tensor parallelism (1)"},
       {"config", "", one, run, "FILE", "A JSON sweep spec, whose keys are these flags"},
       {"preset", "", one, run, "NAME", "A built-in spec; see `gpubench list presets`"},
-      {"baseline", "", one, run, "LABEL", "What speedups are relative to (naive, else the first provider)"},
+      {"baseline", "", one, run, "LABEL",
+       "What speedups are relative to (naive or torch, else the first provider)"},
       {"device", "", one, run, "DEVICE", "auto, cuda, cuda:N, host (auto)"},
       {"devices", "", list, run, "0,1|all", "Spread the cases over these cards"},
       {"shard", "", one, run, "K/N", "Run part K of N; `gpubench merge` joins the parts"},
@@ -53,8 +57,12 @@ const std::vector<OptionInfo>& option_table() {
       {"iters", "", one, timing, "N", "Time this many launches (adaptive)"},
       {"budget", "", one, timing, "MS",
        "Sampling time for each provider while its interval stays wide (100)"},
-      {"check", "", one, timing, "full", "Also run the hard inputs of `gpubench check`"},
+      {"probe", "", list, timing, "A,B", "Also measure these beside the time; see `gpubench list probes`"},
+      {"check", "", one, run, "full|given",
+       "Also check the hard cases; or check nothing but the given inputs"},
       {"accuracy", "", one, run, "GRADE", "The grade needed to pass: strict, standard, loose (standard)"},
+      {"rtol", "", one, run, "X", "Your own relative tolerance, in place of the standard grade's"},
+      {"atol", "", one, run, "X", "Your own absolute tolerance"},
       {"require-all", "", flag, run, "", "Fail if a row is skipped or unsupported"},
       {"timeout", "", one, run, "SECONDS",
        "For one step of a provider; compiling gets ten times as long (60)"},
@@ -65,7 +73,7 @@ const std::vector<OptionInfo>& option_table() {
        "One more compiler argument: --compiler-flag=--use_fast_math"},
       {"tune", "", repeated, sweep, "NAME=A,B",
        "Compile with every combination of these macros, and name the best"},
-      {"python", "", one, run, "PROGRAM", "The interpreter for Python providers (python3)"},
+      {"python", "", one, run, "PROGRAM", "The interpreter for Python providers and ops (python3)"},
       {"metrics", "", list, run, "A,B", "Table columns: latency, gbps, tflops, limit, speedup, accuracy"},
       {"format", "", one, run, "FORMAT",
        "table, json, csv, markdown, html, gbench, github, bencher, pytorch, junit (table)"},
@@ -125,6 +133,16 @@ std::filesystem::path Given::path(const std::string& text) const {
   std::error_code ignored;
   return !folder.empty() && std::filesystem::exists(folder / text, ignored) ? folder / text
                                                                             : std::filesystem::path(text);
+}
+
+std::filesystem::path Given::readable_file(const std::string& text) const {
+  const std::filesystem::path file = path(text);
+  std::error_code ignored;
+  if (access(file.c_str(), R_OK) != 0)
+    fail(fmt::format("cannot read {}: {}", shortened(file.string(), 200), errno_text()));
+  if (!std::filesystem::is_regular_file(file, ignored))
+    fail(fmt::format("{} is not a file", shortened(file.string(), 200)));
+  return std::filesystem::absolute(file);
 }
 
 const Given* Options::find(const std::string& name) const {

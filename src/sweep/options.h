@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/names.h"
+#include "base/names.h"
 
 namespace gpubench {
 
@@ -52,6 +52,9 @@ struct Given {
 
   // A file beside the spec, if it is there; else as it is written.
   std::filesystem::path path(const std::string& text) const;
+
+  // The same as an absolute path. It fails unless that is a file that can be read.
+  std::filesystem::path readable_file(const std::string& text) const;
 
   template <NamedEnum Enum>
   Enum named(std::string_view kind, const std::string& text) const {

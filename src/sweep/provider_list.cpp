@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace gpubench {
 namespace {
@@ -61,9 +61,9 @@ void add_provider(std::vector<ProviderSpec>& providers, const ProviderSpec& prov
   }
 }
 
-ProviderList list_providers(const Options& sweep, const FindProvider& find) {
-  const Given given =
-      sweep.find("providers") != nullptr ? *sweep.find("providers") : Given{{"fused,naive"}, "--providers"};
+ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindProvider& find) {
+  const Given given = sweep.find("providers") != nullptr ? *sweep.find("providers")
+                                                         : Given{{op.default_providers}, "--providers"};
   const Given* tune = sweep.find("tune");
   const Texts flags = compiler_flags(sweep);
   ProviderList list;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/settings.h"
+#include "core/job.h"
 #include "sweep/options.h"
 
 namespace gpubench {
@@ -23,8 +23,8 @@ struct ProviderList {
   std::vector<std::string> code_from_spec;  // what a spec, and not the command line, asks to run
 };
 
-// The providers of one sweep, with a variant of each compiled one for every combination of `tune`.
-ProviderList list_providers(const Options& sweep, const FindProvider& find);
+// The providers of one op in one sweep, with a variant of each compiled one for every combination of `tune`.
+ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindProvider& find);
 
 // Adds the provider unless it is there. Throws UsageError if another one has its label.
 void add_provider(std::vector<ProviderSpec>& providers, const ProviderSpec& provider);

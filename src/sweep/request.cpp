@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "sweep/cases.h"
 #include "sweep/model_config.h"
+#include "sweep/plan.h"
 #include "sweep/spec.h"
-#include "sweep/sweep.h"
 
 namespace gpubench {
 namespace {
@@ -20,10 +20,15 @@ std::vector<Options> sweeps_of(const Spec& spec) {
   return sweeps;
 }
 
-std::vector<std::string> op_names(const Options& sweep) {
+// Any name but a built-in op's stays as it is written, and is loaded or refused when the run is planned.
+std::vector<std::string> op_names(const Options& sweep, const Catalogue& catalogue) {
+  const Given* given = sweep.find("op");
   std::vector<std::string> names;
-  if (const Given* given = sweep.find("op")) {
-    for (const Op* op : parse_ops(*given)) names.push_back(op->info().name);
+  if (given == nullptr) return names;
+  for (const auto& op : names_all_ops(*given) ? catalogue.named() : Ops{}) names.push_back(op->info().name);
+  for (const std::string& name : names_all_ops(*given) ? std::vector<std::string>{} : given->entries()) {
+    const Op* op = catalogue.find(name);
+    names.push_back(op != nullptr ? op->info().name : name);
   }
   return names;
 }
@@ -68,7 +73,7 @@ void apply_model(Options& sweep, const Options& flags, std::vector<std::string>&
 
 }  // namespace
 
-Request read_request(const Options& flags) {
+Request read_request(const Options& flags, const Catalogue& catalogue) {
   const Given* config_path = flags.find("config");
   const Spec config = config_path != nullptr ? read_spec(config_path->single()) : Spec{};
   const Options chosen = config.shared.overridden_by(flags);
@@ -79,7 +84,7 @@ Request read_request(const Options& flags) {
 
   std::set<std::string> preset_ops;
   for (const Options& sweep : sweeps_of(preset))
-    std::ranges::copy(op_names(sweep), std::inserter(preset_ops, preset_ops.end()));
+    std::ranges::copy(op_names(sweep, catalogue), std::inserter(preset_ops, preset_ops.end()));
   const Given* op_choice = chosen.find("op");
   const bool filters = preset_ops.size() > 1 && op_choice != nullptr;
 
@@ -89,8 +94,8 @@ Request read_request(const Options& flags) {
     for (const Options& configured : sweeps_of(config)) {
       Options sweep = base.overridden_by(configured).overridden_by(flags);
       if (filters) {
-        std::vector<std::string> kept = op_names(base);
-        std::erase_if(kept, [wanted = op_names(sweep)](const std::string& name) {
+        std::vector<std::string> kept = op_names(base, catalogue);
+        std::erase_if(kept, [wanted = op_names(sweep, catalogue)](const std::string& name) {
           return std::ranges::count(wanted, name) == 0;
         });
         if (kept.empty()) continue;
@@ -104,7 +109,7 @@ Request read_request(const Options& flags) {
     }
   }
   for (const std::string& name :
-       filters && !request.lenient ? op_names(chosen) : std::vector<std::string>{}) {
+       filters && !request.lenient ? op_names(chosen, catalogue) : std::vector<std::string>{}) {
     if (!preset_ops.contains(name)) {
       op_choice->fail(fmt::format("preset {} has no {}; it has {}", preset_name->single(), name,
                                   join({preset_ops.begin(), preset_ops.end()}, ", ")));

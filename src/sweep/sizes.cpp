@@ -4,10 +4,12 @@
 
 #include <charconv>
 
-#include "ops/op.h"
+#include "core/op.h"
 
 namespace gpubench {
 namespace {
+
+constexpr std::size_t kMostDimensions = 4;
 
 std::int64_t parse_size(const Given& given, const std::string& whole, const std::string& part) {
   const std::vector<std::string> trimmed = split(canonical_name(part), '\0');
@@ -56,8 +58,8 @@ std::vector<Shape> parse_shapes(const Given& given, const std::string& text) {
   std::vector<Shape> shapes = {{}};
   for (std::size_t start = 0; start <= plain.size();) {
     const std::size_t end = std::min(plain.find_first_of("xX", start), plain.size());
-    if (shapes[0].size() == TensorView::kMaxRank)
-      given.fail(fmt::format("'{}' has over {} dimensions", shortened(text), TensorView::kMaxRank));
+    if (shapes[0].size() == kMostDimensions)
+      given.fail(fmt::format("'{}' has over {} dimensions", shortened(text), kMostDimensions));
     const std::vector<std::int64_t> sizes = parse_range(given, text, plain.substr(start, end - start));
     if (std::ssize(shapes) * std::ssize(sizes) > kMaxCases)
       given.fail(fmt::format("'{}' is over the limit of {} cases", shortened(text), kMaxCases));

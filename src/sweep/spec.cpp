@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/json_input.h"
-#include "core/text_file.h"
+#include "base/json_input.h"
+#include "base/text_file.h"
 
 namespace gpubench {
 namespace {

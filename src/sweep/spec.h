@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/embedded.h"
+#include "base/embedded.h"
 #include "sweep/options.h"
 
 namespace gpubench {

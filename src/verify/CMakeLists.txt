@@ -1,1 +1,1 @@
-gpubench_layer(verify SOURCES checker.cpp workspace.cpp USES ops)
+gpubench_layer(verify USES base core OPTIMIZE -O2)

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace gpubench {
@@ -9,6 +10,7 @@ namespace {
 
 std::string describe_miss(const Accuracy& accuracy) {
   std::string text = accuracy.first_bad ? to_text(*accuracy.first_bad) : "its output is wrong";
+  if (accuracy.bad_elements > 1) text += fmt::format("; {} elements fail", accuracy.bad_elements);
   if (accuracy.grade != Grade::wrong)
     text += fmt::format("; --accuracy {} would accept it", name_of(accuracy.grade));
   return text;
@@ -16,96 +18,109 @@ std::string describe_miss(const Accuracy& accuracy) {
 
 }  // namespace
 
-void Finding::merge(const Finding& later) {
-  gpubench::merge(accuracy, later.accuracy);
+void CheckResult::merge(const CheckResult& later) {
+  if (later.accuracy) gpubench::merge(accuracy ? *accuracy : accuracy.emplace(), *later.accuracy);
   if (passed()) fault = later.fault;
+}
+
+bool Checker::choose_inputs(const std::string& name) {
+  slots_filled_ = 0;
+  bool applies = false;
+  as_oracle_([&] { applies = oracle_.choose_inputs(name); });
+  return applies;
 }
 
 void Checker::fill(int slots) {
   if (slots_filled_ >= slots) return;
-  workspace_.fill_inputs(slots, workspace_.problem().inputs, seed_);
+  memory_.paint_inputs(slots);
+  oracle_.fill(memory_.slots(slots));
   slots_filled_ = slots;
 }
 
+void Checker::refill() { oracle_.fill(memory_.slots(memory_.slot_count())); }
+
 void Checker::launch_once(const Launcher& launcher, bool when_idle) {
-  const Stream stream = workspace_.device().stream();
-  workspace_.poison_outputs(1);
-  if (launcher.bind) launcher.bind(workspace_.tensors(0), stream);
-  if (when_idle) workspace_.device().synchronize();
-  launcher.launch(workspace_.tensors(0), stream);
+  const Stream stream = memory_.device().stream();
+  memory_.paint_outputs(1);
+  if (launcher.bind) launcher.bind(memory_.tensors(0), stream);
+  if (when_idle) memory_.device().synchronize();
+  launcher.launch(memory_.tensors(0), stream);
 }
 
-Finding Checker::inspect(const Launcher& launcher, int slots) {
-  workspace_.device().synchronize();
-  if (launcher.collect) launcher.collect(workspace_.device().stream());
-  Finding finding{workspace_.grade(slots, needed_)};
-  // Damage comes first: the reference was computed from what is now in the inputs.
-  std::optional<std::string> damage = workspace_.input_damage(slots);
-  if (!damage) damage = workspace_.output_damage(slots);
-  if (damage) {
-    finding.accuracy.grade = Grade::wrong;
-    finding.fault = *damage;
-  } else if (finding.accuracy.grade > needed_) {
-    finding.fault = describe_miss(finding.accuracy);
+std::optional<std::string> Checker::input_damage(int slots) {
+  const std::vector<TensorSpec>& inputs = memory_.problem().inputs;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].role == Role::in_place) continue;
+    if (const std::int64_t changed = oracle_.changed_elements(memory_.slots(slots), i); changed > 0)
+      return fmt::format("it changed {} elements of its input {}", changed, inputs[i].name);
   }
-  return finding;
+  return memory_.guard_damage(slots, false);
 }
 
-Finding Checker::check_first_launch(const Launcher& launcher) {
+// `slots_filled` is how many slots had their inputs before the launches.
+CheckResult Checker::inspect(const Launcher& launcher, int slots, int slots_filled) {
+  memory_.device().synchronize();
+  if (launcher.collect) launcher.collect(memory_.device().stream());
+  CheckResult result;
+  as_oracle_([&] { result.accuracy = oracle_.grade(memory_.slots(slots)); });
+  // Damage comes first, because a built-in reference is computed from what is now in the inputs.
+  std::optional<std::string> damage = input_damage(slots);
+  if (!damage) damage = memory_.guard_damage(slots, true);
+  if (damage) {
+    if (result.accuracy) result.accuracy->grade = Grade::wrong;
+    result.fault = *damage;
+    return result;
+  }
+  if (result.accuracy && result.accuracy->grade > needed_) result.fault = describe_miss(*result.accuracy);
+  if (result.passed() && !memory_.problem().works_in_place()) slots_filled_ = slots_filled;
+  return result;
+}
+
+CheckResult Checker::check_launch(const Launcher& launcher) {
   fill(1);
   const int filled = std::exchange(slots_filled_, 0);
-  // With nothing else in flight, work on another stream is right here, and is named by the next check.
+  // With nothing else in flight, work on another stream is right here, and check_late_inputs() names it.
   launch_once(launcher, true);
-  Finding finding = inspect(launcher, 1);
-  if (finding.passed()) slots_filled_ = filled;
-  return finding;
+  return inspect(launcher, 1, filled);
 }
 
-Finding Checker::check_new_contents(const Launcher& launcher) {
+CheckResult Checker::check_late_inputs(const Launcher& launcher) {
   slots_filled_ = 0;
-  // Normal values even where the case has zeros, which prove little.
-  workspace_.device().hold_stream([&] {
-    workspace_.fill_inputs(1, {}, seed_ + 1);
+  memory_.paint_inputs(1);
+  memory_.device().hold_stream([&] {
+    oracle_.fill(memory_.slots(1));
     launch_once(launcher, false);
   });
-  Finding finding = inspect(launcher, 1);
-  if (finding.passed() || finding.accuracy.grade != Grade::wrong) return finding;
-
-  workspace_.fill_inputs(1, {}, seed_ + 2);
-  launch_once(launcher, true);
-  const bool right_when_idle = inspect(launcher, 1).passed();
-  finding.fault = (right_when_idle ? "its work is not ordered on the stream that it was given: "
-                                   : "right at first, but not on new contents at the same addresses: ") +
-                  finding.fault;
-  return finding;
+  CheckResult result = inspect(launcher, 1, 1);
+  if (result.passed() || (result.accuracy && result.accuracy->grade != Grade::wrong)) return result;
+  result.fault =
+      (check_launch(launcher).passed() ? "its work is not ordered on the stream that it was given: "
+                                       : "right at first, but not on new contents at the same addresses: ") +
+      result.fault;
+  return result;
 }
-
-void Checker::prepare_timing() { fill(workspace_.slot_count()); }
 
 void Checker::bind_slots(const Launcher& launcher) {
   if (!launcher.bind) return;
-  for (int slot = 0; slot < workspace_.slot_count(); ++slot)
-    launcher.bind(workspace_.tensors(slot), workspace_.device().stream());
-  workspace_.device().synchronize();
+  for (int slot = 0; slot < memory_.slot_count(); ++slot)
+    launcher.bind(memory_.tensors(slot), memory_.device().stream());
+  memory_.device().synchronize();
 }
 
 void Checker::note_timing_done() {
-  if (workspace_.input_damage(workspace_.slot_count())) slots_filled_ = 0;
+  if (memory_.problem().works_in_place() || input_damage(memory_.slot_count())) slots_filled_ = 0;
 }
 
-Finding Checker::check_batch(const Launcher& launcher, Batch& batch, int slots) {
-  prepare_timing();
+CheckResult Checker::check_batch(const Launcher& launcher, Batch& batch) {
+  const int slots = std::min(batch.launches(), memory_.slot_count());
+  fill(memory_.slot_count());
   const int filled = std::exchange(slots_filled_, 0);
-  if (launcher.collect) launcher.collect(workspace_.device().stream());
-  workspace_.poison_outputs(slots);
+  if (launcher.collect) launcher.collect(memory_.device().stream());
+  memory_.paint_outputs(slots);
   batch.time_us();
-  Finding finding = inspect(launcher, slots);
-  if (finding.passed()) {
-    slots_filled_ = filled;
-  } else {
-    finding.fault = "right before timing, but not in the timed launches: " + finding.fault;
-  }
-  return finding;
+  CheckResult result = inspect(launcher, slots, filled);
+  if (!result.passed()) result.fault = "right before timing, but not in the timed launches: " + result.fault;
+  return result;
 }
 
 }  // namespace gpubench

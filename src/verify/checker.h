@@ -1,55 +1,67 @@
 #pragma once
 
-#include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/provider.h"
 #include "core/settings.h"
-#include "verify/workspace.h"
+#include "verify/case_memory.h"
 
 namespace gpubench {
 
-struct Finding {
-  Accuracy accuracy;
+struct CheckResult {
+  std::optional<Accuracy> accuracy;   // empty if the op has no reference
   std::string fault;                  // empty if the provider passed
   std::vector<std::string> declined;  // hard cases that it does not support
 
   bool passed() const { return fault.empty(); }
-  void merge(const Finding& later);
+  void merge(const CheckResult& later);
 };
 
-// Decides whether a provider is right on one workspace. Its calls throw what the launcher throws.
+// Decides whether a provider is right on one problem. Its calls throw what the launcher throws.
 class Checker {
  public:
-  Checker(Workspace& workspace, const Settings& settings)
-      : workspace_(workspace), needed_(settings.accuracy), seed_(settings.seed) {}
+  // Runs the oracle's own work, whose time and failures are not the provider's.
+  using OracleStep = std::function<void(const std::function<void()>&)>;
 
-  // One launch on the case's inputs. Its outputs stay in the first slot.
-  Finding check_first_launch(const Launcher& launcher);
+  Checker(CaseMemory& memory, Oracle& oracle, Grade needed, OracleStep as_oracle)
+      : memory_(memory), oracle_(oracle), needed_(needed), as_oracle_(std::move(as_oracle)) {}
 
-  // One launch on new contents at the same addresses, which only arrive after the launcher has returned.
-  Finding check_new_contents(const Launcher& launcher);
+  // The checks below then use this set. Returns false if it does not apply.
+  bool choose_inputs(const std::string& name);
 
-  // Gives every slot the case's inputs, unless it still has them.
-  void prepare_timing();
+  // Launches once on an idle device. The outputs stay in the first slot.
+  CheckResult check_launch(const Launcher& launcher);
+
+  // Launches once on inputs that only arrive after the launcher has returned.
+  CheckResult check_late_inputs(const Launcher& launcher);
+
+  // Gives the first slots their inputs, unless they still have them.
+  void fill(int slots);
+
+  // Enqueues the inputs of every slot again, after launches that worked in place.
+  void refill();
+
   void bind_slots(const Launcher& launcher);
 
   // Call it once between the timing and check_batch().
   void note_timing_done();
 
-  // Runs a timed batch once more and checks what it wrote to the first `slots` slots.
-  Finding check_batch(const Launcher& launcher, Batch& batch, int slots);
+  // Runs a timed batch once more and checks what it wrote.
+  CheckResult check_batch(const Launcher& launcher, Batch& batch);
 
  private:
-  void fill(int slots);
   void launch_once(const Launcher& launcher, bool when_idle);
-  Finding inspect(const Launcher& launcher, int slots);
+  std::optional<std::string> input_damage(int slots);
+  CheckResult inspect(const Launcher& launcher, int slots, int slots_filled);
 
-  Workspace& workspace_;
+  CaseMemory& memory_;
+  Oracle& oracle_;
   Grade needed_;
-  std::uint64_t seed_;
-  int slots_filled_ = 0;  // with the case's own inputs, undamaged
+  OracleStep as_oracle_;
+  int slots_filled_ = 0;  // with the chosen inputs, undamaged
 };
 
 }  // namespace gpubench

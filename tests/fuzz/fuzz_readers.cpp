@@ -6,14 +6,15 @@
 #include <cstdlib>
 #include <string>
 
-#include "core/error.h"
-#include "core/text_file.h"
+#include "base/error.h"
+#include "base/text_file.h"
+#include "ops/builtin.h"
 #include "report/report.h"
 #include "results/json.h"
 #include "results/merge.h"
+#include "sweep/plan.h"
 #include "sweep/sizes.h"
 #include "sweep/spec.h"
-#include "sweep/sweep.h"
 
 namespace gpubench {
 namespace {
@@ -30,10 +31,11 @@ void read_as_results(const std::string& text) {
 
 void read_as_spec(const std::string& text) {
   const Spec spec = parse_spec(decode_text(text, "fuzz"), "fuzz");
+  static Catalogue catalogue(builtin_ops());
   const Request request =
-      read_request(spec.sweeps.empty() ? spec.shared : spec.shared.overridden_by(spec.sweeps[0]));
-  plan_sweep(request, DeviceKind::host, true,
-             [](const Given&, const std::string& source) { return ProviderSource{source}; });
+      read_request(spec.sweeps.empty() ? spec.shared : spec.shared.overridden_by(spec.sweeps[0]), catalogue);
+  plan_run(request, catalogue, DeviceKind::host, true,
+           [](const Given&, const std::string& source) { return ProviderSource{source}; });
 }
 
 void read_as_sizes(const std::string& text) { parse_shapes({}, text); }

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "kernels/math/numbers.h"
-#include "ops/families.h"
-#include "providers/library.h"
+#include "ops/activation/family.h"
+#include "ops/common/library.h"
 #include "support/devices.h"
 
 namespace gpubench {
@@ -47,10 +47,13 @@ void expect_every_gate_within_one_ulp(Device& device, const std::string& op, int
   auto* gates = reinterpret_cast<std::uint16_t*>(memory.get());
   device.copy(gates, bits.data(), 6 * kGates);
   const Case problem = make_case(op, {1, kGates});
-  const kernels::Input up = find_op(op)->info().gated ? kernels::Input{gates + kGates} : kernels::Input{};
+  const kernels::Input up = activation::form_of(problem) != kernels::Form::unary
+                                ? kernels::Input{gates + kGates}
+                                : kernels::Input{};
   require(kernel_library(device.info().id.kind)
-              .forward(activation_of(problem).value(), parameters_of(problem), {Number::kDType, 1, kGates},
-                       {{gates}, up}, {gates + 2 * kGates}, {static_cast<CUstream_st*>(device.stream())}));
+              .forward(activation::activation_of(problem), activation::parameters_of(problem),
+                       {Number::kDType, 1, kGates}, {{gates}, up}, {gates + 2 * kGates},
+                       {static_cast<CUstream_st*>(device.stream())}));
   device.copy(bits.data(), gates, 6 * kGates);
   for (int gate = 0; gate < kGates; ++gate) {
     const long double x = Number::decode(gate);
@@ -78,7 +81,7 @@ TEST_P(Accuracies, Every16BitGateMatchesAHostReference) {
 // They hold the field's faults: odd widths, padded rows, offset pointers, huge gates, x = 256 in backward,
 // the negative tail, and all-zero groups.
 TEST_P(Accuracies, EveryOpPassesItsHardCases) {
-  for (const Op* op : all_ops()) {
+  for (const auto& op : catalogue()->named()) {
     const OpInfo& info = op->info();
     if (info.dimensions.size() > 2) continue;  // attention has tests of its own
     for (const DType dtype : info.dtypes) {
@@ -93,7 +96,7 @@ TEST_P(Accuracies, EveryOpPassesItsHardCases) {
 
 TEST_P(Accuracies, Fp8PassesItsHardCasesInEveryScaleMode) {
   for (const char* scale : {"static", "token"}) {
-    Case problem = make_case(kFp8Op, {3, 100}, DType::fp16);
+    Case problem = make_case("silu_and_mul_fp8", {3, 100}, DType::fp16);
     problem.params["scale"] = scale;
     expect_right(run(problem, builtins(), {.timed = false, .full_check = true}));
   }
@@ -101,9 +104,9 @@ TEST_P(Accuracies, Fp8PassesItsHardCasesInEveryScaleMode) {
 
 TEST_P(Accuracies, Fp8TakesAnyGroupOnAnyNumberOfRows) {
   for (const std::int64_t width : {8, 250, 512, 768, 3420, 14336, 40000, 140000}) {
-    for (const double group : {1, 7, 64, 128, 1000, 1 << 20}) {
+    for (const std::int64_t group : {1, 7, 64, 128, 1000, 1 << 20}) {
       for (const std::int64_t elements : {1, on_gpu() ? 1'200'000 : 1}) {
-        Case problem = make_case(kFp8Op, {2 + elements / width, width});
+        Case problem = make_case("silu_and_mul_fp8", {2 + elements / width, width});
         problem.params["group"] = group;
         expect_right(run(problem, {builtin("fused")}));
         const Row apart =
@@ -121,7 +124,7 @@ TEST_P(Accuracies, RandomShapesStridesAndOffsetsAreRight) {
     return static_cast<std::int64_t>(1 + random() % (1U << random() % (bits + 1)));
   };
   for (int trial = 0; trial < 400; ++trial) {
-    const OpInfo& info = pick(all_ops())->info();
+    const OpInfo& info = pick(catalogue()->named())->info();
     if (info.dimensions.size() > 2) continue;
     const int unit = trial % 4 == 0 ? 8 : trial % 4 == 1 ? 4 : 1;
     const std::int64_t width = up_to(on_gpu() ? 13 : 10) * unit;
@@ -139,7 +142,7 @@ using GpuLarge = OnGpu;
 
 // Small cases have items of their own, so each alignment is also tried on one that fills the card.
 TEST_F(GpuLarge, EveryOpIsRightAtEveryAlignment) {
-  for (const Op* op : all_ops()) {
+  for (const auto& op : catalogue()->named()) {
     const OpInfo& info = op->info();
     if (info.dimensions.size() != 2) continue;
     for (const DType dtype : info.dtypes) {
@@ -158,9 +161,9 @@ TEST_F(GpuHuge, OffsetsBeyond32BitsDoNotWrap) {
   Case odd = make_case("silu", {149798, 28673});
   odd.row_pad = 2;
   for (const Case& problem :
-       {make_case("silu_and_mul", {149798, 14336}), make_case(kFp8Op, {61682, 17408}), odd,
+       {make_case("silu_and_mul", {149798, 14336}), make_case("silu_and_mul_fp8", {61682, 17408}), odd,
         make_case("relu2", {1, (std::int64_t{1} << 32) + 3}, DType::bf16, Mode::bwd),
-        make_case(kClampOp, {(std::int64_t{1} << 32) + 1}, DType::int32)}) {
+        make_case("clamp_position", {(std::int64_t{1} << 32) + 1}, DType::int32)}) {
     expect_right(run(problem, builtins()));
   }
 }

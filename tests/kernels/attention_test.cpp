@@ -3,10 +3,10 @@
 
 #include "kernels/attention/schedule.h"
 #include "kernels/attention/scores.h"
-#include "ops/attention.h"
-#include "providers/library.h"
+#include "ops/attention/family.h"
+#include "ops/common/library.h"
 #include "support/devices.h"
-#include "verify/workspace.h"
+#include "verify/case_memory.h"
 
 namespace gpubench {
 namespace {
@@ -15,7 +15,7 @@ using namespace kernels::attention;
 using testing::HasSubstr;
 
 Case attention_case(Shape shape, Mode mode, const Params& params = {}, DType dtype = DType::bf16) {
-  Case problem = make_case(kAttentionOp, std::move(shape), dtype, mode);
+  Case problem = make_case("ragged_attention", std::move(shape), dtype, mode);
   for (const auto& [name, value] : params) problem.params[name] = value;
   return problem;
 }
@@ -78,14 +78,14 @@ TEST(AttentionBias, BucketsAreExactAtEveryEdge) {
 
 class Attention : public OnEachDevice {
  protected:
-  std::vector<Contender> contenders() const {
-    std::vector<Contender> all = builtins();
-    std::erase_if(all, [](const Contender& contender) { return contender.label == "rowwise"; });
+  std::vector<LabelledProvider> providers() const {
+    std::vector<LabelledProvider> all = builtins();
+    std::erase_if(all, [](const LabelledProvider& provider) { return provider.label == "rowwise"; });
     return all;
   }
 
   void expect_strict(const Case& problem, bool hard_cases = false) const {
-    for (const Row& row : run(problem, contenders(), {.timed = false, .full_check = hard_cases})) {
+    for (const Row& row : run(problem, providers(), {.timed = false, .full_check = hard_cases})) {
       ASSERT_EQ(row.status, Status::ok) << row.id() << ": " << row.message;
       EXPECT_EQ(row.accuracy.value().grade, Grade::strict) << row.id();
       EXPECT_THAT(row.warnings, testing::IsEmpty());
@@ -96,7 +96,7 @@ GPUBENCH_ON_EACH_DEVICE(Attention);
 
 TEST_P(Attention, PassesItsHardCases) {
   for (const DType dtype : {DType::bf16, DType::fp16}) {
-    for (const double width : {64.0, 128.0}) {
+    for (const std::int64_t width : {64, 128}) {
       for (const char* bias : {"none", "all"})
         expect_strict(
             attention_case({2, 1, 8, 8}, Mode::fwd_bwd, {{"head_dim", width}, {"bias", bias}}, dtype), true);
@@ -120,7 +120,7 @@ TEST_F(GpuHugeAttention, TablesMayOutgrowSharedMemory) {
 // On a GPU, enough blocks for the wide kernels.
 TEST_P(Attention, TakesManySequencesOfRandomLength) {
   for (const DType dtype : {DType::bf16, DType::fp16}) {
-    for (const double width : {64.0, 128.0}) {
+    for (const std::int64_t width : {64, 128}) {
       const Shape shape = on_gpu() ? Shape{40, 6, 330, 1} : Shape{9, 1, 40, 1};
       expect_strict(
           attention_case(shape, Mode::fwd_bwd, {{"head_dim", width}, {"lengths", "random"}}, dtype));
@@ -129,7 +129,7 @@ TEST_P(Attention, TakesManySequencesOfRandomLength) {
 }
 
 TEST_P(Attention, DeclinesWhatItLacksWithTheReason) {
-  Case problem = attention_case({2, 2, 16, 8}, Mode::fwd, {{"head_dim", 96.0}});
+  Case problem = attention_case({2, 2, 16, 8}, Mode::fwd, {{"head_dim", std::int64_t{96}}});
   const std::vector<Row> rows = run(problem, {builtin("fused"), builtin("naive")});
   EXPECT_EQ(rows[0].status, Status::unsupported);
   EXPECT_THAT(rows[0].message, HasSubstr("64 or 128"));
@@ -142,14 +142,14 @@ TEST_P(Attention, DeclinesWhatItLacksWithTheReason) {
 TEST_P(Attention, KeepsANanInItsOwnSequence) {
   const Case problem = attention_case({2, 1, 20, 1}, Mode::fwd_bwd, {{"lengths", "full"}});
   Arena arena(device());
-  Workspace workspace(device(), arena, problem, 1);
-  workspace.fill_inputs(1, {}, 0);
-  const AttentionOperands o = attention_operands(problem, workspace.tensors(0));
+  CaseMemory memory(device(), arena, resolve(problem), 1);
+  op_of(problem).oracle(memory.problem(), device(), {})->fill(memory.slots(1));
+  const gpubench::attention::Operands o = gpubench::attention::operands_of(problem, memory.tensors(0));
   const std::vector<std::uint16_t> nans(o.head_dim, 0xFFFF);
   for (const Matrix& input : {o.q, o.k, o.v, o.dy})
     device().copy(input.at(20, 0), nans.data(), 2 * o.head_dim);
-  std::get<Launcher>(builtin("fused").provider(problem, device()))
-      .launch(workspace.tensors(0), device().stream());
+  std::get<Launcher>(builtin("fused").provider(memory.problem(), device()))
+      .launch(memory.tensors(0), device().stream());
   for (const Matrix& output : {o.out, o.dq, o.dk, o.dv}) {
     std::vector<std::uint16_t> bits(21 * o.head_dim);
     device().copy(bits.data(), output.data, 2 * std::ssize(bits));
@@ -173,9 +173,9 @@ TEST_P(Attention, RefusesBadArgumentsAndAcceptsAnEmptyBatch) {
 
 TEST_P(Attention, RowsHaveFlopsTheTotalLengthAndALimit) {
   const Row row = run(attention_case({2, 3, 16, 8}, Mode::bwd), {builtin("fused")}, timed())[0];
-  EXPECT_EQ(row.total_length, 4 + 12);
-  EXPECT_EQ(row.flops, 5 * 3 * 128 * (4 * 4 + 12 * 12));
-  EXPECT_EQ(row.bytes, 7 * 16 * 3 * 128 * 2 + 3 * 8);
+  EXPECT_EQ(row.problem.total_length, 4 + 12);
+  EXPECT_EQ(row.problem.flops, 5 * 3 * 128 * (4 * 4 + 12 * 12));
+  EXPECT_EQ(row.problem.traffic.total(), 7 * 16 * 3 * 128 * 2 + 3 * 8);
   EXPECT_GT(row.timing.value().limit_us, 0);
   EXPECT_EQ(device().matrix_tflops(DType::bf16) > 0, on_gpu());
 }
@@ -183,18 +183,18 @@ TEST_P(Attention, RowsHaveFlopsTheTotalLengthAndALimit) {
 enum class Fault { none, no_mask, leak, own_length };
 
 // The forward on the host, written apart from the reference, with one fault.
-Contender with_fault(Fault fault) {
+LabelledProvider with_fault(Fault fault) {
   return {
       "faulty", [fault](const Case& problem, Device& device) -> Prepared {
         return Launcher{[=, &device](const Tensors& tensors, Stream) {
-          AttentionOperands o = attention_operands(problem, tensors);
+          gpubench::attention::Operands o = gpubench::attention::operands_of(problem, tensors);
           std::vector<std::vector<char>> copies;
           for (Matrix* input : {&o.q, &o.k, &o.v}) {
             const std::int64_t bytes = 2 * tensors.inputs[0].span();
             device.copy(copies.emplace_back(bytes).data(), input->data, bytes);
             input->data = copies.back().data();
           }
-          const std::vector<std::int64_t> offsets = sequence_offsets(problem);
+          const std::vector<std::int64_t> offsets = gpubench::attention::sequence_offsets(problem);
           std::vector<std::uint16_t> out;
           for (std::int64_t i = 0; i < o.total_length; ++i) {
             const auto end = std::ranges::upper_bound(offsets, i);

@@ -85,8 +85,9 @@ TEST_F(GpuLibrary, TheLimitKernelMovesAllItsBytesAndNoMore) {
 // The bounds here are wide. They tell right from wrong, and are no targets of speed.
 class GpuTiming : public OnGpu {
  protected:
-  static Contender fused_and(const std::string& label, const std::function<void(cudaStream_t)>& before) {
-    return {label, [before](const Case& problem, Device& device) {
+  static LabelledProvider fused_and(const std::string& label,
+                                    const std::function<void(cudaStream_t)>& before) {
+    return {label, [before](const Problem& problem, Device& device) {
               const Launcher fused = std::get<Launcher>(builtin("fused").provider(problem, device));
               return Launcher{[before, fused](const Tensors& tensors, Stream stream) {
                 before(static_cast<cudaStream_t>(stream));
@@ -112,7 +113,7 @@ TEST_F(GpuTiming, AHostSleepBeforeTheLaunchChangesNothing) {
 }
 
 TEST_F(GpuTiming, AProviderThatSynchronisesFinishesOrIsToldWhy) {
-  const Contender waiting = fused_and("waiting", cudaStreamSynchronize);
+  const LabelledProvider waiting = fused_and("waiting", cudaStreamSynchronize);
   const auto captured = run(small_, {waiting, builtin("fused")}, timed(Timer::graph));
   EXPECT_EQ(captured[0].status, Status::error);
   EXPECT_THAT(captured[0].message, HasSubstr("--timer events"));
@@ -147,8 +148,8 @@ TEST_F(GpuTiming, ColdIsColdAt256BytesAndAtAGigabyte) {
 TEST_F(GpuTiming, PersistingLinesDoNotMakeAColdRunWarm) {
   const double before = median(run(small_, {builtin("fused")}, timed())[0]);
   cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, 16 << 20);
-  const Contender pinning{
-      "pinning", [](const Case& problem, Device& device) {
+  const LabelledProvider pinning{
+      "pinning", [](const Problem& problem, Device& device) {
         const Launcher fused = std::get<Launcher>(builtin("fused").provider(problem, device));
         return Launcher{[fused](const Tensors& tensors, Stream stream) {
           cudaStreamAttrValue window{};

@@ -4,10 +4,11 @@
 
 #include <array>
 #include <cmath>
+#include <deque>
 #include <random>
 
 #include "measure/batch_plan.h"
-#include "measure/recording.h"
+#include "measure/recorder.h"
 
 namespace gpubench {
 namespace {
@@ -15,17 +16,37 @@ namespace {
 // The factor by which a sample at this time is slowed.
 using Disturbance = std::function<double(double now_ms, std::mt19937& random)>;
 
+// It fails once its script gives no time.
+class ScriptedBatch : public Batch {
+ public:
+  explicit ScriptedBatch(std::function<std::optional<double>()> next, int count = 1)
+      : Batch(count), next_(std::move(next)) {}
+
+  double time_us() override {
+    const std::optional<double> time = next_();
+    failed_ = !time;
+    return time.value_or(0);
+  }
+  bool failed() const override { return failed_; }
+
+ private:
+  std::function<std::optional<double>()> next_;
+  bool failed_ = false;
+};
+
 // A device whose clock only advances as it runs samples.
 class FakeDevice {
  public:
   FakeDevice(Disturbance disturbance, unsigned seed) : disturbance_(std::move(disturbance)), random_(seed) {}
 
   Samples sample(const std::vector<double>& true_us, Settings settings = {}) {
-    std::vector<Subject> subjects;
-    subjects.reserve(true_us.size());
-    for (const double time : true_us) subjects.push_back({[this, time] { return run(time); }, kLaunches});
+    std::deque<ScriptedBatch> batches;
+    std::vector<Batch*> sampled;
+    sampled.reserve(true_us.size());
+    for (const double time : true_us)
+      sampled.push_back(&batches.emplace_back([this, time] { return run(time); }, kLaunches));
     settings.seed = random_();
-    return Sampler(settings, {[this] { return now_ms_; }, [] { return 0; }}).sample(subjects, 0);
+    return Sampler(settings, {[this] { return now_ms_; }, [] { return 0; }}).sample(sampled, 0);
   }
 
   double now_ms() const { return now_ms_; }
@@ -61,7 +82,7 @@ int count_verdicts(const Disturbance& disturbance, double slowdown, Verdict want
   int count = 0;
   for (unsigned trial = 0; trial < 200; ++trial) {
     const Samples samples = FakeDevice(disturbance, trial).sample({10, 10 * (1 + slowdown)});
-    count += estimate_speedup(samples.of_subject[0], samples.of_subject[1]).verdict == wanted ? 1 : 0;
+    count += estimate_speedup(samples.of_batch[0], samples.of_batch[1]).verdict == wanted ? 1 : 0;
   }
   return count;
 }
@@ -81,7 +102,7 @@ TEST(Sampler, FindsATwoPercentSlowdown) {
 
 TEST(Sampler, WarmsUpUntilASlowRampHasEnded) {
   FakeDevice device([](double now, std::mt19937&) { return std::max(1.0, 1.27 - now * 1e-3); }, 1);
-  EXPECT_NEAR(median_of(device.sample({10}).of_subject[0]), 10, 0.05);
+  EXPECT_NEAR(median_of(device.sample({10}).of_batch[0]), 10, 0.05);
 }
 
 TEST(Sampler, SaysWhyItStopped) {
@@ -92,15 +113,16 @@ TEST(Sampler, SaysWhyItStopped) {
   EXPECT_NEAR(noisy.now_ms(), 40, 5);
   const Samples fixed = FakeDevice(quiet, 1).sample({10}, {.warmup = 0, .iters = 600});
   EXPECT_EQ(fixed.stop, StopReason::fixed);
-  EXPECT_EQ(fixed.of_subject[0].size(), 10);
+  EXPECT_EQ(fixed.of_batch[0].size(), 10);
 }
 
-TEST(Sampler, GoesOnWithoutASubjectThatFails) {
+TEST(Sampler, GoesOnWithoutABatchThatFails) {
   int calls = 0;
-  const std::vector<Subject> subjects = {{[&] { return ++calls < 5 ? std::optional(1.0) : std::nullopt; }},
-                                         {[] { return 2.0; }}};
-  const Samples samples = Sampler({.warmup = 0}, {[] { return 0.0; }, [] { return 0; }}).sample(subjects, 0);
-  EXPECT_THAT(samples.of_subject, testing::ElementsAre(testing::IsEmpty(), testing::SizeIs(12)));
+  ScriptedBatch failing([&] { return ++calls < 5 ? std::optional(1.0) : std::nullopt; });
+  ScriptedBatch steady([] { return 2.0; });
+  const Samples samples =
+      Sampler({.warmup = 0}, {[] { return 0.0; }, [] { return 0; }}).sample({&failing, &steady}, 0);
+  EXPECT_THAT(samples.of_batch, testing::ElementsAre(testing::IsEmpty(), testing::SizeIs(12)));
 }
 
 TEST(Estimate, IntervalsCoverTheMedianOfSkewedNoise) {
@@ -129,22 +151,16 @@ TEST(BatchPlan, NeverReusesASlotThatCouldStillBeInL2) {
   }
 }
 
-TEST(Recordings, TheQuickestIsFoundDespiteASpikeAndARisingClock) {
-  struct Scripted : Batch {
-    std::function<double()> next;
-    double time_us() override { return next(); }
-  };
+TEST(Batches, TheQuickestIsFoundDespiteASpikeAndARisingClock) {
   int run = 0;
-  std::vector<Recording> recordings;
+  Batches batches;
   for (const double true_us : {10.5, 10.0, 10.2}) {
-    auto batch = std::make_unique<Scripted>();
-    batch->next = [&run, true_us] {
+    batches.push_back(std::make_unique<ScriptedBatch>([&run, true_us] {
       const std::array slowdown = {1.5, 1.4, 1.2, 1.1, 1.0, 1.0, 1.0, 3.0, 1.0};
       return true_us * slowdown.at(run++);
-    };
-    recordings.push_back({std::move(batch), 1});
+    }));
   }
-  EXPECT_EQ(index_of_quickest(recordings), 1);
+  EXPECT_EQ(index_of_quickest(batches), 1);
 }
 
 }  // namespace

@@ -1,31 +1,29 @@
-#include "ops/checking/attention_reference.h"
+#include "ops/attention/reference.h"
 
 #include <gmock/gmock.h>
 
 #include "host/host_device.h"
-#include "host/scanner.h"
-#include "ops/catalogue.h"
-#include "verify/workspace.h"
+#include "support/cases.h"
+#include "verify/case_memory.h"
 
-namespace gpubench {
+namespace gpubench::attention {
 namespace {
 
 // In fp32, which can hold a small step.
 TEST(AttentionReference, GradientsMatchFiniteDifferences) {
-  const Case problem{.op = kAttentionOp,
+  const Case problem{.op = "ragged_attention",
                      .mode = Mode::fwd_bwd,
                      .dtype = DType::fp32,
                      .shape = {2, 2, 6, 60},
-                     .params = {{"head_dim", 3.0}, {"bias", "all"}, {"lengths", "even"}}};
+                     .params = {{"head_dim", std::int64_t{3}}, {"bias", "all"}, {"lengths", "even"}}};
   const std::unique_ptr<Device> device = open_host_device();
   Arena arena(*device);
-  Workspace workspace(*device, arena, problem, 1);
-  workspace.fill_inputs(1, {}, 0);
-  const Tensors& tensors = workspace.tensors(0);
-  const AttentionReference reference(*device, problem, tensors);
-  const HostScanner scanner;
+  CaseMemory memory(*device, arena, resolve(problem), 1);
+  op_of(problem).oracle(memory.problem(), *device, {})->fill(memory.slots(1));
+  const Tensors& tensors = memory.tensors(0);
+  const Reference reference(*device, problem, tensors);
   const auto loss = [&] {
-    reference.compute(scanner, tensors);
+    reference.compute(tensors);
     double sum = 0;
     for (std::int64_t i = 0; i < tensors.outputs[0].elements(); ++i)
       sum += reference.output(0)[i].value * matrix_of(tensors.inputs.back()).value(0, i);
@@ -53,7 +51,7 @@ TEST(AttentionReference, GradientsMatchFiniteDifferences) {
 }
 
 TEST(AttentionLengths, AreSpreadEvenlyInShuffledOrder) {
-  const Case problem{.shape = {8, 4, 512, 2048}, .params = find_op(kAttentionOp)->default_params()};
+  const Case problem = make_case("ragged_attention", {8, 4, 512, 2048});
   const std::vector<std::int64_t> offsets = sequence_offsets(problem);
   std::vector<std::int64_t> lengths(8);
   for (std::size_t b = 0; b < lengths.size(); ++b) lengths[b] = offsets[b + 1] - offsets[b];
@@ -62,4 +60,4 @@ TEST(AttentionLengths, AreSpreadEvenlyInShuffledOrder) {
 }
 
 }  // namespace
-}  // namespace gpubench
+}  // namespace gpubench::attention

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "kernels/op_list.h"
-#include "ops/catalogue.h"
-#include "ops/checking/tolerance.h"
-#include "ops/families.h"
+#include "ops/activation/family.h"
+#include "ops/activation/judge.h"
+#include "support/cases.h"
 
 namespace gpubench {
 namespace {
@@ -13,9 +13,9 @@ namespace {
 TEST(Reference, SlopesMatchFiniteDifferences) {
   constexpr double kStep = 1e-6;
   for (const std::string_view name : kernels::kActivationNames) {
-    const Case problem{.op = std::string(name), .params = find_op(name)->default_params()};
-    const kernels::Parameters p = parameters_of(problem);
-    kernels::visit_op(activation_of(problem).value(), [&]<class Op>(Op) {
+    const Case problem = make_case(std::string(name), {1, 1});
+    const kernels::Parameters p = activation::parameters_of(problem);
+    kernels::visit_op(activation::activation_of(problem), [&]<class Op>(Op) {
       for (int point = 0; point < 250; ++point) {
         const double x = -12.03 + 0.097 * point;
         const auto difference = [&](auto f) { return (f(x + kStep, p) - f(x - kStep, p)) / (2 * kStep); };
@@ -29,7 +29,7 @@ TEST(Reference, SlopesMatchFiniteDifferences) {
 }
 
 Grade grade_of(DType dtype, double factor, double multiplier, double got) {
-  return judge_product(dtype, {factor, factor, multiplier, kCancellation}, got).grade;
+  return activation::judge_product(format_of(dtype), {factor, factor, multiplier, kCancellation}, got).grade;
 }
 
 TEST(Grades, StepDownWithTheError) {
@@ -58,20 +58,21 @@ TEST(Grades, WantInfinityOnOverflow) {
 
 TEST(Catalogue, CountsEachTensorOnce) {
   Case problem{.op = "gelu_and_mul", .shape = {4096, 4096}, .row_pad = 8};
-  EXPECT_EQ(op_of(problem).traffic(problem).total(), 100663296);
+  EXPECT_EQ(resolve(problem).traffic.total(), 100663296);
   problem.mode = Mode::bwd;
-  EXPECT_EQ(op_of(problem).traffic(problem).total(), 167772160);
-  const Case fp8{.op = kFp8Op, .shape = {2, 130}, .params = find_op(kFp8Op)->default_params()};
-  EXPECT_EQ(op_of(fp8).traffic(fp8).write_bytes, 2 * 130 + 2 * 2 * 4);
+  EXPECT_EQ(resolve(problem).traffic.total(), 167772160);
+  const Case fp8 = make_case("silu_and_mul_fp8", {2, 130});
+  EXPECT_EQ(resolve(fp8).traffic.write_bytes, 2 * 130 + 2 * 2 * 4);
 }
 
 TEST(Catalogue, IdsSpellOutOnlyWhatIsNotTheDefault) {
   Case problem{.op = "fatrelu_and_mul", .shape = {2, 8}, .params = {{"threshold", 0.0}}};
-  EXPECT_EQ(case_id(problem), "fatrelu_and_mul/fwd/bf16/2x8");
+  EXPECT_EQ(resolve(problem).id, "fatrelu_and_mul/fwd/bf16/2x8");
   problem = {problem.op,           Mode::bwd, DType::fp16, {2, 8}, Layout::split, 3, 1, {{"threshold", 0.5}},
              {Distribution::zeros}};
-  EXPECT_EQ(case_id(problem), "fatrelu_and_mul/bwd/fp16/2x8/split/pad=3/offset=1/threshold=0.5/inputs=zeros");
-  EXPECT_EQ(find_op("SwiGLU"), find_op("silu-and-mul"));
+  EXPECT_EQ(resolve(problem).id,
+            "fatrelu_and_mul/bwd/fp16/2x8/split/pad=3/offset=1/threshold=0.5/inputs=zeros");
+  EXPECT_EQ(catalogue()->find("SwiGLU"), catalogue()->find("silu-and-mul"));
 }
 
 }  // namespace

@@ -1,1 +1,1 @@
-gpubench_tests(run SOURCES runner_test.cpp USES selftest setup)
+gpubench_tests(run SOURCES runner_test.cpp USES selftest app)

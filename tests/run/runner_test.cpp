@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "core/error.h"
-#include "run/race.h"
+#include "base/error.h"
 #include "run/supervisor.h"
+#include "run/timing.h"
 #include "selftest/gallery.h"
 #include "support/devices.h"
 
@@ -15,9 +15,9 @@ using testing::HasSubstr;
 class Runner : public OnEachDevice {
  protected:
   Row run_planted(const std::string& name, const Settings& settings) const {
-    const std::vector<PlantedFault> faults = planted_faults(open_device);
+    const std::vector<PlantedFault> faults = planted_faults(*catalogue(), open_device);
     const PlantedFault& fault = *std::ranges::find(faults, name, &PlantedFault::name);
-    const std::vector<Row> rows = run(fault.problem, {{name, fault.provider}, builtin("naive")}, settings);
+    const std::vector<Row> rows = run(fault.point, {{name, fault.provider}, builtin("naive")}, settings);
     EXPECT_EQ(rows[1].status, Status::ok) << rows[1].message;
     EXPECT_EQ(rows[0].status, Status::wrong) << name;
     EXPECT_FALSE(rows[0].speedup || rows[0].timing);
@@ -42,7 +42,8 @@ TEST_P(Runner, GivesRightRowsATimeALimitAndASpeedup) {
 TEST_P(Runner, ShowsTheFirstBadElement) {
   const Row row = run_planted("skips the last row", timed());
   EXPECT_THAT(row.message,
-              testing::MatchesRegex(R"(out\[15, 0\] is -?nan, expected .* \(gate = .*, up = .*\))"));
+              testing::MatchesRegex(
+                  R"(out\[15, 0\] is -?nan, expected .* \(gate = .*, up = .*\); 1024 elements fail)"));
 }
 
 TEST_P(Runner, NamesHowEachCheatWasCaught) {
@@ -70,40 +71,43 @@ TEST_P(Runner, SaysWhichAccuracyWouldAcceptARow) {
 
 TEST_P(Runner, SkipsACaseThatIsTooBigAndGoesOn) {
   CaseRunner runner(device(), {.timed = false});
-  const Row big = runner.run(make_case("silu", {1 << 22, 1 << 22}), {builtin("fused")})[0];
+  const Row big =
+      runner.run(*catalogue()->find("silu"), make_case("silu", {1 << 22, 1 << 22}), {builtin("fused")})[0];
   EXPECT_EQ(big.status, Status::skipped);
   EXPECT_THAT(big.message, testing::MatchesRegex("needs 105.6 TB of memory, and .* is free"));
-  expect_right(runner.run(make_case("silu", {2, 2}), {builtin("fused")}));
+  expect_right(runner.run(*catalogue()->find("silu"), make_case("silu", {2, 2}), {builtin("fused")}));
 }
 
-TEST(Entry, OwnsAFaultThatItsProviderReportedAsAnError) {
+TEST(PendingRow, OwnsAFaultThatItsProviderReportedAsAnError) {
   std::optional<int> blamed;
-  const Activity activity = [&](std::optional<int> contender, Step, std::string_view) { blamed = contender; };
+  ActivityLog log([&](const Activity& activity) { blamed = activity.provider; });
   const auto raises = [] { throw ProviderError("a Python exception"); };
-  Entry faulted{3, nullptr, &activity, [] { throw DeviceLost("an illegal address"); }};
+  PendingRow faulted{{}, 3, nullptr, &log, [] { throw DeviceLost("an illegal address"); }};
   EXPECT_THROW(faulted.attempt(Step::checking, raises), DeviceLost);
   EXPECT_EQ(blamed, 3);
 
-  Entry refused{3, nullptr, &activity, [] { throw ProviderError("a refused launch"); }};
+  PendingRow refused{{}, 3, nullptr, &log, [] { throw ProviderError("a refused launch"); }};
   refused.attempt(Step::checking, raises);
-  EXPECT_EQ(refused.row.message, "a Python exception");
+  EXPECT_EQ(refused.message, "a Python exception");
   EXPECT_EQ(blamed, std::nullopt);
 }
 
 struct SilentBatch : Batch {
+  SilentBatch() : Batch(1) {}
   double time_us() override { return 1; }
 };
 
 TEST(Warnings, FlagImpossibleSpeedsAndADisturbedCard) {
   const DeviceInfo card{.id = {DeviceKind::cuda}, .peak_gbps = 3000};
-  Row row{.bytes = 1'000'000, .timing = Timing{.latency_us = {1, 1, 1, 1, 1}, .limit_us = 1}};
+  Row row{.problem = {{}, {}, {}, {}, {}, {}, {1'000'000}},
+          .timing = Timing{.latency_us = {1, 1, 1, 1, 1}, .limit_us = 1}};
   const auto warnings = [&](CacheMode cache = CacheMode::cold) {
     return timing_warnings(row, SilentBatch(), card, {.cache = cache});
   };
   EXPECT_THAT(warnings(), testing::IsEmpty());
   row.timing.value().limit_us = 2;
   EXPECT_THAT(warnings(), Contains(HasSubstr("beyond the limit")));
-  row.bytes *= 4;
+  row.problem.traffic.read_bytes *= 4;
   EXPECT_THAT(warnings(), Contains(HasSubstr("peak of 3000 GB/s")));
   EXPECT_THAT(warnings(CacheMode::warm), testing::IsEmpty());
   row.device_state = DeviceState{.throttle_reasons = {"power cap"}, .other_processes = 1};
@@ -113,17 +117,17 @@ TEST(Warnings, FlagImpossibleSpeedsAndADisturbedCard) {
 
 TEST(Supervisor, NamesTheHardCaseThatEndedAWorker) {
   const auto dies_on_an_offset = [](const ProviderSpec& /*spec*/) -> Provider {
-    return [](const Case& problem, Device& device) {
+    return [](const Problem& problem, Device& device) {
       if (problem.offset != 0) std::abort();
-      return find_builtin_provider("fused")->provider(problem, device);
+      return op_of(problem).prepare("fused", problem, device);
     };
   };
-  const std::vector<Job> jobs = {{make_case("silu", {2, 8}), {{"mine", "mine"}}}};
+  const std::vector<Job> jobs = {{catalogue()->find("silu"), make_case("silu", {2, 8}), {{"mine", "mine"}}}};
   std::string message;
   supervise({jobs,
              {{DeviceKind::host, 0}},
              {.timed = false, .full_check = true},
-             forked_worker({open_device, dies_on_an_offset}),
+             forked_worker({open_device, catalogue(), dies_on_an_offset}),
              [](const DeviceInfo&) {},
              [&](std::size_t /*job*/, std::vector<Row> rows) { message = rows.at(0).message; },
              [] { return false; }});
@@ -133,12 +137,14 @@ TEST(Supervisor, NamesTheHardCaseThatEndedAWorker) {
 TEST(Supervisor, SpreadsJobsOverDevicesAndKeepsEachCaseOnOne) {
   std::vector<Job> jobs;
   for (int width = 1; width <= 20; ++width)
-    jobs.push_back({make_case("silu", {2, width}), {{"fused", "fused"}, {"naive", "naive"}}});
-  const WorkerEntry worker = forked_worker(
-      {open_device, [](const ProviderSpec& spec) { return find_builtin_provider(spec.source)->provider; }});
+    jobs.push_back(
+        {catalogue()->find("silu"), make_case("silu", {2, width}), {{"fused", "fused"}, {"naive", "naive"}}});
+  const WorkerEntry worker = forked_worker({open_device, catalogue(), [](const ProviderSpec& spec) {
+                                              return native_provider(spec, *catalogue());
+                                            }});
   std::map<std::string, int> jobs_of_device;
   const auto finished = [&](std::size_t job, std::vector<Row> rows) {
-    EXPECT_EQ(rows.at(1).problem, jobs[job].problem);
+    EXPECT_EQ(rows.at(1).problem.id, jobs[job].id());
     EXPECT_EQ(rows[0].details["device"], rows[1].details["device"]);
     ++jobs_of_device[rows[0].details["device"]];
   };

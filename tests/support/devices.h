@@ -6,23 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "cli/setup.h"
+#include "app/devices.h"
 #include "cuda/cuda_device.h"
-#include "ops/catalogue.h"
-#include "providers/builtin.h"
+#include "providers/source.h"
 #include "run/case_runner.h"
+#include "support/cases.h"
 
 namespace gpubench {
 
 inline bool has_gpu() { return nvidia_driver_present() && !cuda_architectures().empty(); }
-
-inline Case make_case(const std::string& op, Shape shape, DType dtype = DType::bf16, Mode mode = Mode::fwd) {
-  return {.op = op,
-          .mode = mode,
-          .dtype = dtype,
-          .shape = std::move(shape),
-          .params = find_op(op)->default_params()};
-}
 
 // A test on one kind of device, which is skipped if the machine lacks it.
 class OnDevice : public testing::Test {
@@ -37,10 +29,12 @@ class OnDevice : public testing::Test {
   Device& device() const { return *device_; }
   bool on_gpu() const { return kind() == DeviceKind::cuda; }
 
-  static Contender builtin(const std::string& name) { return {name, find_builtin_provider(name)->provider}; }
+  static LabelledProvider builtin(const std::string& name) {
+    return {name, native_provider({name, name}, *catalogue())};
+  }
 
-  std::vector<Contender> builtins() const {
-    std::vector<Contender> all = {builtin("fused"), builtin("naive")};
+  std::vector<LabelledProvider> builtins() const {
+    std::vector<LabelledProvider> all = {builtin("fused"), builtin("naive")};
     if (on_gpu()) all.push_back(builtin("rowwise"));
     if (device().info().compute_capability >= 90) all.push_back(builtin("fused_pdl"));
     return all;
@@ -50,9 +44,9 @@ class OnDevice : public testing::Test {
     return {.timer = on_gpu() ? timer : Timer::clock, .budget_ms = 20};
   }
 
-  std::vector<Row> run(const Case& problem, const std::vector<Contender>& contenders,
+  std::vector<Row> run(const Case& problem, const std::vector<LabelledProvider>& providers,
                        const Settings& settings = {.timed = false}) const {
-    return CaseRunner(device(), settings).run(problem, contenders);
+    return CaseRunner(device(), settings).run(op_of(problem), problem, providers);
   }
 
   // Every row is right, and ours are strict where that is promised.

@@ -1,16 +1,18 @@
 """`torch_compile`: the eager function, compiled and autotuned for each shape."""
 
+import functools
 from typing import Any
 
 import torch
 
-from gpubench._case import Case, Solution
+from gpubench._problem import Problem, Solution
 from gpubench.adapters import eager
 
 
-def solve(case: Case) -> Solution:
-    # fullgraph makes a fall-back to eager an error.
-    options: dict[str, Any] = {"max_autotune_pointwise": case.on_gpu}
-    return eager.solution_of(
-        torch.compile(eager.function_of(case), fullgraph=True, dynamic=False, options=options)
+def solve(problem: Problem) -> Solution:
+    options: dict[str, Any] = {"max_autotune_pointwise": problem.on_gpu}
+    # Our own functions must compile whole. A user's reference may have breaks, as it would in a model.
+    whole = problem.family != "python"
+    return eager.solve(
+        problem, functools.partial(torch.compile, fullgraph=whole, dynamic=False, options=options)
     )

@@ -3,7 +3,8 @@
 from importlib import metadata
 from typing import Any
 
-from gpubench._case import Case, Solution, Tensors, require, require_gpu
+from gpubench._packages import require
+from gpubench._problem import Problem, Solution, Tensors, require_gpu
 
 _FUNCTIONS = {
     "silu_and_mul": ("swiglu", "LigerSiLUMulFunction"),
@@ -15,20 +16,20 @@ _PACKED_SILU = "LigerFusedGateUpSiLUMulFunction"
 _WIDEST = 65536
 
 
-def solve(case: Case) -> Solution:
+def solve(problem: Problem) -> Solution:
     require("liger_kernel", "liger-kernel")
-    require_gpu(case)
-    if case.op not in _FUNCTIONS:
+    require_gpu(problem)
+    if problem.op not in _FUNCTIONS:
         raise NotImplementedError(f"Liger has only {', '.join(_FUNCTIONS)}")
-    module_name, name = _FUNCTIONS[case.op]
+    module_name, name = _FUNCTIONS[problem.op]
     module = require(f"liger_kernel.ops.{module_name}", "liger-kernel")
-    whole = case.op == "silu_and_mul" and case.packed and hasattr(module, _PACKED_SILU)
-    if case.mode != "fwd" and not whole:
+    whole = problem.op == "silu_and_mul" and problem.packed and hasattr(module, _PACKED_SILU)
+    if problem.mode != "fwd" and not whole:
         raise NotImplementedError(f"the backward of Liger's {name} overwrites its inputs")
     function = getattr(module, _PACKED_SILU if whole else name)
 
     def call(inputs: Tensors, _outputs: Tensors) -> Any:
-        halves = case.apart(inputs)
+        halves = problem.apart(inputs)
         if halves[0].shape[1] > _WIDEST:
             raise NotImplementedError(f"Liger takes at most {_WIDEST} columns")
         return function.apply(*(inputs if whole else halves))

@@ -1,6 +1,7 @@
 """`triton`: the activations and their gradients as one autotuned kernel."""
 
-from gpubench._case import Case, Solution, Tensors, require, require_gpu
+from gpubench._packages import require
+from gpubench._problem import FILLED, Problem, Solution, Tensors, require_gpu
 
 _ACTIVATIONS = {
     "silu_and_mul": "swish",
@@ -19,20 +20,22 @@ _ACTIVATIONS = {
 }
 
 
-def solve(case: Case) -> Solution:
+def solve(problem: Problem) -> Solution:
     triton = require("triton", "triton")
-    require_gpu(case)
-    if case.op not in _ACTIVATIONS:
-        raise NotImplementedError(f"it has no {case.op}")
+    require_gpu(problem)
+    if problem.op not in _ACTIVATIONS:
+        raise NotImplementedError(f"it has no {problem.op}")
     from gpubench.adapters._triton_source import activation_kernel
 
-    first = case.params.get("threshold", case.params.get("alpha", 1.702 if case.op == "quick_gelu" else 1.0))
+    first = problem.params.get(
+        "threshold", problem.params.get("alpha", 1.702 if problem.op == "quick_gelu" else 1.0)
+    )
     chosen: dict[str, str] = {"triton": triton.__version__}
 
     def launch(inputs: Tensors, dy: Tensors, outputs: Tensors) -> None:
-        operands = [tensor if tensor.dim() == 2 else tensor[None] for tensor in case.apart(inputs)]
+        operands = [tensor if tensor.dim() == 2 else tensor[None] for tensor in problem.apart(inputs)]
         gate, up = operands[0], operands[-1]
-        results = case.apart(outputs) if dy else outputs
+        results = problem.apart(outputs) if dy else outputs
         rows, width = gate.shape
         activation_kernel[
             lambda meta: (triton.cdiv(rows, meta["block_rows"]) * triton.cdiv(width, meta["block_columns"]),)
@@ -48,18 +51,19 @@ def solve(case: Case) -> Solution:
             (dy or operands)[0].stride(0),
             results[0].stride(0),
             first,
-            case.params.get("limit", 0.0),
-            kind=_ACTIVATIONS[case.op],
+            problem.params.get("limit", 0.0),
+            kind=_ACTIVATIONS[problem.op],
             gated=len(operands) == 2,
             backward=bool(dy),
             step=gate.stride(1),
         )
         chosen["backward_config" if dy else "config"] = str(activation_kernel.best_config)
 
-    def call(inputs: Tensors, outputs: Tensors) -> None:
-        if case.mode != "bwd":
-            launch(inputs if case.mode == "fwd" else inputs[:-1], [], outputs[:1])
-        if case.mode != "fwd":
-            launch(inputs[:-1], inputs[-1:], outputs if case.mode == "bwd" else outputs[1:])
+    def call(inputs: Tensors, outputs: Tensors) -> object:
+        if problem.mode != "bwd":
+            launch(inputs if problem.mode == "fwd" else inputs[:-1], [], outputs[:1])
+        if problem.mode != "fwd":
+            launch(inputs[:-1], inputs[-1:], outputs if problem.mode == "bwd" else outputs[1:])
+        return FILLED
 
     return Solution(call, details=lambda: chosen)

@@ -1,0 +1,131 @@
+"""The engine's C interface. src/bindings/python/exports.h and src/interpreter/callbacks.h are the other side."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import json
+import sys
+from ctypes import POINTER, c_char_p, c_float, c_int, c_int32, c_int64, c_void_p
+from pathlib import Path
+from typing import Any
+
+
+class Status(enum.IntEnum):
+    INTERRUPTED = 0
+    OK = 1
+    DECLINED = 2
+    FAILED = 3
+    WRONG = 4
+    BAD_INPUT = 5
+    OUT_OF_MEMORY = 6
+
+
+class Reply(ctypes.Structure):
+    _fields_ = (("status", c_int32), ("text", c_char_p))
+
+
+class Addresses(ctypes.Structure):
+    _fields_ = (
+        ("tensors", POINTER(c_void_p)),
+        *((name, c_int64) for name in ("slots", "input_stride_bytes", "output_stride_bytes")),
+    )
+
+
+def _callback(*arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(None, *arguments, POINTER(Reply))
+
+
+_Handle = c_int64
+
+
+class Callbacks(ctypes.Structure):
+    _fields_ = (
+        ("describe_op", _callback(c_char_p)),
+        ("open_oracle", _callback(_Handle, c_char_p, c_char_p)),
+        ("choose_inputs", _callback(_Handle, c_char_p)),
+        ("fill", _callback(_Handle, POINTER(Addresses))),
+        ("changed_elements", _callback(_Handle, POINTER(Addresses), c_int64)),
+        ("grade", _callback(_Handle, POINTER(Addresses))),
+        ("prepare", _callback(_Handle, c_char_p, c_char_p)),
+        ("bind", _callback(_Handle, POINTER(Addresses))),
+        ("launch", _callback(_Handle, POINTER(Addresses))),
+        ("collect", _callback(_Handle)),
+        ("details", _callback(_Handle)),
+        ("release", _callback(_Handle)),
+        ("poll", _callback()),
+    )
+
+
+class Matrix(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("row_stride", c_int64))
+
+
+class KernelCall(ctypes.Structure):
+    _fields_ = (
+        ("op", c_char_p),
+        ("dtype", c_char_p),
+        *((name, c_int64) for name in ("rows", "width", "group")),
+        *((name, Matrix) for name in ("x", "up", "dy", "out", "dup", "fixed_scale", "scales")),
+        ("stream", c_void_p),
+        ("first", c_float),
+        ("second", c_float),
+        ("on_gpu", c_int32),
+        ("dependent", c_int32),
+    )
+
+
+class Heads(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("row_stride", c_int64), ("head_stride", c_int64))
+
+
+class AttentionCall(ctypes.Structure):
+    _fields_ = (
+        ("op", c_char_p),
+        ("dtype", c_char_p),
+        *(
+            (name, c_int64)
+            for name in ("sequences", "total_length", "max_length", "heads", "head_dim", "buckets")
+        ),
+        *((name, Heads) for name in ("q", "k", "v", "dy", "out", "dq", "dk", "dv")),
+        *(
+            (name, c_void_p)
+            for name in ("offsets", "timestamps", "position", "time", "dposition", "dtime", "stream")
+        ),
+        ("backward", c_int32),
+        ("on_gpu", c_int32),
+    )
+
+
+_EXPORTS: dict[str, list[Any]] = {
+    "serve": [c_int, c_int, POINTER(Callbacks)],
+    "run": [c_char_p, c_char_p, POINTER(Callbacks)],
+    "dtypes": [],
+    "describe_op": [c_char_p],
+    "activation": [POINTER(KernelCall)],
+    "quantize": [POINTER(KernelCall)],
+    "clamp": [POINTER(KernelCall)],
+    "attention": [POINTER(AttentionCall)],
+}
+
+
+@functools.cache
+def _exports() -> dict[str, Any]:
+    # A process gets one libstdc++, and a conda environment's PyTorch may need a newer one than the system's.
+    if (newer := Path(sys.base_prefix, "lib/libstdc++.so.6")).exists():
+        ctypes.CDLL(str(newer))
+    library = ctypes.CDLL(str(Path(__file__).with_name("libgpubench_engine.so")))
+    return {
+        name: ctypes.CFUNCTYPE(Reply, *arguments)((f"gpubench_{name}", library))
+        for name, arguments in _EXPORTS.items()
+    }
+
+
+def call_engine(name: str, *arguments: object) -> Any:
+    """Gives the decoded reply. Raises ValueError for bad input, and RuntimeError for any other failure."""
+    reply = _exports()[name](*(item.encode() if isinstance(item, str) else item for item in arguments))
+    text = reply.text.decode(errors="replace")
+    if reply.status != Status.OK:
+        raise (ValueError if reply.status == Status.BAD_INPUT else RuntimeError)(text)
+    return json.loads(text)

@@ -1,0 +1,168 @@
+"""Answers the engine's calls, and carries exceptions across it in both directions."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpubench._abi import Addresses, Callbacks, Status, call_engine
+from gpubench._errors import WrongResultError
+from gpubench._packages import require
+
+if TYPE_CHECKING:
+    from gpubench._ops import UserOp
+    from gpubench._oracle import Oracle
+    from gpubench._prepared import Prepared
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+def _traceback_text(error: BaseException) -> str:
+    """Leaves out this package's outer frames, which tell the user nothing."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith((_PACKAGE, "<frozen")):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _failure(error: BaseException) -> tuple[Status, str]:
+    errors = sys.modules.get("gpubench._user_op.errors")
+    if errors and isinstance(error, errors.OpError):
+        return Status.OUT_OF_MEMORY if isinstance(error, errors.OpTooLarge) else Status.BAD_INPUT, str(error)
+    if isinstance(error, NotImplementedError):
+        return Status.DECLINED, str(error) or "it is not implemented"
+    if isinstance(error, WrongResultError):
+        return Status.WRONG, str(error)
+    return Status.FAILED, _traceback_text(error)
+
+
+class Interpreter:
+    """Python's side of one call of the engine. Its public methods are the callbacks.
+
+    The engine names providers and ops by their sources. Those that exist only in this process are given here.
+    """
+
+    def __init__(
+        self, providers: Mapping[str, Any] | None = None, ops: Mapping[str, UserOp] | None = None
+    ) -> None:
+        self._providers = providers or {}
+        self._ops = dict(ops or {})
+        self._oracles: dict[int, Oracle] = {}
+        self._prepared: dict[int, Prepared] = {}
+        self._lasting = contextlib.ExitStack()
+        self._compiler_is_set = False
+        self._escaped: BaseException | None = None
+        self._text = b""  # The engine reads it after the callback has returned.
+
+    def call(self, export: str, *arguments: object) -> Any:
+        """Calls the engine, and raises here whatever interrupted a callback."""
+        table = Callbacks(*(field[1](self._answering(field[0])) for field in Callbacks._fields_))
+        try:
+            with self._lasting, self._catching_escapes():
+                return call_engine(export, *arguments, ctypes.byref(table))
+        finally:
+            if self._escaped is not None:
+                raise self._escaped from None
+
+    @contextlib.contextmanager
+    def _catching_escapes(self) -> Iterator[None]:
+        """Ctrl-C can be raised before a callback's first line. ctypes hands such an exception to this hook."""
+        outer = sys.unraisablehook
+
+        def keep(unraisable: sys.UnraisableHookArgs) -> None:
+            if "ctypes callback" in (unraisable.err_msg or ""):
+                self._escaped = self._escaped or unraisable.exc_value
+            else:
+                outer(unraisable)
+
+        sys.unraisablehook = keep
+        try:
+            yield
+        finally:
+            sys.unraisablehook = outer
+
+    def _answering(self, name: str) -> Callable[..., None]:
+        method = getattr(self, name)
+        # Only a signal's handler can raise in a poll, and that is no provider's failure.
+        failures: tuple[type[BaseException], ...] = () if name == "poll" else (Exception, SystemExit)
+
+        def answer(*arguments: Any) -> None:
+            *given, reply = arguments
+            if self._escaped is not None and name != "release":
+                return
+            try:
+                result = method(*(item.decode() if isinstance(item, bytes) else item for item in given))
+                status, text = Status.OK, "null" if result is None else json.dumps(result)
+            except failures as error:
+                status, text = _failure(error)
+            self._text = text.encode(errors="replace")
+            reply.contents.text = self._text
+            reply.contents.status = status
+
+        return answer
+
+    def describe_op(self, source: str) -> dict[str, Any]:
+        from gpubench._ops import load_and_describe
+
+        return load_and_describe(source, self._ops)
+
+    def open_oracle(self, handle: int, source: str, request: str) -> dict[str, Any]:
+        from gpubench._oracle import Oracle
+
+        self._oracles[handle] = Oracle(self._ops[source], json.loads(request))
+        return self._oracles[handle].describe()
+
+    def choose_inputs(self, handle: int, name: str) -> bool:
+        return self._oracles[handle].choose_inputs(name)
+
+    def fill(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> None:
+        self._oracles[handle].fill(addresses.contents)
+
+    def changed_elements(self, handle: int, addresses: ctypes._Pointer[Addresses], index: int) -> int:
+        return self._oracles[handle].changed_elements(addresses.contents, index)
+
+    def grade(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> list[dict[str, Any]]:
+        return self._oracles[handle].grade(addresses.contents)
+
+    def prepare(self, handle: int, source: str, request: str) -> dict[str, bool]:
+        require("torch", "torch")
+        from gpubench._prepared import Prepared
+        from gpubench._providers import compiling_every_shape, problem_of, solve
+
+        # A hard case is opened while its case is still open, so the last oracle is the one in use.
+        problem = problem_of(json.loads(request), next(reversed(self._oracles.values()), None))
+        solution = solve(self._providers.get(source, source), problem)
+        # Importing the compiler takes seconds, so it is configured only once something has imported it.
+        if "torch._dynamo" in sys.modules and not self._compiler_is_set:
+            self._compiler_is_set = True
+            self._lasting.enter_context(compiling_every_shape())
+        self._prepared[handle] = Prepared(problem, solution)
+        return {"dependent_launch": solution.dependent_launch}
+
+    def bind(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> None:
+        self._prepared[handle].bind(addresses.contents)
+
+    def launch(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> None:
+        self._prepared[handle].launch(addresses.contents)
+
+    def collect(self, handle: int) -> None:
+        self._prepared[handle].collect()
+
+    def details(self, handle: int) -> dict[str, str]:
+        return self._prepared[handle].solution.details()
+
+    def release(self, handle: int) -> None:
+        held = bool(self._oracles or self._prepared)
+        self._oracles.pop(handle, None)
+        self._prepared.pop(handle, None)
+        if held and not self._oracles and not self._prepared:
+            sys.modules["torch"].cuda.empty_cache()  # The next case may need the memory.
+
+    def poll(self) -> None:
+        """Entering Python is enough for it to run the handlers of signals."""

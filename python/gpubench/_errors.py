@@ -1,0 +1,5 @@
+"""The exceptions that tell the engine how a step ended. NotImplementedError declines a case."""
+
+
+class WrongResultError(Exception):
+    """A provider's result cannot even be compared with the reference's."""

@@ -1,0 +1,68 @@
+"""A user's op as the engine sees it: its description, and an instance for each case."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from gpubench._tensors import engine_dtype, spec_to_json
+from gpubench._user_op import Definition, Instance, OpError
+from gpubench.families.user import UserProblem
+
+# `gpubench new` shows the tensors of the first of these that the op takes.
+_EXAMPLE_DTYPES = (torch.bfloat16, torch.float32, torch.int32)
+_EXAMPLE_VALUES = {"float": 1.0, "bool": False, "text": "", "int": 8, "any": 8}
+
+
+class UserOp:
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+
+    def describe(self) -> dict[str, Any]:
+        definition = self.definition
+        return {
+            "name": definition.name,
+            "summary": definition.summary or "your op",
+            "digest": definition.digest,
+            "dimensions": [axis for axis in ("rows", "d") if axis in definition.axes],
+            "takes_dtype": "dtype" in definition.axes,
+            "params": [{"name": p.name, "kind": p.kind, "default": p.default} for p in definition.parameters],
+        }
+
+    def instance(self, **case: Any) -> Instance:
+        return Instance(self.definition, **case)
+
+    def problem(self, request: dict[str, Any], instance: Instance) -> UserProblem:
+        return UserProblem(request, instance, self.definition.reference)
+
+    def example(self) -> dict[str, Any]:
+        """The tensors of a small case."""
+        params = {p.name: _EXAMPLE_VALUES[p.kind] for p in self.definition.parameters if p.required}
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        case = {"rows": 4, "d": 256, "params": params, "mode": "fwd", "device": device, "seed": 0}
+        errors = []
+        for dtype in _EXAMPLE_DTYPES:
+            try:
+                instance = self.instance(**case, dtype=dtype, free_bytes=1 << 33, tolerance=None)
+                return {"dtype": engine_dtype(dtype), **tensors_json(instance)}
+            except OpError as error:
+                errors.append(error)
+        raise errors[0]
+
+
+def tensors_json(instance: Instance) -> dict[str, Any]:
+    return {
+        "inputs": [spec_to_json(spec) for spec in instance.inputs],
+        "outputs": [spec_to_json(spec) for spec in instance.outputs],
+    }
+
+
+def load_and_describe(source: str, ops: dict[str, UserOp], example: bool = False) -> dict[str, Any]:
+    """Adds the op at `source` to `ops` unless it is there. A broken op is described by its error."""
+    try:
+        if source not in ops:
+            ops[source] = UserOp(Definition.load(source))
+        return ops[source].describe() | ({"example": ops[source].example()} if example else {})
+    except OpError as error:
+        return {"error": str(error)}

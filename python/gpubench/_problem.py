@@ -1,0 +1,87 @@
+"""A problem as Python providers see it, and a function that solves one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpubench._tensors import device_of, spec_from_json
+
+Tensors = Sequence[Tensor]
+Function = Callable[..., Any]
+
+
+class Problem:
+    """Each family of ops has a subclass in gpubench/families, which says what is particular to it."""
+
+    packed = False  # Its first input holds both the gate and `up`.
+    poisons_results = True  # What a function returns is its own, and may be overwritten once it is read.
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        problem = request["problem"]
+        self.op: str = problem["op"]
+        self.family: str = problem["family"]
+        self.mode: str = problem["mode"]
+        self.layout: str = problem["layout"]
+        self.shape: list[int] = problem["shape"]
+        self.params: dict[str, Any] = problem["params"]
+        self.keywords = dict(self.params)  # what a function may take by name
+        self.inputs = [spec_from_json(tensor) for tensor in problem["inputs"]]
+        self.outputs = [spec_from_json(tensor) for tensor in problem["outputs"]]
+        self.dy_count = 0 if self.mode == "fwd" else 1  # They are the last inputs.
+        self.device = device_of(request["device"])
+        self.stream: int = request["stream"]
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def eager(self, wrap: Callable[[Function], Function]) -> Callable[[Tensors], Any]:
+        """The op in plain PyTorch, passed through `wrap`. It takes the inputs without any dy."""
+        raise NotImplementedError(f"it has no {self.op}")
+
+    def arguments(self, tensors: Tensors) -> list[Any]:
+        """What a function takes by position, given the inputs without any dy."""
+        return list(tensors)
+
+    def apart(self, tensors: Sequence[Any]) -> list[Any]:
+        """The same, with a packed first one as views of its gate and its `up`."""
+        return list(tensors)
+
+    def forward(
+        self, function: Callable[[Tensors], Any], tensors: Tensors
+    ) -> tuple[Tensors, Tensors, Tensors]:
+        """Runs `function` under autograd. Gives its results, those that have a dy, and the leaves."""
+        inputs = [tensor.detach().requires_grad_(tensor.is_floating_point()) for tensor in tensors]
+        with torch.enable_grad():
+            results = self.tensors_in(function(inputs))
+        return results, results, [tensor for tensor in inputs if tensor.requires_grad]
+
+    def tensors_in(self, result: object) -> list[Tensor]:
+        values = result if isinstance(result, tuple | list) else [result]
+        return [item for item in values if isinstance(item, Tensor)]
+
+    def outputs_in(self, result: object, inputs: Tensors) -> list[Tensor]:
+        """The outputs in what a launch on `inputs` returned."""
+        return self.tensors_in(result)
+
+
+@dataclass
+class Solution:
+    # It takes the inputs and the outputs, and returns new outputs, or FILLED after filling those given.
+    function: Callable[[Tensors, Tensors], Any]
+    forward_only: bool = False  # Autograd supplies its backward.
+    dependent_launch: bool = False
+    details: Callable[[], dict[str, str]] = field(default=dict)
+
+
+FILLED = object()
+
+
+def require_gpu(problem: Problem) -> None:
+    if not problem.on_gpu:
+        raise NotImplementedError("it needs a CUDA device")

@@ -1,0 +1,34 @@
+"""What the gpubench command runs in the user's own interpreter."""
+
+import json
+import os
+import sys
+
+from gpubench._callbacks import Interpreter
+
+
+def _describe(source: str, example: bool) -> int:
+    try:
+        from gpubench._ops import load_and_describe
+    except ModuleNotFoundError as error:
+        cause = f"{source}: a user's op needs PyTorch, and {sys.executable} lacks {error.name}; see --python"
+        description: dict[str, object] = {"error": cause}
+    else:
+        description = load_and_describe(source, {}, example)
+    # The file may have printed, and the command reads the last line.
+    sys.stderr.flush()
+    print("\n" + json.dumps(description))
+    return 0
+
+
+def main(job: str, *arguments: str) -> None:
+    """The job is `describe` or `example` with an op's file, or `serve` with a worker's two descriptors."""
+    # One kernel is compiled at a time, so a pool of compilers would only cost its start.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    if job == "serve":
+        status = Interpreter().call("serve", *map(int, arguments))
+    else:
+        status = _describe(arguments[0], job == "example")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # Tearing PyTorch down is slow, and fails after a fault.

@@ -1,0 +1,193 @@
+"""The op that `compare` makes of some tensors, a few functions and perhaps a reference."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from gpubench._errors import WrongResultError
+from gpubench._ops import UserOp
+from gpubench._problem import Function, Solution, Tensors
+from gpubench._user_op import Definition, Instance, Spec
+from gpubench._user_op.layout import copy_of, same_bits
+from gpubench.families.user import UserProblem
+
+
+def _entries(result: object, path: str = "") -> dict[str, Tensor]:
+    """The tensors and numbers in a result, by where they are in it."""
+    if isinstance(result, Mapping):
+        items = [(f"{path}[{key!r}]", result[key]) for key in sorted(result, key=repr)]
+    elif isinstance(result, tuple | list):
+        items = [(f"{path}[{index}]" if index else path, item) for index, item in enumerate(result)]
+    elif isinstance(result, numbers.Number) or hasattr(result, "__array__"):
+        return {path: result if isinstance(result, Tensor) else torch.as_tensor(result)}
+    else:
+        return {}
+    return {place: tensor for key, item in items for place, tensor in _entries(item, key).items()}
+
+
+@dataclass
+class _Trial:
+    """What one call shows of a function."""
+
+    results: dict[str, Tensor]  # They are on the meta device.
+    on_gpu: torch.device | None
+    changed: set[int]  # the positions of the inputs that it wrote
+
+    @staticmethod
+    def of(function: Function, inputs: Sequence[Any]) -> _Trial:
+        copies = [copy_of(x).requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs]
+        versions = [getattr(copy, "_version", 0) for copy in copies]
+        results = _entries(function(*copies))
+        tensors = [(i, x) for i, x in enumerate(inputs) if isinstance(x, Tensor)]
+        return _Trial(
+            {
+                place: torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+                for place, tensor in results.items()
+            },
+            next((tensor.device for tensor in results.values() if tensor.is_cuda), None),
+            {i for i, x in tensors if copies[i]._version > versions[i] or not same_bits(x, copies[i])},
+        )
+
+
+@dataclass
+class _UnjudgedInstance:
+    """Stands for an Instance where there is no reference, and so no output for the engine to hold."""
+
+    inputs: list[Spec]
+    values: list[Tensor]
+    read_bytes: int
+    write_bytes: int
+    flops: int
+
+    def __post_init__(self) -> None:
+        self.outputs: list[Spec] = []
+        self.arguments, self.argument_names = self.values, [spec.name for spec in self.inputs]
+        self.params: dict[str, Any] = {}
+
+    def choose(self, input_set: str) -> bool:
+        return input_set == "given"
+
+
+class _UnnamedProblem(UserProblem):
+    poisons_results = False  # A function may return a tensor that its caller goes on using.
+
+    def __init__(self, request: dict[str, Any], instance: Instance, op: UnnamedOp) -> None:
+        super().__init__(request, instance, op.definition.reference)
+        self._expected = op.expected
+        self.is_judged = op.expected is not None
+
+    def outputs_in(self, result: object, inputs: Tensors) -> list[Tensor]:
+        if self._expected is None:
+            return []
+        found = _entries(result)
+        shapes, wanted = (
+            {f"result{place}": tuple(t.shape) for place, t in side.items()}
+            for side in (found, self._expected)
+        )
+        if shapes != wanted and (self._expected or not any(spec.in_place for spec in self.inputs)):
+            raise WrongResultError(f"it returned {shapes or repr(result)[:80]}, and the reference {wanted}")
+        for place, like in self._expected.items():
+            if (found[place].is_floating_point(), found[place].is_complex()) != (
+                like.is_floating_point(),
+                like.is_complex(),
+            ):
+                raise WrongResultError(
+                    f"result{place} is {found[place].dtype}, and the reference's {like.dtype}"
+                )
+        return [found[place].to(self.device, like.dtype) for place, like in self._expected.items()]
+
+
+class UnnamedOp(UserOp):
+    def __init__(
+        self,
+        functions: Mapping[str, Function],
+        inputs: Sequence[Any],
+        reference: Function | None,
+        total_bytes: int | None,
+        flops: int,
+    ) -> None:
+        trials = []
+        for function in functions.values():
+            try:
+                trials.append(_Trial.of(function, inputs))
+            except Exception:  # The run calls it again, and its row then has the error.
+                continue
+        tensors = [item for item in inputs if isinstance(item, Tensor)]
+        gpus = [
+            *(tensor.device for tensor in tensors if tensor.is_cuda),
+            *(t.on_gpu for t in trials if t.on_gpu),
+        ]
+        no_sign = not tensors and not any(trial.results for trial in trials) and torch.cuda.is_available()
+        self.device = (
+            gpus[0] if gpus else torch.device(f"cuda:{torch.cuda.current_device()}" if no_sign else "cpu")
+        )
+        self._inputs = list(inputs)
+        self._rotated = [
+            i for i, item in enumerate(inputs) if isinstance(item, Tensor) and item.device == self.device
+        ]
+        self._trials, self._reference, self._total_bytes, self._flops = trials, reference, total_bytes, flops
+        self.expected: dict[str, Tensor] | None = None
+        self._in_place = {position for trial in trials for position in trial.changed}
+        if reference is not None:
+            self._expect(_Trial.of(reference, inputs))
+        counts = [
+            None if count is None else lambda *_, count=count: count for count in (total_bytes, flops or None)
+        ]
+        super().__init__(Definition.of("custom", self._tensors, self._run_reference, None, *counts))
+
+    def _expect(self, reference: _Trial) -> None:
+        """A wider reference is rounded to the narrowest type that a function gives."""
+        self._in_place = reference.changed.intersection(*(trial.changed for trial in self._trials))
+        self.expected = {}
+        for place, like in reference.results.items():
+            given = [trial.results[place].dtype for trial in self._trials if place in trial.results]
+            floats = [dtype for dtype in given if dtype.is_floating_point and like.is_floating_point()]
+            self.expected[place] = like.to(min(floats, key=lambda dtype: dtype.itemsize, default=like.dtype))
+        if not self.expected and not self._in_place:
+            raise ValueError("the reference returns no tensor or number, so there is nothing to check")
+
+    def _tensors(self) -> list[Tensor]:
+        return [self._inputs[position] for position in self._rotated]
+
+    def _arguments(self, tensors: Tensors) -> list[Any]:
+        arguments = list(self._inputs)
+        for position, tensor in zip(self._rotated, tensors, strict=True):
+            needs_gradient = self._inputs[position].requires_grad
+            arguments[position] = tensor.detach().requires_grad_() if needs_gradient else tensor
+        return arguments
+
+    def _run_reference(self, *tensors: Tensor) -> list[Tensor]:
+        own = [t if i in self._in_place else t.clone() for i, t in zip(self._rotated, tensors, strict=True)]
+        with torch.enable_grad():
+            results = _entries(cast(Function, self._reference)(*self._arguments(own)))
+        expected = (self.expected or {}).items()
+        return [results[place].detach().to(self.device, like.dtype, copy=True) for place, like in expected]
+
+    def solution(self, function: Function) -> Solution:
+        return Solution(lambda inputs, _outputs: function(*self._arguments(inputs)))
+
+    def instance(self, **case: Any) -> Instance:
+        if self.expected is not None:
+            return super().instance(**case)
+        values = [copy_of(tensor) for tensor in self._tensors()]
+        specs = [
+            replace(Spec.of(f"inputs[{position}]", value), in_place=position in self._in_place)
+            for position, value in zip(self._rotated, values, strict=True)
+        ]
+        results = self._trials[-1].results.values() if self._trials else ()
+        read = max(sum(spec.distinct_bytes for spec in specs), 1)
+        written = sum(t.nbytes for t in results) or sum(
+            spec.distinct_bytes for spec in specs if spec.in_place
+        )
+        total = self._total_bytes or read + written
+        read = total * read // (read + written)
+        return cast(Instance, _UnjudgedInstance(specs, values, read, total - read, self._flops))
+
+    def problem(self, request: dict[str, Any], instance: Instance) -> UserProblem:
+        return _UnnamedProblem(request, instance, self)

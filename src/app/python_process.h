@@ -1,0 +1,22 @@
+#pragma once
+
+// The user's interpreter as a process of its own, for a supervisor that must not load Python or CUDA.
+
+#include <string>
+#include <vector>
+
+#include "core/catalogue.h"
+#include "run/worker.h"
+#include "sweep/options.h"
+
+namespace gpubench {
+
+// From `--python`. Throws UsageError if that names no program.
+std::string python_program(const Options& run);
+
+WorkerEntry python_worker(const std::string& python);
+
+// Its ops can be planned, and are run by a Python worker. With `examples`, they have starters.
+Catalogue::Loader describing_loader(const std::string& python, bool examples);
+
+}  // namespace gpubench

@@ -1,0 +1,83 @@
+#include "app/setup.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "app/devices.h"
+#include "app/python_process.h"
+#include "app/version.h"
+#include "base/program.h"
+#include "ops/builtin.h"
+#include "providers/source.h"
+
+namespace gpubench {
+namespace {
+
+std::string utc_now() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
+}
+
+}  // namespace
+
+std::shared_ptr<Catalogue> make_catalogue(Catalogue::Loader loader) {
+  return std::make_shared<Catalogue>(builtin_ops(), std::move(loader));
+}
+
+ProviderSource find_provider(const Given& given, const std::string& text) {
+  const SourceKind kind = kind_of_source(text);
+  if (kind == SourceKind::built_in || kind == SourceKind::python_built_in)
+    return {canonical_name(text), true};
+  if (kind == SourceKind::python_module) return {text};
+  if (kind == SourceKind::unknown) {
+    if (text.ends_with(".py"))
+      given.fail(fmt::format("'{0}' names no function; write {0}:FUNCTION", shortened(text)));
+    std::vector<std::string> names;
+    for (const BuiltinProvider& provider : builtin_providers()) names.push_back(provider.name);
+    given.fail(unknown_name_message("provider", text, names) +
+               ", FILE.cu, FILE.cpp, FILE.so, FILE.py:FUNCTION, MODULE:FUNCTION");
+  }
+  const std::string file = file_of_source(text);
+  return {given.readable_file(file).string() + text.substr(file.size()), false,
+          kind == SourceKind::cuda_file || kind == SourceKind::cpp_file};
+}
+
+WorkerEntry choose_worker(const std::vector<Job>& jobs, const Options& run) {
+  const auto has_python = [](const Job& job) {
+    return !job.op->info().built_in() ||
+           std::ranges::any_of(job.providers, needs_python, &ProviderSpec::source);
+  };
+  const std::string python = python_program(run);
+  if (std::ranges::any_of(jobs, has_python) && find_program(python)) return python_worker(python);
+  const std::shared_ptr<Catalogue> catalogue = make_catalogue();
+  return forked_worker({open_device, catalogue,
+                        [catalogue](const ProviderSpec& spec) { return native_provider(spec, *catalogue); }});
+}
+
+Results results_header(const Plan& plan, const Options& run, const std::vector<std::string>& words) {
+  Results header{.version = kVersion,
+                 .commit = kCommit,
+                 .command = words,
+                 .started = utc_now(),
+                 .shard = plan.shard,
+                 .settings = plan.settings};
+  for (const char* name : {"GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "CIRCLE_SHA1",
+                           "BUILD_SOURCEVERSION", "GIT_COMMIT"}) {
+    if (header.ci_commit.empty()) header.ci_commit = environment(name);
+  }
+  const Given* tags = run.find("tag");
+  for (const std::string& tag : tags != nullptr ? tags->values : std::vector<std::string>{}) {
+    const std::size_t equals = tag.find('=');
+    if (equals == std::string::npos || equals == 0)
+      tags->fail(fmt::format("'{}' is not KEY=VALUE", shortened(tag)));
+    header.tags[tag.substr(0, equals)] = tag.substr(equals + 1);
+  }
+  return header;
+}
+
+}  // namespace gpubench

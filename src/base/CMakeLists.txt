@@ -1,0 +1,1 @@
+gpubench_layer(base OPTIMIZE -O2)  # It reads results files.

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cerrno>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace gpubench {
+
+// Bad flags or a bad input file. The message is one line: the place, the value and what is valid.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The machine cannot do what was asked: no such device, or an output that cannot be written.
+struct MachineError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The device has too little memory. It costs the rows that needed it.
+struct OutOfMemory : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+OutOfMemory out_of_memory(std::int64_t needed_bytes, std::int64_t free_bytes);
+
+// A provider failed and left the device usable. It costs that provider's row.
+struct ProviderError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A provider's result cannot even be compared with the reference's. Its row is `wrong`.
+struct WrongResult : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A provider saw the tensors and does not support them. Its row is `unsupported`.
+struct Declined : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A user's op failed on a case. No provider is to blame. The message has the file, the line and the cause.
+struct BrokenOp : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Python holds an exception, such as Ctrl-C's, that must reach its caller. It is no std::exception, so that
+// nothing on the way takes it for a provider's failure.
+struct Interrupted {};
+
+// A fault ruined the device's context. Only a new process can go on.
+struct DeviceLost : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+std::string errno_text(int code = errno);
+
+}  // namespace gpubench

@@ -1,0 +1,89 @@
+#pragma once
+
+// Reading JSON that a user may have edited. Every error is a UsageError with the file, the line and the key.
+
+#include <cstdint>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/names.h"
+
+namespace gpubench {
+
+class JsonDocument;
+
+// A value in a document, which must outlive it.
+class JsonValue {
+ public:
+  bool is_object() const;
+  bool is_array() const;
+  bool is_text() const;
+  bool is_number() const;
+  bool is_integer() const;  // written with no point or exponent
+  bool is_boolean() const;
+
+  std::optional<JsonValue> find(std::string_view key) const;  // a null counts as missing
+  JsonValue operator[](std::string_view key) const;
+  std::vector<JsonValue> items() const;
+  std::vector<std::pair<std::string, JsonValue>> members() const;
+
+  std::string text() const;
+  bool boolean() const;
+  double number() const;  // finite
+  std::int64_t integer(std::int64_t least = 0, std::int64_t most = INT64_MAX) const;
+  std::uint64_t unsigned_integer() const;
+  std::string scalar_as_text() const;  // of a string, a number or a boolean
+
+  template <NamedEnum Enum>
+  Enum named() const {
+    if (const std::optional<Enum> value = from_name<Enum>(text())) return *value;
+    fail(unknown_name_message("value", text(), all_names<Enum>()));
+  }
+
+  std::string place() const;  // "spec.json:3: sweeps[0].sizes"
+  [[noreturn]] void fail(const std::string& cause) const;
+
+ private:
+  friend class JsonDocument;
+  JsonValue(const JsonDocument& document, const nlohmann::json& value, std::string path)
+      : document_(&document), value_(&value), path_(std::move(path)) {}
+  void require(bool holds, std::string_view expected) const;
+
+  const JsonDocument* document_;
+  const nlohmann::json* value_;
+  std::string path_;
+};
+
+class JsonDocument {
+ public:
+  static constexpr int kMaxDepth = 32;
+
+  // Comments are accepted. `first_line` is the line of the source on which the text starts.
+  JsonDocument(std::string text, std::string source, int first_line = 1);
+  ~JsonDocument();
+  JsonDocument(const JsonDocument&) = delete;
+  JsonDocument& operator=(const JsonDocument&) = delete;
+
+  JsonValue root() const;
+
+  // Refuses deep nesting and a key that is given twice, whose first value would be lost.
+  void require_plain_structure() const;
+
+ private:
+  friend class JsonValue;
+  struct Survey;
+  const Survey& survey() const;
+
+  std::string text_;
+  std::string source_;
+  int first_line_;
+  std::unique_ptr<nlohmann::json> root_;
+  mutable std::unique_ptr<Survey> survey_;  // made only when it is needed: it costs a second parse
+};
+
+}  // namespace gpubench

@@ -1,0 +1,38 @@
+#include "core/op.h"
+
+#include <fmt/core.h>
+
+namespace gpubench {
+
+Case Op::default_case() const {
+  Case point{.op = info_.name};
+  if (!info_.dtypes.empty()) point.dtype = info_.dtypes[0];
+  for (const ParamInfo& param : info_.params) {
+    if (param.default_value) point.params[param.name] = *param.default_value;
+  }
+  return point;
+}
+
+std::string Op::case_id(const Case& point) const {
+  std::string id = info_.name + "/" + name_of(point.mode);
+  if (!info_.dtypes.empty()) id += "/" + name_of(point.dtype);
+  if (!info_.dimensions.empty()) id += "/" + to_text(point.shape);
+  if (point.layout != Layout::packed) id += "/" + name_of(point.layout);
+  if (point.row_pad != 0) id += fmt::format("/pad={}", point.row_pad);
+  if (point.offset != 0) id += fmt::format("/offset={}", point.offset);
+  for (const ParamInfo& param : info_.params) {
+    const ParamValue& value = point.params.at(param.name);
+    if (value != param.default_value) id += fmt::format("/{}={}", param.name, to_text(value));
+  }
+  if (point.values != InputValues{}) id += "/inputs=" + to_text(point.values);
+  return id;
+}
+
+Problem Op::resolve(const Case& point) const {
+  Problem problem{point, case_id(point), info_.family, info_.digest};
+  add_tensors(problem);
+  problem.traffic = traffic_of_tensors(problem);
+  return problem;
+}
+
+}  // namespace gpubench

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/oracle.h"
+#include "core/provider.h"
+#include "core/settings.h"
+
+namespace gpubench {
+
+// With `any`, the way in which a value is written decides its type.
+enum class ParamKind { number, whole, boolean, text, any };
+constexpr auto names_of(ParamKind) { return name_list("float", "int", "bool", "text", "any"); }
+
+struct ParamInfo {
+  std::string name;
+  ParamKind kind = ParamKind::number;
+  std::optional<ParamValue> default_value;  // without one, a sweep must give a value
+  std::vector<std::string> choices;         // of a text, unless it may be any
+  double minimum = -std::numeric_limits<double>::infinity();
+  double maximum = std::numeric_limits<double>::infinity();
+};
+
+// What a user may ask of an op.
+struct OpInfo {
+  std::string name;
+  std::vector<std::string> aliases;
+  std::string summary;
+  std::string family;
+  std::string source;         // where a user's op is defined; empty for a built-in one
+  std::string digest;         // of that definition
+  std::vector<DType> dtypes;  // the first is the default; none if the op fixes its own
+  std::vector<Mode> modes;
+  std::vector<Layout> layouts = {Layout::packed};
+  std::vector<std::string> dimensions;  // of its shape: {"rows", "d"} or {"n"}; none if it fixes its own
+  std::vector<Shape> default_sizes = {{2048}, {4096}, {14336}};  // as entries of --sizes
+  std::vector<Shape> host_sizes;  // the host's, where those are too large for it
+  Shape largest_shape;            // empty if only the count of elements is limited
+  std::vector<ParamInfo> params;
+  std::string default_providers = "fused,naive";
+  std::string default_baseline = "naive";
+
+  bool built_in() const { return source.empty(); }
+};
+
+// No case may have more elements in its shape, padding included, so that byte counts fit 64 bits.
+constexpr std::int64_t kMaxElements = std::int64_t{1} << 48;
+
+class Op {
+ public:
+  explicit Op(OpInfo info) : info_(std::move(info)) {}
+  virtual ~Op() = default;
+
+  const OpInfo& info() const { return info_; }
+
+  // It has the op's defaults, and no shape yet.
+  Case default_case() const;
+
+  // "gelu_and_mul/fwd/bf16/4096x4096", then whatever is not the default:
+  // "/split", "/pad=3", "/offset=1", "/threshold=0.5", "/inputs=zeros".
+  std::string case_id(const Case& point) const;
+
+  // All that is known without a device. A user's op has no tensors until its oracle has run its code.
+  Problem resolve(const Case& point) const;
+
+  // Throws OutOfMemory, BrokenOp, or Declined if the op has no such case.
+  virtual std::unique_ptr<Oracle> oracle(Problem problem, Device& device, const Settings& settings) const = 0;
+
+  // Small cases that are like this one but hard to get right: awkward values, widths and addresses.
+  virtual std::vector<Case> hard_cases(const Case& point) const = 0;
+
+  // Prepares the op's own provider of this name, such as `fused`.
+  virtual Prepared prepare(const std::string& provider, const Problem& problem, Device& device) const = 0;
+
+  // The source of a plug-in for its forward pass: a .cu file, or a .cpp file for the host.
+  virtual std::string starter(DeviceKind device) const = 0;
+
+ private:
+  virtual void add_tensors(Problem& problem) const = 0;
+
+  OpInfo info_;
+};
+
+using Ops = std::vector<std::shared_ptr<const Op>>;
+
+}  // namespace gpubench

@@ -1,0 +1,150 @@
+#include <nvtx3/nvToolsExt.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "cuda/batches.h"
+#include "cuda/cuda_device.h"
+#include "cuda/limit.h"
+#include "cuda/matrix_rate.h"
+#include "cuda/nvml.h"
+
+namespace gpubench {
+namespace {
+
+// L2 does not evict strictly by age, so one pass of its size is not enough.
+constexpr std::int64_t kEvictionOfL2 = 4;
+
+constexpr std::size_t kScanTotalsBytes = 1 << 18;
+
+class CudaDevice : public Device {
+ public:
+  explicit CudaDevice(DeviceInfo info)
+      : info_(std::move(info)),
+        nvml_(info_.id.index),
+        hold_(stream_.get()),
+        scan_totals_(make_pinned(kScanTotalsBytes)),
+        resources_{stream_.get(), hold_, [this](Traffic traffic) { evict(traffic); }} {
+    info_.driver = nvml_.driver_version().empty() ? info_.driver : nvml_.driver_version();
+    check(cudaGetLastError(), "launching a kernel");
+    eviction_ = CudaDevice::allocate(eviction_bytes());
+    // Zeros would let a memory that compresses them off lightly.
+    fill_with_noise(eviction_.get(), eviction_bytes(), stream_.get());
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  std::optional<DeviceState> state() override { return nvml_.state(); }
+  int sm_clock_mhz() override { return nvml_.sm_clock_mhz(); }
+  Stream stream() const override { return stream_.get(); }
+
+  std::int64_t free_bytes() override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "asking for the free memory");
+    return static_cast<std::int64_t>(free);
+  }
+
+  Buffer allocate(std::int64_t bytes) override {
+    void* memory = nullptr;
+    const cudaError_t error = cudaMalloc(&memory, bytes);
+    if (error == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      throw out_of_memory(bytes, CudaDevice::free_bytes());
+    }
+    check(error, "allocating");
+    return {static_cast<std::byte*>(memory), cudaFree};
+  }
+
+  void copy(void* to, const void* from, std::int64_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "copying");
+    check(cudaStreamSynchronize(stream_.get()), "copying");
+  }
+
+  void synchronize() override {
+    check(cudaGetLastError(), "launching");
+    check(cudaDeviceSynchronize(), "running");
+  }
+
+  void hold_stream(const std::function<void()>& enqueue) override { hold_.during(enqueue); }
+
+  std::span<std::byte> scan_totals() override {
+    return {static_cast<std::byte*>(scan_totals_.get()), kScanTotalsBytes};
+  }
+
+  void launch_empty_kernel() override { gpubench::launch_empty_kernel(stream_.get()); }
+
+  void move_bytes(void* to, const void* from, Traffic traffic, LimitShape shape) override {
+    launch_limit(to, from, traffic, stream_.get(), shape);
+  }
+
+  std::vector<LimitShape> limit_shapes(bool dependent_launch) const override {
+    std::vector<LimitShape> shapes;
+    for (const bool half_vectors : {false, true}) {
+      shapes.push_back({half_vectors, dependent_launch, false});
+      if (dependent_launch) shapes.push_back({half_vectors, true, true});
+    }
+    return shapes;
+  }
+
+  double matrix_tflops(DType dtype) override {
+    double& rate = matrix_tflops_[dtype];
+    if (rate == 0) rate = measure_matrix_tflops(info_, dtype, stream_.get());
+    return rate;
+  }
+
+  std::unique_ptr<Batch> record(const BatchSpec& spec) override {
+    // A window that one provider left on the stream must not help or hinder the next.
+    const cudaStreamAttrValue no_window{};
+    if (cudaStreamSetAttribute(stream_.get(), cudaStreamAttributeAccessPolicyWindow, &no_window) !=
+        cudaSuccess)
+      cudaGetLastError();
+    // Loading a kernel waits for the device, so each runs once before it runs on a held stream.
+    if (spec.cache == CacheMode::cold) evict(spec.traffic);
+    if (spec.timer != Timer::graph) spec.launch(0);
+    return record_batch(resources_, spec);
+  }
+
+  std::shared_ptr<void> profiler_range(const std::string& name) override {
+    nvtxRangePushA(name.c_str());
+    return {nullptr, [](void*) { nvtxRangePop(); }};
+  }
+
+ private:
+  std::int64_t eviction_bytes() const { return kEvictionOfL2 * info_.l2_bytes; }
+
+  // It reads and writes in the case's own proportion, which leaves L2 as dirty as a steady run of the case
+  // would. All clean, the case's writes would stay in L2 uncounted; all dirty, it would pay for ours.
+  void evict(Traffic traffic) {
+    const double share =
+        std::clamp(static_cast<double>(traffic.write_bytes) / static_cast<double>(traffic.total()), 0.1, 0.5);
+    const std::int64_t written =
+        static_cast<std::int64_t>(share * static_cast<double>(eviction_bytes())) / 4096 * 4096;
+    move_bytes(eviction_.get(), eviction_.get() + written, {eviction_bytes() - written, written}, {});
+  }
+
+  DeviceInfo info_;
+  Nvml nvml_;
+  OwnedStream stream_ = make_stream();
+  StreamHold hold_;
+  PinnedMemory scan_totals_;
+  Buffer eviction_;
+  BatchResources resources_;
+  std::map<DType, double> matrix_tflops_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cuda_device(int index) {
+  const DeviceInfo info = describe_cuda_device(index);
+  try {
+    check(cudaSetDevice(index), "starting it");
+    return std::make_unique<CudaDevice>(info);
+  } catch (const std::runtime_error& error) {
+    throw MachineError("cannot use cuda:" + std::to_string(index) + " (" + info.name + ", sm_" +
+                       std::to_string(info.compute_capability) + ") with this build for " +
+                       cuda_architectures() + ": " + error.what());
+  }
+}
+
+}  // namespace gpubench

@@ -1,0 +1,1 @@
+gpubench_layer(interpreter USES base core results)

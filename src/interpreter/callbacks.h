@@ -1,0 +1,88 @@
+#pragma once
+
+// What the engine asks of the Python interpreter that has loaded it. python/gpubench/_abi.py is the other
+// side. The two always come from one build. docs/architecture.md says why this is a C interface.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/oracle.h"
+
+namespace gpubench {
+
+// `interrupted` is what a reply holds until it is answered, so an exception that escapes gives it too.
+enum class ReplyStatus : std::int32_t { interrupted, ok, declined, failed, wrong, bad_input, out_of_memory };
+
+// The text is JSON if the status is `ok`, and else a message. It stays valid until the next call.
+struct Reply {
+  ReplyStatus status = ReplyStatus::interrupted;
+  const char* text = nullptr;
+};
+
+// Where the first slot's inputs and then its outputs are. Python knows the rest from the problem.
+struct Addresses {
+  void* const* tensors;
+  std::int64_t slots;
+  std::int64_t input_stride_bytes;
+  std::int64_t output_stride_bytes;
+};
+
+// Names an oracle or a prepared provider on Python's side.
+using Handle = std::int64_t;
+
+// A ctypes callback cannot return a struct, so each fills one.
+struct Callbacks {
+  void (*describe_op)(const char* source, Reply*);
+
+  void (*open_oracle)(Handle, const char* source, const char* request, Reply*);
+  void (*choose_inputs)(Handle, const char* name, Reply*);
+  void (*fill)(Handle, const Addresses*, Reply*);
+  void (*changed_elements)(Handle, const Addresses*, std::int64_t input, Reply*);
+  void (*grade)(Handle, const Addresses*, Reply*);
+
+  void (*prepare)(Handle, const char* source, const char* request, Reply*);
+  void (*bind)(Handle, const Addresses*, Reply*);
+  void (*launch)(Handle, const Addresses*, Reply*);
+  void (*collect)(Handle, Reply*);
+  void (*details)(Handle, Reply*);
+
+  void (*release)(Handle, Reply*);
+  void (*poll)(Reply*);  // lets Python raise what a signal has asked for
+};
+
+// Returns the text of an `ok` reply, and throws the exception that any other stands for.
+std::string require_ok(const Reply& reply);
+
+template <class Callback, class... Arguments>
+std::string ask(Callback* callback, Arguments... arguments) {
+  Reply reply;
+  callback(arguments..., &reply);
+  return require_ok(reply);
+}
+
+// Owns a handle, and releases what Python keeps for it.
+class PythonObject {
+ public:
+  explicit PythonObject(const Callbacks& python);
+  ~PythonObject();
+  PythonObject(const PythonObject&) = delete;
+  PythonObject& operator=(const PythonObject&) = delete;
+
+  template <class Callback, class... Arguments>
+  std::string ask(Callback* Callbacks::*callback, Arguments... arguments) const {
+    return gpubench::ask(python_.*callback, handle_, arguments...);
+  }
+
+  // The result is valid until the next call.
+  const Addresses* addresses_of(const Tensors& tensors);
+  const Addresses* addresses_of(const Slots& slots);
+
+ private:
+  const Callbacks& python_;
+  Handle handle_;
+  std::vector<void*> tensors_;
+  Addresses addresses_{};
+};
+
+}  // namespace gpubench

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/op.h"
+
+namespace gpubench {
+
+// The ops of every family that CMakeLists.txt lists.
+Ops builtin_ops();
+
+}  // namespace gpubench

@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "ops/python/family.h"
+#include "results/json.h"
+
+namespace gpubench::python {
+namespace {
+
+OpInfo read_info(const std::string& source, const JsonValue& json) {
+  OpInfo info{.name = json["name"].text(),
+              .summary = json["summary"].text(),
+              .family = "python",
+              .source = source,
+              .digest = json["digest"].text(),
+              .modes = {Mode::fwd, Mode::bwd, Mode::fwd_bwd},
+              .default_providers = "torch,torch_compile",
+              .default_baseline = "torch"};
+  for (const JsonValue& axis : json["dimensions"].items()) info.dimensions.push_back(axis.text());
+  for (std::size_t i = 0; json["takes_dtype"].boolean() && i < std::size(kDTypes); ++i)
+    info.dtypes.push_back(static_cast<DType>(i));
+  for (const JsonValue& item : json["params"].items()) {
+    ParamInfo& param =
+        info.params.emplace_back(ParamInfo{item["name"].text(), item["kind"].named<ParamKind>()});
+    if (const std::optional<JsonValue> value = item.find("default"))
+      param.default_value = param_from_json(*value);
+  }
+  return info;
+}
+
+class PythonOp : public Op {
+ public:
+  PythonOp(const std::string& source, const JsonValue& json, const Callbacks* interpreter)
+      : Op(read_info(source, json)), interpreter_(interpreter) {
+    if (const std::optional<JsonValue> example = json.find("example")) {
+      example_.dtype = (*example)["dtype"].named<DType>();
+      add_tensors_from_json(*example, example_);
+    }
+  }
+
+  std::unique_ptr<Oracle> oracle(Problem problem, Device& device, const Settings& settings) const override {
+    if (interpreter_ == nullptr) throw MachineError("a user's op can only run in a Python worker");
+    return make_oracle(*interpreter_, info(), std::move(problem), device, settings);
+  }
+
+  // The oracle varies the values, so these vary only the sizes that the op takes.
+  std::vector<Case> hard_cases(const Case& point) const override {
+    const std::vector<std::string>& dimensions = info().dimensions;
+    std::vector<Case> cases;
+    for (const auto& [rows, width] : {std::pair{1, 8}, {5, 7}, {33, 1024}, {3, 3420}, {3, 3421}}) {
+      Case hard = point;
+      for (std::size_t i = 0; i < dimensions.size(); ++i)
+        hard.shape[i] = dimensions[i] == "rows" ? rows : width;
+      if (!dimensions.empty() && std::ranges::count(cases, hard) == 0) cases.push_back(std::move(hard));
+    }
+    return cases;
+  }
+
+  Prepared prepare(const std::string& /*provider*/, const Problem& /*problem*/,
+                   Device& /*device*/) const override {
+    return Unsupported{"it has only the built-in ops"};
+  }
+
+  std::string starter(DeviceKind device) const override { return starter_for(info(), example_, device); }
+
+ private:
+  void add_tensors(Problem& /*problem*/) const override {}
+
+  const Callbacks* interpreter_;
+  Problem example_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Op> make_op(const std::string& source, const std::string& description,
+                                  const Callbacks* interpreter) {
+  const JsonDocument document(description, source);
+  if (const std::optional<JsonValue> error = document.root().find("error")) throw UsageError(error->text());
+  return std::make_shared<PythonOp>(source, document.root(), interpreter);
+}
+
+}  // namespace gpubench::python

@@ -1,0 +1,54 @@
+#include "run/pending_row.h"
+
+#include <fmt/core.h>
+
+#include "base/error.h"
+
+namespace gpubench {
+
+void PendingRow::fail(Status failure, const std::string& cause) {
+  status = failure;
+  message = cause;
+}
+
+void PendingRow::record(const CheckResult& result) {
+  if (result.accuracy) merge(accuracy ? *accuracy : accuracy.emplace(), *result.accuracy);
+  if (!result.declined.empty()) {
+    warnings.push_back(
+        fmt::format("it declined {} hard cases, such as {}", result.declined.size(), result.declined[0]));
+  }
+  if (!result.passed()) fail(Status::wrong, result.fault);
+}
+
+void PendingRow::attempt(Step step, const std::function<void()>& work, const std::string& hard_case) {
+  if (!running()) return;
+  log->announce({index, step, hard_case});
+  try {
+    work();
+  } catch (const DeviceLost&) {
+    throw;
+  } catch (const MachineError&) {
+    throw;
+  } catch (const BrokenOp&) {
+    throw;
+  } catch (const Declined& error) {
+    fail(Status::unsupported, error.what());
+  } catch (const WrongResult& error) {
+    fail(Status::wrong, error.what());
+  } catch (const OutOfMemory& error) {
+    fail(Status::skipped, error.what());
+  } catch (const std::exception& error) {
+    fail(Status::error, error.what());
+  }
+  if (!running()) {
+    // A provider may report its own fault as an ordinary error. The next one must not be the first to meet
+    // it.
+    try {
+      synchronize();
+    } catch (const ProviderError&) {  // NOLINT(bugprone-empty-catch): the row has its cause already
+    }
+  }
+  log->announce({std::nullopt, step});
+}
+
+}  // namespace gpubench

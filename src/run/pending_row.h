@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+
+#include "results/result.h"
+#include "run/activity.h"
+#include "verify/checker.h"
+
+namespace gpubench {
+
+// A provider's row while its case runs. It takes part in a step only while its status is `ok`.
+struct PendingRow : Row {
+  int index = 0;  // among the job's providers
+  Provider prepare;
+  ActivityLog* log = nullptr;
+  std::function<void()> synchronize;  // the device's
+  Launcher launcher;
+
+  bool running() const { return status == Status::ok; }
+  void fail(Status failure, const std::string& cause);
+  void record(const CheckResult& result);
+
+  // Runs one step of the provider, whose failure then costs this row alone.
+  void attempt(Step step, const std::function<void()>& work, const std::string& hard_case = "");
+
+  // The step of a launch that may compile.
+  Step first_step() const { return launcher.compiles_at_first_launch ? Step::preparing : Step::checking; }
+};
+
+}  // namespace gpubench

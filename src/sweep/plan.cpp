@@ -1,0 +1,149 @@
+#include "sweep/plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "measure/probes.h"
+#include "sweep/cases.h"
+#include "sweep/sizes.h"
+
+namespace gpubench {
+namespace {
+
+// A case that several sweeps name runs once, with all their providers.
+void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
+              const FindProvider& find_provider, Plan& plan) {
+  std::unordered_map<std::string, std::size_t> job_of_case;
+  std::unordered_map<std::string, const Op*> op_of_name;
+  std::set<std::string> left_out;
+  std::set<std::string> code;
+  for (const Options& options : request.sweeps) {
+    const Given& ops = *options.find("op");
+    for (const Op* op : parse_ops(ops, catalogue)) {
+      if (op_of_name.try_emplace(op->info().name, op).first->second != op)
+        ops.fail(fmt::format("two different ops are named {}; rename the file", op->info().name));
+      Expansion expansion = expand_cases(options, *op, {device, request.lenient || names_all_ops(ops)});
+      const ProviderList list = list_providers(options, op->info(), find_provider);
+      left_out.insert(expansion.left_out.begin(), expansion.left_out.end());
+      code.insert(list.code_from_spec.begin(), list.code_from_spec.end());
+      if (!op->info().built_in() && !ops.folder.empty()) code.insert(op->info().source);
+      for (Case& point : expansion.cases) {
+        const auto [at, added] = job_of_case.emplace(op->case_id(point), plan.jobs.size());
+        if (added) plan.jobs.push_back({op, std::move(point)});
+        for (const ProviderSpec& provider : list.providers)
+          add_provider(plan.jobs[at->second].providers, provider);
+      }
+      if (std::ssize(plan.jobs) > kMaxCases)
+        throw UsageError(fmt::format("the sweeps are over the limit of {} cases together", kMaxCases));
+    }
+  }
+  if (plan.jobs.empty())
+    throw UsageError(
+        fmt::format("no op has what was asked for, such as {}; see `gpubench list ops`", *left_out.begin()));
+  if (!left_out.empty())
+    plan.notices.push_back(fmt::format("left out {} combinations that do not exist, such as {}",
+                                       left_out.size(), *left_out.begin()));
+  if (!code.empty())
+    plan.notices.push_back("the spec runs this code: " + printable(join({code.begin(), code.end()}, ", ")));
+}
+
+std::string choose_baseline(const Given* given, const std::vector<Job>& jobs) {
+  std::vector<ProviderSpec> providers;
+  for (const Job& job : jobs) {
+    for (const ProviderSpec& provider : job.providers) {
+      if (std::ranges::count(providers, provider.label, &ProviderSpec::label) == 0)
+        providers.push_back(provider);
+    }
+  }
+  std::string wanted = given != nullptr ? given->single() : jobs.front().op->info().default_baseline;
+  if (std::ranges::count(providers, wanted, &ProviderSpec::label) > 0) return wanted;
+  std::vector<std::string> labels;
+  for (const ProviderSpec& provider : providers) {
+    for (const std::string& name : {provider.label, provider.tuned_from, provider.source}) {
+      if (canonical_name(name) == canonical_name(wanted)) return provider.label;
+    }
+    labels.push_back(provider.label);
+  }
+  if (given != nullptr) given->fail(unknown_name_message("provider among --providers", wanted, labels));
+  return labels.front();
+}
+
+// Dealt like cards, so that each part gets its share of the large cases.
+Shard keep_shard(const Given& given, std::vector<Job>& jobs) {
+  const std::vector<std::string> parts = split(given.single(), '/');
+  if (parts.size() != 2) given.fail(fmt::format("'{}' is not K/N, such as 2/4", shortened(given.single())));
+  const auto count = static_cast<int>(given.integer(parts[1], 1, kMaxShards));
+  Shard shard{static_cast<int>(given.integer(parts[0], 1, count)), count};
+  std::string whole;
+  std::vector<Job> kept;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    whole += jobs[i].id();
+    for (const ProviderSpec& provider : jobs[i].providers) whole += "," + provider.label;
+    if (static_cast<int>(i) % count == shard.index - 1) kept.push_back(std::move(jobs[i]));
+  }
+  shard.sweep = digest_of(whole);
+  jobs = std::move(kept);
+  return shard;
+}
+
+}  // namespace
+
+Settings read_settings(const Options& run, DeviceKind device, bool timed) {
+  Settings settings{.timed = timed, .full_check = !timed, .spacer = run.is_true("spacer")};
+  const auto choice = [](const Given& given, const std::string& kind, const std::vector<std::string>& valid) {
+    if (std::ranges::count(valid, canonical_name(given.single())) == 0)
+      given.fail(unknown_name_message(kind, given.single(), valid));
+    return canonical_name(given.single());
+  };
+  constexpr std::int64_t kMostLaunches = 1'000'000'000;
+  if (const Given* given = run.find("timer"))
+    settings.timer = given->named<Timer>("timer", choice(*given, "timer", {"graph", "events", "cupti"}));
+  if (const Given* given = run.find("cache"))
+    settings.cache = given->named<CacheMode>("cache mode", given->single());
+  if (const Given* given = run.find("accuracy"))
+    settings.accuracy =
+        given->named<Grade>("grade", choice(*given, "grade", {"strict", "standard", "loose"}));
+  if (const Given* given = run.find("check")) {
+    const std::string check = choice(*given, "check", {"full", "quick", "given"});
+    settings.varied_inputs = check != "given";
+    settings.full_check = check == "full" || (!timed && settings.varied_inputs);
+  }
+  const auto tolerance = [&](const char* name) {
+    const Given* given = run.find(name);
+    return given != nullptr ? given->number(given->single(), 0, 1e30) : 0;
+  };
+  if (run.find("rtol") != nullptr || run.find("atol") != nullptr)
+    settings.tolerance = {tolerance("rtol"), tolerance("atol")};
+  if (const Given* given = run.find("probe")) {
+    std::vector<std::string> names(all_probes().size());
+    std::ranges::transform(all_probes(), names.begin(), &Probe::name);
+    for (const std::string& name : given->entries())
+      settings.probes.push_back(choice({{name}, given->origin}, "probe", names));
+  }
+  if (const Given* given = run.find("seed")) settings.seed = given->integer(given->single(), 0, INT64_MAX);
+  if (const Given* given = run.find("warmup"))
+    settings.warmup = given->integer(given->single(), 0, kMostLaunches);
+  if (const Given* given = run.find("iters"))
+    settings.iters = given->integer(given->single(), 1, kMostLaunches);
+  if (const Given* given = run.find("budget"))
+    settings.budget_ms = given->number(given->single(), 0.001, 1e7);
+  if (const Given* given = run.find("timeout"))
+    settings.timeout_s = given->number(given->single(), 0.01, 1e6);
+  if (device == DeviceKind::host) settings.timer = Timer::clock;
+  return settings;
+}
+
+Plan plan_run(const Request& request, Catalogue& catalogue, DeviceKind device, bool timed,
+              const FindProvider& find_provider) {
+  Plan plan{.settings = read_settings(request.run, device, timed), .notices = request.notices};
+  add_jobs(request, catalogue, device, find_provider, plan);
+  plan.settings.baseline = choose_baseline(request.run.find("baseline"), plan.jobs);
+  if (const Given* given = request.run.find("shard")) plan.shard = keep_shard(*given, plan.jobs);
+  return plan;
+}
+
+}  // namespace gpubench

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/device.h"
+#include "core/oracle.h"
+#include "verify/frame.h"
+
+namespace gpubench {
+
+// Where a problem's tensors lie: all input slots, then all output slots. A side that providers write has one
+// spare slot at its end.
+class Placement {
+ public:
+  explicit Placement(const Problem& problem);
+
+  std::int64_t bytes(int slots) const { return inputs_.bytes(slots) + outputs_.bytes(slots); }
+
+ private:
+  friend class CaseMemory;
+
+  struct Side {
+    Side(const std::vector<TensorSpec>& tensors, std::int64_t traffic_bytes, bool written);
+    std::int64_t bytes(int slots) const { return (slots + (has_spare ? 1 : 0)) * slot_bytes; }
+
+    std::vector<std::int64_t> offsets;
+    std::int64_t slot_bytes = 0;
+    bool has_spare;
+  };
+
+  Side inputs_;
+  Side outputs_;
+};
+
+// Device memory that is kept from case to case, since allocating costs more than a small case.
+class Arena {
+ public:
+  explicit Arena(Device& device) : device_(device) {}
+
+  std::int64_t available_bytes() { return device_.free_bytes() + bytes_; }
+  std::int64_t held_bytes() const { return bytes_; }
+  std::byte* reserve(std::int64_t bytes);  // throws OutOfMemory
+  void release();
+
+ private:
+  Device& device_;
+  Buffer buffer_;
+  std::int64_t bytes_ = 0;
+};
+
+// A problem's guarded tensors in device memory. A call that takes `slots` works on that many of the first.
+class CaseMemory {
+ public:
+  CaseMemory(Device& device, Arena& arena, const Problem& problem, int slots);
+
+  Device& device() const { return device_; }
+  const Problem& problem() const { return problem_; }
+  int slot_count() const { return static_cast<int>(tensors_.size()); }
+  const Tensors& tensors(int slot) const { return tensors_[slot]; }
+  Slots slots(int count) const;
+  std::span<std::byte> bytes() const { return bytes_; }
+
+  // These are aligned, and have room for the problem's traffic, for the limit kernel to read and write.
+  std::byte* input_memory(int slot) const;
+  std::byte* output_memory(int slot) const;
+
+  void paint_inputs(int slots);
+  void paint_outputs(int slots);
+
+  // Says which guards of the inputs or of the outputs were written, if any.
+  std::optional<std::string> guard_damage(int slots, bool of_outputs) const;
+
+  // These copy what providers write in the first slot to the spare slots, and compare the two.
+  void keep_first_slot();
+  Difference difference_from_kept() const;
+
+  // Enqueues a copy of the kept in-place tensors back to the first slot.
+  void restore_first_slot();
+
+ private:
+  // Calls visit(spec, frame) for each input and then each output.
+  template <class Visit>
+  void for_each_frame(int slots, const Visit& visit) const;
+
+  // Calls visit(spec, tensor, its place in the spare slot) for each tensor that providers write.
+  template <class Visit>
+  void for_each_written(const Visit& visit) const;
+
+  Device& device_;
+  Problem problem_;
+  Placement placement_;
+  std::span<std::byte> bytes_;
+  std::vector<Tensors> tensors_;
+  std::vector<TensorView> whole_inputs_;  // of the first slot, before any is sliced
+};
+
+}  // namespace gpubench

@@ -1,0 +1,38 @@
+#pragma once
+
+// What can be checked of a tensor without knowing its op.
+
+#include <cstdint>
+
+#include "core/accuracy.h"
+#include "core/device.h"
+
+namespace gpubench {
+
+// Tensors start on multiples of it too, as they do in PyTorch's allocator.
+constexpr std::int64_t kGuardBytes = 512;
+
+// A tensor in each of some slots. Its guards are a band before it, a band after it, and the gaps within it.
+struct Frame {
+  TensorView tensor;  // in the first slot
+  bool is_output = false;
+  int slots = 1;
+  std::int64_t slot_stride_bytes = 0;
+};
+
+// The guard elements that no longer hold what was painted there.
+struct GuardDamage {
+  std::int64_t elements = 0;
+  std::int64_t first_offset = 0;  // in elements from the tensor's start; negative in the leading band
+};
+
+// Enqueues the painting of the guards. An output's elements get a poison, so that one that is never written
+// fails, and an input's get zeros.
+void paint(Device& device, const Frame& frame);
+
+GuardDamage audit_guards(Device& device, const Frame& frame);
+
+// The two must have the same layout, and the same bits in their gaps.
+Difference difference_between(Device& device, const TensorView& tensor, const TensorView& baseline);
+
+}  // namespace gpubench
