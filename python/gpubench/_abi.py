@@ -1,4 +1,4 @@
-"""The engine's C interface. src/bindings/python/exports.h and src/interpreter/callbacks.h are the other side."""
+"""The engine's C interface, as src/bindings/python/exports.h and src/interpreter/callbacks.h declare it."""
 
 from __future__ import annotations
 

@@ -34,8 +34,8 @@ def compare(
 
     With a `reference`, they are checked as the providers of a user's op are. `bytes` defaults to the sizes of
     the inputs and the result. The options are the command's `timer`, `cache`, `budget`, `warmup`, `iters`,
-    `seed`, `check`, `accuracy` and `probe`. A cold cache needs `inputs`, to rotate over copies of them; without,
-    the default is warm.
+    `seed`, `check`, `accuracy` and `probe`. A cold cache needs `inputs`, to rotate over copies of them;
+    without, the default is warm.
     """
     import torch
 
@@ -90,7 +90,8 @@ def do_bench(
             tensor.grad = None
         return function(*arguments)
 
-    (row,) = compare({"function": launch}, inputs, **({} if rep is None else {"budget": rep}) | options)
+    options.setdefault("budget", rep)
+    (row,) = compare({"function": launch}, inputs, **options)
     if row["status"] != "ok":
         raise RuntimeError(f"it could not be timed: {row['message']}")
     samples_ms = [sample / 1e3 for sample in row["samples_us"]]

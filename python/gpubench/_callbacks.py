@@ -72,7 +72,7 @@ class Interpreter:
 
     @contextlib.contextmanager
     def _catching_escapes(self) -> Iterator[None]:
-        """Ctrl-C can be raised before a callback's first line. ctypes hands such an exception to this hook."""
+        """Ctrl-C can be raised before a callback's first line. ctypes hands that exception to this hook."""
         outer = sys.unraisablehook
 
         def keep(unraisable: sys.UnraisableHookArgs) -> None:

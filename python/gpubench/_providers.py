@@ -49,7 +49,7 @@ def solve(source: str | Function | Solution, problem: Problem) -> Solution:
 
 @contextlib.contextmanager
 def compiling_every_shape() -> Iterator[None]:
-    """By default torch.compile turns dynamic at a second shape, and falls back to eager after a few, silently."""
+    """By default torch.compile silently turns dynamic at a second shape, and eager after a few."""
     settings = {
         "cache_size_limit": 1 << 30,
         "accumulated_cache_size_limit": 1 << 30,

@@ -27,8 +27,8 @@ def run(
 
     A provider is a callable, or anything that `--providers` takes; a mapping gives them labels. The options
     are the command's flags: `run(["fused", mine], op="silu_and_mul", sizes=[4096], row_pad=3)`.
-    `op` may also be your own: the path of its file, the pair `(inputs, reference)`, or a mapping or module that
-    has those two and any of the optional functions.
+    `op` may also be your own: the path of its file, the pair `(inputs, reference)`, or a mapping or module
+    that has those two and any of the optional functions.
     It runs in this process, so a provider that crashes takes the process with it.
     """
     if isinstance(providers, Mapping):
@@ -62,8 +62,9 @@ def _op_in(options: dict[str, Any]) -> UserOp | None:
     # The op is named after its reference, or else after the module that holds it.
     names = [getattr(item, "__name__", "").rpartition(".")[2] for item in (functions.get("reference"), op)]
     name = next((name for name in names if name.isidentifier() and name != "reference"), "custom")
+    missing: Any = None
     try:
-        return UserOp(Definition.of(name.lower(), **{"inputs": None, "reference": None} | functions))
+        return UserOp(Definition.of(name.lower(), **dict.fromkeys(_OP_FUNCTIONS, missing) | functions))
     except OpError as error:
         raise ValueError(str(error)) from error
 
@@ -75,7 +76,7 @@ def _plain(value: object) -> object:
 def run_labelled(
     labelled: Sequence[tuple[str, Any]], op: UserOp | None, options: dict[str, Any]
 ) -> list[Row]:
-    """An empty label is the provider's source. Any other stays here, and the engine sees a token in its place."""
+    """An empty label stands for the source. The engine sees a token for one that a flag could not hold."""
     functions: dict[str, Any] = {}
     tokens: dict[str, str] = {}
     entries = []
