@@ -79,6 +79,9 @@ GPUBENCH_EXPORT size_t gpubench_workspace_bytes(const GpubenchCall* call);
 /* Optional. Non-zero if it uses dependent launch, and so is held to the dependent-launch limit. */
 GPUBENCH_EXPORT int gpubench_dependent_launch(void);
 
+/* Optional. Non-zero if it may overwrite its inputs. They are then restored for each launch. */
+GPUBENCH_EXPORT int gpubench_in_place(void);
+
 /* Including this header records its version in the library. */
 /* NOLINTNEXTLINE(misc-definitions-in-headers) */
 GPUBENCH_EXPORT __attribute__((weak)) int gpubench_abi_version(void) { return GPUBENCH_ABI_VERSION; }

@@ -40,6 +40,7 @@ struct ElementwiseOp {
   using Math = MathType;
   using Multiplier = PlainMultiplier;
   static constexpr Form kForm = kFormValue;
+  static constexpr bool kCompares = false;  // If its formula compares or clamps, a provider may drop a NaN.
   static constexpr std::string_view kAlias{};
   static constexpr std::array<ParameterInfo, 2> kParameters{};
 };

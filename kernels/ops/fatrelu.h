@@ -22,6 +22,7 @@ struct FatRelu {
 };
 
 struct fatrelu_and_mul : ElementwiseOp<FatRelu, Form::gate_then_up> {
+  static constexpr bool kCompares = true;
   static constexpr std::string_view kSummary = "(g <= threshold ? 0 : g) * u";
   static constexpr std::string_view kFormula = "(g <= threshold ? 0.0f : g) * u";
   static constexpr std::array<ParameterInfo, 2> kParameters{{{"threshold", 0}}};

@@ -21,6 +21,7 @@ struct Relu2 {
 };
 
 struct relu2 : ElementwiseOp<Relu2, Form::unary> {
+  static constexpr bool kCompares = true;
   static constexpr std::string_view kSummary = "max(x, 0) squared";
   static constexpr std::string_view kFormula = "x < 0 ? 0.0f : x * x";
 };

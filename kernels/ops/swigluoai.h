@@ -46,6 +46,7 @@ struct ClampedPlusOne {
 
 struct swigluoai_and_mul : ElementwiseOp<ClampedSwish, Form::interleaved> {
   using Multiplier = ClampedPlusOne;
+  static constexpr bool kCompares = true;
   static constexpr std::string_view kSummary = "(u + 1) * g * sigmoid(alpha g), both clamped";
   static constexpr std::string_view kFormula =
       "(g > limit ? limit : g) / (1.0f + expf(-alpha * fminf(g, limit))) *\n"

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpubench._prepared import Prepared
 
 _PACKAGE = str(Path(__file__).parent)
+_MUCH_MEMORY = 1 << 32
 
 
 def _traceback_text(error: BaseException) -> str:
@@ -35,6 +36,8 @@ def _failure(error: BaseException) -> tuple[Status, str]:
     errors = sys.modules.get("gpubench._user_op.errors")
     if errors and isinstance(error, errors.OpError):
         return Status.OUT_OF_MEMORY if isinstance(error, errors.OpTooLarge) else Status.BAD_INPUT, str(error)
+    if "torch" in sys.modules and isinstance(error, sys.modules["torch"].cuda.OutOfMemoryError):
+        return Status.OUT_OF_MEMORY, str(error).partition(". GPU ")[0]
     if isinstance(error, NotImplementedError):
         return Status.DECLINED, str(error) or "it is not implemented"
     if isinstance(error, WrongResultError):
@@ -143,7 +146,7 @@ class Interpreter:
             self._compiler_is_set = True
             self._lasting.enter_context(compiling_every_shape())
         self._prepared[handle] = Prepared(problem, solution)
-        return {"dependent_launch": solution.dependent_launch}
+        return {"dependent_launch": solution.dependent_launch, "in_place": solution.in_place}
 
     def bind(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> None:
         self._prepared[handle].bind(addresses.contents)
@@ -161,8 +164,12 @@ class Interpreter:
         held = bool(self._oracles or self._prepared)
         self._oracles.pop(handle, None)
         self._prepared.pop(handle, None)
-        if held and not self._oracles and not self._prepared:
-            sys.modules["torch"].cuda.empty_cache()  # The next case may need the memory.
+        if not held:
+            return
+        # The next case may need the memory, and so may the next provider of a huge case.
+        cuda = sys.modules["torch"].cuda
+        if not (self._oracles or self._prepared) or cuda.memory_reserved() > _MUCH_MEMORY:
+            cuda.empty_cache()
 
     def poll(self) -> None:
         """Entering Python is enough for it to run the handlers of signals."""

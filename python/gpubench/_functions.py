@@ -155,5 +155,9 @@ def solve_with(function: Function, problem: Problem) -> Solution:
             raise TypeError("it returned None, and has no parameter named `out`")
         return result
 
-    dependent_launch = getattr(function, "dependent_launch", False) is True
-    return Solution(call, forward_only=not gradients, dependent_launch=dependent_launch)
+    return Solution(
+        call,
+        forward_only=not gradients,
+        dependent_launch=getattr(function, "dependent_launch", False) is True,
+        in_place=getattr(function, "in_place", False) is True,
+    )

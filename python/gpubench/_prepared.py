@@ -96,8 +96,9 @@ class Prepared:
             raise TypeError(f"it returned {found}, and the op's outputs are {wanted}")
         for value, target in zip(returned, targets, strict=True):
             bits_of(target).copy_(bits_of(value))
-        # A tensor that a later launch does not write again must not pass.
+        # A tensor that a later launch does not write again must not pass, even if it looks first for a number.
         ours = {tensor.untyped_storage().data_ptr() for tensor in slot.inputs + slot.outputs}
         for value in returned if problem.poisons_results else []:
             if value.untyped_storage().data_ptr() not in ours:
-                distinct(bits_of(value)).fill_(255 if value.itemsize == 1 else -1)
+                bits = distinct(bits_of(value))
+                bits.fill_(int.from_bytes(b"\x3f" * bits.itemsize, "little"))

@@ -76,6 +76,7 @@ class Solution:
     function: Callable[[Tensors, Tensors], Any]
     forward_only: bool = False  # Autograd supplies its backward.
     dependent_launch: bool = False
+    in_place: bool = False  # It may overwrite its inputs, and return views of them.
     details: Callable[[], dict[str, str]] = field(default=dict)
 
 

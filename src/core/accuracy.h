@@ -33,6 +33,32 @@ struct Element {
 // "out[3, 17] is 0.5, expected 0.731 (gate = 1, up = 1)"
 std::string to_text(const Element& element);
 
+template <class Value>
+struct Bounds {
+  Value lowest{};
+  Value highest{};
+};
+
+// The values that one input has at the elements of an output.
+struct InputBounds {
+  Bounds<double> value;  // NaN is left out, so `lowest` may be above `highest`
+  Bounds<double> size;   // of the absolute value
+};
+
+// What the failing elements of one output have in common. The output is seen as a matrix.
+struct Failures {
+  Element ordinary;  // the one whose inputs are nearest to 1 in size
+  std::int64_t count = 0;
+  std::int64_t judged = 0;
+  std::int64_t row_count = 0;
+  std::int64_t column_count = 0;
+  Bounds<std::int64_t> rows;
+  Bounds<std::int64_t> columns;
+  std::int64_t column_period = 1;   // the largest power of two that divides every distance between columns
+  std::vector<InputBounds> inputs;  // at the failing elements, in the order of `ordinary.inputs`
+  std::string advice;               // of an op that knows the mistake
+};
+
 // Outputs against the fp64 reference. The errors are infinite where a NaN or an infinity is out of place.
 struct Accuracy {
   Grade grade = Grade::strict;
@@ -42,6 +68,7 @@ struct Accuracy {
   std::optional<Element> worst;      // where max_ulp occurs
   std::optional<Element> first_bad;  // the first element that misses the grade asked for
   std::int64_t bad_elements = 0;     // how many miss it
+  std::optional<Failures> failures;  // of the first output that misses it; a row keeps them as its message
 };
 
 // Makes `total` cover the outputs of `more` as well.

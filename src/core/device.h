@@ -18,6 +18,9 @@ namespace gpubench {
 // Device memory, aligned to at least 256 bytes.
 using Buffer = std::shared_ptr<std::byte>;
 
+// The addresses that are left unmapped after a fenced buffer.
+constexpr std::int64_t kFenceBytes = std::int64_t{64} << 20;
+
 // A cudaStream_t; null on the host.
 using Stream = void*;
 
@@ -73,7 +76,9 @@ class Device {
   virtual Stream stream() const = 0;
 
   virtual std::int64_t free_bytes() = 0;
-  virtual Buffer allocate(std::int64_t bytes) = 0;                        // throws OutOfMemory
+  virtual Buffer allocate(std::int64_t bytes) = 0;  // throws OutOfMemory
+  // Mapped memory ends with its last byte, so it has only the alignment of `bytes`.
+  virtual Buffer allocate_fenced(std::int64_t bytes) = 0;
   virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;  // either side may be host memory
 
   // Waits for every stream. Throws ProviderError if a launch was refused.

@@ -74,6 +74,9 @@ class Op {
   // Small cases that are like this one but hard to get right: awkward values, widths and addresses.
   virtual std::vector<Case> hard_cases(const Case& point) const = 0;
 
+  // One that is too large for 32-bit offsets or for a grid's y, and too slow for the host.
+  virtual std::optional<Case> huge_case(const Case& /*point*/) const { return std::nullopt; }
+
   // Prepares the op's own provider of this name, such as `fused`.
   virtual Prepared prepare(const std::string& provider, const Problem& problem, Device& device) const = 0;
 

@@ -19,6 +19,7 @@ struct Launcher {
   std::function<void(const Tensors&, Stream)> launch;
   bool dependent_launch = false;          // if so, it is held to a dependent-launch limit
   bool compiles_at_first_launch = false;  // if so, that launch may take as long as preparing
+  bool in_place = false;  // if so, it may overwrite its inputs, and they are restored for each launch
 
   // The rest are optional, and never timed.
 

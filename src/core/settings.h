@@ -25,6 +25,7 @@ struct Settings {
   Grade accuracy = Grade::standard;
   bool timed = true;                   // false for `gpubench check`
   bool full_check = false;             // also grade the op's hard inputs
+  bool huge_check = false;             // and, on a GPU, its huge case
   bool varied_inputs = true;           // also grade tiny values, large ones and so on
   std::optional<Tolerance> tolerance;  // the user's own, in place of `standard`
   std::vector<std::string> probes;

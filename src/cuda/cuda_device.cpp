@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "cuda/batches.h"
 #include "cuda/cuda_device.h"
+#include "cuda/fenced_memory.h"
 #include "cuda/limit.h"
 #include "cuda/matrix_rate.h"
 #include "cuda/nvml.h"
@@ -54,6 +55,12 @@ class CudaDevice : public Device {
     }
     check(error, "allocating");
     return {static_cast<std::byte*>(memory), cudaFree};
+  }
+
+  Buffer allocate_fenced(std::int64_t bytes) override {
+    Buffer buffer = allocate_fenced_on(info_.id.index, bytes);
+    if (!buffer) throw out_of_memory(bytes, free_bytes());
+    return buffer;
   }
 
   void copy(void* to, const void* from, std::int64_t bytes) override {

@@ -1,5 +1,6 @@
 #include "host/host_device.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -87,6 +88,17 @@ class HostDevice : public Device {
     void* memory = fits ? operator new(bytes, kAlignment, std::nothrow) : nullptr;
     if (memory == nullptr) throw out_of_memory(bytes, free_bytes());
     return {static_cast<std::byte*>(memory), [](std::byte* held) { operator delete(held, kAlignment); }};
+  }
+
+  Buffer allocate_fenced(std::int64_t bytes) override {
+    const std::int64_t page = sysconf(_SC_PAGESIZE);
+    const std::int64_t usable = kernels::divide_up(bytes + 1, page) * page;
+    void* start = mmap(nullptr, usable + kFenceBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) throw out_of_memory(bytes, free_bytes());
+    Buffer buffer(static_cast<std::byte*>(start) + usable - bytes,
+                  [=](std::byte*) { munmap(start, usable + kFenceBytes); });
+    if (mprotect(start, usable, PROT_READ | PROT_WRITE) != 0) throw out_of_memory(bytes, free_bytes());
+    return buffer;
   }
 
   void copy(void* to, const void* from, std::int64_t bytes) override { std::memcpy(to, from, bytes); }

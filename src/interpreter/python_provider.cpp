@@ -30,6 +30,7 @@ Provider python_provider(const Callbacks& python, const std::string& source, boo
     return Launcher{.launch = with_tensors(&Callbacks::launch),
                     .dependent_launch = reply.root()["dependent_launch"].boolean(),
                     .compiles_at_first_launch = compiles,
+                    .in_place = reply.root()["in_place"].boolean(),
                     .details = details,
                     .bind = with_tensors(&Callbacks::bind),
                     .collect = [prepared](Stream) { prepared->ask(&Callbacks::collect); }};

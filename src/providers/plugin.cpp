@@ -32,6 +32,7 @@ struct Plugin {
   decltype(&gpubench_launch) launch;
   decltype(&gpubench_workspace_bytes) workspace_bytes;
   decltype(&gpubench_dependent_launch) dependent_launch;
+  decltype(&gpubench_in_place) in_place;
 };
 
 // A plug-in on one case, which it presents as the ABI says.
@@ -112,7 +113,8 @@ Provider load_plugin(const std::filesystem::path& library, const Details& detail
   if (!loaded.loaded()) throw ProviderError("it does not load: " + loaded.error());
   const Plugin plugin{loaded.find<decltype(gpubench_launch)>("gpubench_launch"),
                       loaded.find<decltype(gpubench_workspace_bytes)>("gpubench_workspace_bytes"),
-                      loaded.find<decltype(gpubench_dependent_launch)>("gpubench_dependent_launch")};
+                      loaded.find<decltype(gpubench_dependent_launch)>("gpubench_dependent_launch"),
+                      loaded.find<decltype(gpubench_in_place)>("gpubench_in_place")};
   auto* version = loaded.find<decltype(gpubench_abi_version)>("gpubench_abi_version");
   if (version == nullptr || plugin.launch == nullptr) {
     throw ProviderError(
@@ -127,6 +129,7 @@ Provider load_plugin(const std::filesystem::path& library, const Details& detail
     return Launcher{.launch = [state = std::make_shared<PluginCase>(plugin, problem, device)](
                                   const Tensors& tensors, Stream stream) { state->launch(tensors, stream); },
                     .dependent_launch = plugin.dependent_launch != nullptr && plugin.dependent_launch() != 0,
+                    .in_place = plugin.in_place != nullptr && plugin.in_place() != 0,
                     .details = [details] { return details; }};
   };
 }

@@ -156,6 +156,22 @@ Row read_row(const JsonValue& json) {
   return row;
 }
 
+// Only the oracle of a user's op sends these.
+Failures failures(const JsonValue& json) {
+  const auto span = [&](const char* key) -> Bounds<std::int64_t> {
+    return {count(json[key]["lowest"]), count(json[key]["highest"])};
+  };
+  const auto bounds = [](const JsonValue& of) -> Bounds<double> {
+    return {any_number(of["lowest"]), any_number(of["highest"])};
+  };
+  Failures read{element(json["ordinary"]), count(json["count"]),        count(json["judged"]),
+                count(json["row_count"]),  count(json["column_count"]), span("rows"),
+                span("columns"),           count(json["column_period"])};
+  for (const JsonValue& input : json["inputs"].items())
+    read.inputs.push_back({bounds(input["value"]), bounds(input["size"])});
+  return read;
+}
+
 int capability(const JsonValue& json) {
   const double version = std::strtod(json.text().c_str(), nullptr);
   if (std::isnan(version) || version < 0 || version > 100) json.fail("expected a version such as \"9.0\"");
@@ -183,6 +199,7 @@ Settings read_settings(const JsonValue& json) {
   read_if(json, "accuracy", settings.accuracy, &JsonValue::named<Grade>);
   read_if(json, "timed", settings.timed, &JsonValue::boolean);
   read_if(json, "full_check", settings.full_check, &JsonValue::boolean);
+  read_if(json, "huge_check", settings.huge_check, &JsonValue::boolean);
   settings.varied_inputs = json.find("varied_inputs") && json["varied_inputs"].boolean();
   if (json.find("rtol")) settings.tolerance = {json["rtol"].number(), json["atol"].number()};
   read_if(json, "probes", settings.probes, texts);
@@ -274,6 +291,7 @@ Accuracy accuracy_from_json(const JsonValue& json) {
   read_if(json, "worst", read.worst, element);
   read_if(json, "first_bad", read.first_bad, element);
   read_if(json, "bad_elements", read.bad_elements, count);
+  read_if(json, "failures", read.failures, failures);
   return read;
 }
 

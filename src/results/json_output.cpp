@@ -105,11 +105,17 @@ void add_timing(Json& json, const Row& row, const Timing& timing) {
 }
 
 Json settings_json(const Settings& settings) {
-  Json json = {{"timer", name_of(settings.timer)},       {"cache", name_of(settings.cache)},
-               {"baseline", settings.baseline},          {"seed", settings.seed},
-               {"accuracy", name_of(settings.accuracy)}, {"timed", settings.timed},
-               {"full_check", settings.full_check},      {"spacer", settings.spacer},
-               {"budget_ms", settings.budget_ms},        {"timeout_s", settings.timeout_s}};
+  Json json = {{"timer", name_of(settings.timer)},
+               {"cache", name_of(settings.cache)},
+               {"baseline", settings.baseline},
+               {"seed", settings.seed},
+               {"accuracy", name_of(settings.accuracy)},
+               {"timed", settings.timed},
+               {"full_check", settings.full_check},
+               {"huge_check", settings.huge_check},
+               {"spacer", settings.spacer},
+               {"budget_ms", settings.budget_ms},
+               {"timeout_s", settings.timeout_s}};
   json["varied_inputs"] = settings.varied_inputs;
   if (settings.tolerance)
     json.update({{"rtol", settings.tolerance->relative}, {"atol", settings.tolerance->absolute}});

@@ -9,9 +9,9 @@
 
 namespace gpubench {
 
-enum class Step { preparing, checking, timing, reference };
+enum class Step { preparing, checking, timing, reference, fence };
 constexpr auto names_of(Step) {
-  return name_list("preparing", "checking", "timing", "computing the reference");
+  return name_list("preparing", "checking", "timing", "computing the reference", "checking the bounds of");
 }
 
 // What a runner is doing, so that a crash or a hang can be laid at the right door.

@@ -6,13 +6,6 @@
 #include "run/timing.h"
 
 namespace gpubench {
-namespace {
-
-bool any_running(const std::vector<PendingRow>& rows) {
-  return std::ranges::any_of(rows, &PendingRow::running);
-}
-
-}  // namespace
 
 CaseRunner::CaseRunner(Device& device, Settings settings, Listeners listeners)
     : device_(device),
@@ -62,10 +55,11 @@ void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<Pen
   if (resolved_) resolved_(problem);
 
   // This comes before any provider compiles or allocates for a case that cannot run.
-  const BatchPlan plan = plan_within_memory(problem);
+  BatchPlan plan = plan_within_memory(problem, problem.works_in_place());
   for (PendingRow& row : rows)
     row.attempt(Step::preparing, [&] { with_all_memory([&] { row.launcher = prepare(row, problem); }); });
   if (!any_running(rows)) return;
+  if (any_works_in_place(rows)) plan = plan_within_memory(problem, true);
 
   CaseMemory memory(device_, arena_, problem, plan.slots);
   Checker checker = checker_for(memory, *oracle);
@@ -99,9 +93,9 @@ Checker CaseRunner::checker_for(CaseMemory& memory, Oracle& oracle) {
           [this](const std::function<void()>& work) { log_.during({.step = Step::reference}, work); }};
 }
 
-BatchPlan CaseRunner::plan_within_memory(const Problem& problem) {
+BatchPlan CaseRunner::plan_within_memory(const Problem& problem, bool in_place) {
   BatchPlan plan = settings_.timed ? plan_batch(device_.info(), problem.traffic, settings_) : BatchPlan{};
-  if (problem.works_in_place() && settings_.cache == CacheMode::cold) plan.slots = plan.launches;
+  if (in_place && settings_.cache == CacheMode::cold) plan.slots = plan.launches;
   const Placement placement(problem);
   if (placement.bytes(plan.slots) <= arena_.held_bytes()) return plan;
   // Tensors can be far larger than the bytes that are read of them. A shorter batch stays as cold.
@@ -173,44 +167,69 @@ void CaseRunner::check_hard_cases(const Op& op, const Case& point, std::vector<P
   const auto key_of = [first = op.case_id(cases.front())](const Row& row) {
     return first + "/" + row.provider;
   };
-  std::map<PendingRow*, CheckResult> results;
+  HardResults results;
   for (PendingRow& row : rows) {
     if (row.running() && !hard_results_.contains(key_of(row))) results[&row];
   }
-  for (const Case& hard : results.empty() ? std::vector<Case>{} : cases) check_hard_case(op, hard, results);
+  // Providers must cope with any address only after a case with an offset has said so.
+  std::int64_t alignment = 16;
+  for (const Case& hard : results.empty() ? std::vector<Case>{} : cases) {
+    check_hard_case(op, hard, alignment, results);
+    if (hard.offset != 0) alignment = 1;
+  }
+  if (!results.empty()) check_huge_case(op, point, results);
   for (PendingRow& row : rows) {
     if (!row.running()) continue;
     row.record(hard_results_.try_emplace(key_of(row), results[&row]).first->second);
   }
 }
 
-void CaseRunner::check_hard_case(const Op& op, const Case& hard,
-                                 std::map<PendingRow*, CheckResult>& results) {
-  std::unique_ptr<Oracle> oracle;
+void CaseRunner::check_huge_case(const Op& op, const Case& point, HardResults& results) {
+  const std::optional<Case> huge = op.huge_case(point);
+  if (!huge || !settings_.huge_check || device_.info().id.kind == DeviceKind::host) return;
+  check_hard_case(op, *huge, std::nullopt, results);
+  hard_arena_.release();
+}
+
+void CaseRunner::check_hard_case(const Op& op, const Case& hard, std::optional<std::int64_t> fence_alignment,
+                                 HardResults& results) {
+  if (std::ranges::none_of(results, [](const auto& entry) { return entry.first->running(); })) return;
   try {
-    oracle = open_oracle(op, op.resolve(hard));
-  } catch (const BrokenOp&) {
-    return;  // A user's op need not take every shape.
+    const std::unique_ptr<Oracle> oracle = open_oracle(op, op.resolve(hard));
+    CaseMemory memory(device_, hard_arena_, oracle->problem(), 1);
+    Checker checker = checker_for(memory, *oracle);
+    for (auto& [row, result] : results)
+      check_hard_row(*row, oracle->problem(), checker, fence_alignment, result);
+  } catch (const BrokenOp&) {  // NOLINT(bugprone-empty-catch): a user's op need not take every shape
+  } catch (const OutOfMemory&) {
+    for (auto& [row, result] : results) result.without_memory.push_back(op.case_id(hard));
   }
-  const Problem& problem = oracle->problem();
-  CaseMemory memory(device_, hard_arena_, problem, 1);
-  Checker checker = checker_for(memory, *oracle);
+}
+
+void CaseRunner::check_hard_row(PendingRow& row, const Problem& problem, Checker& checker,
+                                std::optional<std::int64_t> fence_alignment, CheckResult& total) {
+  if (!total.passed()) return;
   const std::string place = "on the hard case " + problem.id + ": ";
-  for (auto& pending : results) {
-    PendingRow& row = *pending.first;
-    const auto check = [&] {
-      try {
-        CheckResult result = checker.check_launch(prepare(row, problem));
-        if (!result.passed()) result.fault = place + result.fault;
-        pending.second.merge(result);
-      } catch (const Declined&) {
-        pending.second.declined.push_back(problem.id);
-      } catch (const ProviderError& error) {
-        throw ProviderError(place + error.what());
-      }
-    };
-    row.attempt(row.first_step(), check, problem.id);
-  }
+  const auto check = [&] {
+    bool accepted = false;
+    try {
+      const Launcher launcher = prepare(row, problem);
+      CheckResult result = checker.check_launch(launcher);
+      if (!result.passed()) result.fault = place + result.fault;
+      total.merge(result);
+      accepted = true;
+      if (!result.passed() || !fence_alignment) return;
+      log_.during({row.index, Step::fence, problem.id},
+                  [&] { checker.launch_at_fence(launcher, *fence_alignment); });
+    } catch (const Declined&) {
+      if (!accepted) total.declined.push_back(problem.id);
+    } catch (const OutOfMemory&) {
+      total.without_memory.push_back(problem.id);
+    } catch (const ProviderError& error) {
+      throw ProviderError(place + error.what());
+    }
+  };
+  row.attempt(row.first_step(), check, problem.id);
 }
 
 }  // namespace gpubench

@@ -27,16 +27,22 @@ class CaseRunner {
   std::vector<Row> run(const Op& op, const Case& point, const std::vector<LabelledProvider>& providers);
 
  private:
+  using HardResults = std::map<PendingRow*, CheckResult>;
+
   void run_rows(const Op& op, const Problem& resolved, std::vector<PendingRow>& rows);
   std::unique_ptr<Oracle> open_oracle(const Op& op, const Problem& problem);
   Checker checker_for(CaseMemory& memory, Oracle& oracle);
-  BatchPlan plan_within_memory(const Problem& problem);
+  BatchPlan plan_within_memory(const Problem& problem, bool in_place);
   Launcher prepare(const PendingRow& row, const Problem& problem);
   void with_all_memory(const std::function<void()>& allocating);
   void check_given_inputs(CaseMemory& memory, Checker& checker, std::vector<PendingRow>& rows) const;
   void check_other_inputs(const Oracle& oracle, Checker& checker, std::vector<PendingRow>& rows) const;
   void check_hard_cases(const Op& op, const Case& point, std::vector<PendingRow>& rows);
-  void check_hard_case(const Op& op, const Case& hard, std::map<PendingRow*, CheckResult>& results);
+  void check_huge_case(const Op& op, const Case& point, HardResults& results);
+  void check_hard_case(const Op& op, const Case& hard, std::optional<std::int64_t> fence_alignment,
+                       HardResults& results);
+  void check_hard_row(PendingRow& row, const Problem& problem, Checker& checker,
+                      std::optional<std::int64_t> fence_alignment, CheckResult& total);
 
   Device& device_;
   Settings settings_;

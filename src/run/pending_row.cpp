@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace gpubench {
@@ -17,6 +19,8 @@ void PendingRow::record(const CheckResult& result) {
     warnings.push_back(
         fmt::format("it declined {} hard cases, such as {}", result.declined.size(), result.declined[0]));
   }
+  if (!result.without_memory.empty())
+    warnings.push_back("the memory was too short to check it on " + join(result.without_memory, ", "));
   if (!result.passed()) fail(Status::wrong, result.fault);
 }
 
@@ -49,6 +53,15 @@ void PendingRow::attempt(Step step, const std::function<void()>& work, const std
     }
   }
   log->announce({std::nullopt, step});
+}
+
+bool any_running(const std::vector<PendingRow>& rows) {
+  return std::ranges::any_of(rows, &PendingRow::running);
+}
+
+bool any_works_in_place(const std::vector<PendingRow>& rows) {
+  return std::ranges::any_of(rows,
+                             [](const PendingRow& row) { return row.running() && row.launcher.in_place; });
 }
 
 }  // namespace gpubench

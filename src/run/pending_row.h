@@ -27,4 +27,7 @@ struct PendingRow : Row {
   Step first_step() const { return launcher.compiles_at_first_launch ? Step::preparing : Step::checking; }
 };
 
+bool any_running(const std::vector<PendingRow>& rows);
+bool any_works_in_place(const std::vector<PendingRow>& rows);
+
 }  // namespace gpubench

@@ -15,10 +15,10 @@ namespace {
 
 constexpr int kPollMs = 20;
 
-// Compiling is slow, and the harness's own steps grow with the tensors.
+// Compiling is slow, and a new alignment may cause it. The harness's own steps grow with the tensors.
 double allowed_s(const Settings& settings, std::optional<int> provider, Step step) {
   if (!provider) return std::max(10 * settings.timeout_s, 600.0);
-  return step == Step::preparing ? 10 * settings.timeout_s : settings.timeout_s;
+  return step == Step::preparing || step == Step::fence ? 10 * settings.timeout_s : settings.timeout_s;
 }
 
 // One device: its worker, and the job that it is on.
@@ -142,6 +142,7 @@ class Supervisor {
     const std::string what = cause.empty() ? ending : cause;
     const std::optional<int> culprit = station.worker->provider();
     const bool in_reference = station.worker->step() == Step::reference;
+    const bool at_fence = station.worker->step() == Step::fence && status == Status::error;
     std::string step = name_of(station.worker->step());
     if (const std::string hard = station.worker->hard_case(); !hard.empty()) step += " the hard case " + hard;
     station.worker.reset();
@@ -160,6 +161,10 @@ class Supervisor {
       row.status = status;
       row.message = culprit ? fmt::format("{}, while {}", what, step)
                             : "the worker was lost between the providers' steps: " + what;
+      if (at_fence) {
+        row.status = Status::wrong;
+        row.message = "it reads past the end of an input: " + row.message;
+      }
       row.op_error = in_reference && !job.op->info().built_in();
       if (!row.op_error) continue;
       row.status = Status::skipped;

@@ -39,14 +39,18 @@ class RowBatch : public Batch {
 
 // No launch may see what another left in a tensor that it changes, or the values would run off to infinity.
 // Cold, each launch has a slot of its own. Warm, they share one, which is restored before each.
-Recorder recorder_for(CaseMemory& memory, Checker& checker, const Settings& settings, BatchPlan plan) {
+Recorder recorder_for(CaseMemory& memory, Checker& checker, const Settings& settings, BatchPlan plan,
+                      bool any_in_place) {
   Device& device = memory.device();
   Recorder recorder{device, settings, plan, memory.problem().traffic, memory.bytes()};
-  if (memory.problem().works_in_place() && settings.cache == CacheMode::warm) {
+  if (any_in_place && settings.cache == CacheMode::warm) {
+    recorder.contexts.push_back(
+        {.before = [&checker](int /*slot*/) { checker.refill(); }, .subtracted = true});
+  } else if (memory.problem().works_in_place() && settings.cache == CacheMode::warm) {
     memory.keep_first_slot();
     recorder.contexts.push_back(
         {.before = [&memory](int /*slot*/) { memory.restore_first_slot(); }, .subtracted = true});
-  } else if (memory.problem().works_in_place()) {
+  } else if (any_in_place || memory.problem().works_in_place()) {
     recorder.reset = [&checker, &device] {
       checker.refill();
       device.synchronize();
@@ -59,12 +63,13 @@ Recorder recorder_for(CaseMemory& memory, Checker& checker, const Settings& sett
 
 class CaseTiming {
  public:
-  CaseTiming(CaseMemory& memory, Checker& checker, const Settings& settings, BatchPlan plan)
+  CaseTiming(CaseMemory& memory, Checker& checker, const Settings& settings, BatchPlan plan,
+             bool any_in_place)
       : memory_(memory),
         checker_(checker),
         settings_(settings),
         device_(memory.device()),
-        recorder_(recorder_for(memory, checker, settings, plan)) {}
+        recorder_(recorder_for(memory, checker, settings, plan, any_in_place)) {}
 
   void run(std::vector<PendingRow>& rows, Sampler& sampler) {
     // All bind before any records, so that no graph's freed temporary becomes a bound tensor.
@@ -87,6 +92,12 @@ class CaseTiming {
                   [&] { row.record(checker_.check_batch(row.launcher, batches_[at].recorded())); });
     }
     for (PendingRow& row : rows) row.attempt(Step::timing, [&] { run_probes(row); });
+    for (std::size_t at = 0; at < providers; ++at) {
+      PendingRow& row = *batches_[at].row();
+      row.attempt(Step::checking, [&] {
+        row.record(checker_.check_no_gain(batches_[at].recorded(), median_of(samples_.of_batch[at])));
+      });
+    }
     for (std::size_t at = 0; at < providers; ++at) {
       if (!batches_[at].failed()) report(at, state);
     }
@@ -162,7 +173,7 @@ class CaseTiming {
 void time_rows(std::vector<PendingRow>& rows, CaseMemory& memory, Checker& checker, Sampler& sampler,
                const Settings& settings, BatchPlan plan) {
   checker.fill(memory.slot_count());
-  CaseTiming(memory, checker, settings, plan).run(rows, sampler);
+  CaseTiming(memory, checker, settings, plan, any_works_in_place(rows)).run(rows, sampler);
 }
 
 std::vector<std::string> timing_warnings(const Row& row, const Batch& batch, const DeviceInfo& device,

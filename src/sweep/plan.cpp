@@ -112,6 +112,7 @@ Settings read_settings(const Options& run, DeviceKind device, bool timed) {
     settings.varied_inputs = check != "given";
     settings.full_check = check == "full" || (!timed && settings.varied_inputs);
   }
+  settings.huge_check = settings.full_check;
   const auto tolerance = [&](const char* name) {
     const Given* given = run.find(name);
     return given != nullptr ? given->number(given->single(), 0, 1e30) : 0;

@@ -114,10 +114,30 @@ void CaseMemory::paint_inputs(int slots) {
   });
 }
 
-void CaseMemory::paint_outputs(int slots) {
+void CaseMemory::paint_outputs(int slots, Stale stale) {
   for_each_frame(slots, [&](const TensorSpec& /*spec*/, const Frame& frame) {
-    if (frame.is_output) paint(device_, frame);
+    if (frame.is_output) paint(device_, frame, stale);
   });
+}
+
+void CaseMemory::disturb(std::uint64_t seed) {
+  for_each_frame(slot_count(), [&](const TensorSpec& /*spec*/, const Frame& frame) {
+    gpubench::disturb(device_, frame, seed);
+  });
+}
+
+CaseMemory::Fenced CaseMemory::fenced_copy(std::int64_t alignment) const {
+  Fenced fenced{{{}, tensors_[0].outputs}};
+  for (std::size_t i = 0; i < problem_.inputs.size(); ++i) {
+    const TensorSpec& spec = problem_.inputs[i];
+    const std::int64_t bytes = kernels::divide_up(bytes_spanned(spec), alignment) * alignment;
+    std::byte* copy = fenced.buffers.emplace_back(device_.allocate_fenced(bytes)).get();
+    if (bytes > 0) device_.copy(copy, whole_inputs_[i].data, bytes);
+    for (const TensorSpec& provided : as_provided({spec}))
+      fenced.tensors.inputs.push_back(
+          {provided, copy + (provided.offset - spec.offset) * size_of(spec.dtype)});
+  }
+  return fenced;
 }
 
 std::optional<std::string> CaseMemory::guard_damage(int slots, bool of_outputs) const {

@@ -69,7 +69,16 @@ class CaseMemory {
   std::byte* output_memory(int slot) const;
 
   void paint_inputs(int slots);
-  void paint_outputs(int slots);
+  void paint_outputs(int slots, Stale stale = Stale::nan);
+  void disturb(std::uint64_t seed);
+
+  // Copies of the first slot's inputs, each of which ends where mapped memory ends, or as near to there as
+  // its alignment allows. The outputs are the first slot's own.
+  struct Fenced {
+    Tensors tensors;
+    std::vector<Buffer> buffers;
+  };
+  Fenced fenced_copy(std::int64_t alignment) const;
 
   // Says which guards of the inputs or of the outputs were written, if any.
   std::optional<std::string> guard_damage(int slots, bool of_outputs) const;

@@ -5,18 +5,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "verify/diagnosis.h"
+
 namespace gpubench {
-namespace {
-
-std::string describe_miss(const Accuracy& accuracy) {
-  std::string text = accuracy.first_bad ? to_text(*accuracy.first_bad) : "its output is wrong";
-  if (accuracy.bad_elements > 1) text += fmt::format("; {} elements fail", accuracy.bad_elements);
-  if (accuracy.grade != Grade::wrong)
-    text += fmt::format("; --accuracy {} would accept it", name_of(accuracy.grade));
-  return text;
-}
-
-}  // namespace
 
 void CheckResult::merge(const CheckResult& later) {
   if (later.accuracy) gpubench::merge(accuracy ? *accuracy : accuracy.emplace(), *later.accuracy);
@@ -47,12 +38,14 @@ void Checker::launch_once(const Launcher& launcher, bool when_idle) {
   launcher.launch(memory_.tensors(0), stream);
 }
 
-std::optional<std::string> Checker::input_damage(int slots) {
+std::optional<std::string> Checker::input_damage(int slots, bool may_change) {
   const std::vector<TensorSpec>& inputs = memory_.problem().inputs;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].role == Role::in_place) continue;
+    if (may_change || inputs[i].role == Role::in_place) continue;
     if (const std::int64_t changed = oracle_.changed_elements(memory_.slots(slots), i); changed > 0)
-      return fmt::format("it changed {} elements of its input {}", changed, inputs[i].name);
+      return fmt::format(
+          "it changed {} elements of its input {}; a provider that means to must declare in_place", changed,
+          inputs[i].name);
   }
   return memory_.guard_damage(slots, false);
 }
@@ -61,18 +54,20 @@ std::optional<std::string> Checker::input_damage(int slots) {
 CheckResult Checker::inspect(const Launcher& launcher, int slots, int slots_filled) {
   memory_.device().synchronize();
   if (launcher.collect) launcher.collect(memory_.device().stream());
+  const bool in_place_op = memory_.problem().works_in_place();
+  if (launcher.in_place && !in_place_op) oracle_.fill(memory_.slots(slots));
   CheckResult result;
   as_oracle_([&] { result.accuracy = oracle_.grade(memory_.slots(slots)); });
   // Damage comes first, because a built-in reference is computed from what is now in the inputs.
-  std::optional<std::string> damage = input_damage(slots);
+  std::optional<std::string> damage = input_damage(slots, launcher.in_place);
   if (!damage) damage = memory_.guard_damage(slots, true);
   if (damage) {
     if (result.accuracy) result.accuracy->grade = Grade::wrong;
     result.fault = *damage;
     return result;
   }
-  if (result.accuracy && result.accuracy->grade > needed_) result.fault = describe_miss(*result.accuracy);
-  if (result.passed() && !memory_.problem().works_in_place()) slots_filled_ = slots_filled;
+  if (result.accuracy && result.accuracy->grade > needed_) result.fault = diagnose(*result.accuracy);
+  if (result.passed() && !in_place_op) slots_filled_ = slots_filled;
   return result;
 }
 
@@ -100,6 +95,15 @@ CheckResult Checker::check_late_inputs(const Launcher& launcher) {
   return result;
 }
 
+void Checker::launch_at_fence(const Launcher& launcher, std::int64_t alignment) {
+  fill(1);
+  Device& device = memory_.device();
+  const CaseMemory::Fenced fenced = memory_.fenced_copy(alignment);
+  if (launcher.bind) launcher.bind(fenced.tensors, device.stream());
+  launcher.launch(fenced.tensors, device.stream());
+  device.synchronize();
+}
+
 void Checker::bind_slots(const Launcher& launcher) {
   if (!launcher.bind) return;
   for (int slot = 0; slot < memory_.slot_count(); ++slot)
@@ -108,7 +112,7 @@ void Checker::bind_slots(const Launcher& launcher) {
 }
 
 void Checker::note_timing_done() {
-  if (memory_.problem().works_in_place() || input_damage(memory_.slot_count())) slots_filled_ = 0;
+  if (memory_.problem().works_in_place() || input_damage(memory_.slot_count(), false)) slots_filled_ = 0;
 }
 
 CheckResult Checker::check_batch(const Launcher& launcher, Batch& batch) {
@@ -116,11 +120,33 @@ CheckResult Checker::check_batch(const Launcher& launcher, Batch& batch) {
   fill(memory_.slot_count());
   const int filled = std::exchange(slots_filled_, 0);
   if (launcher.collect) launcher.collect(memory_.device().stream());
-  memory_.paint_outputs(slots);
+  memory_.paint_outputs(slots, Stale::number);
   batch.time_us();
   CheckResult result = inspect(launcher, slots, filled);
   if (!result.passed()) result.fault = "right before timing, but not in the timed launches: " + result.fault;
   return result;
+}
+
+CheckResult Checker::check_no_gain(Batch& batch, double timed_us) {
+  // Noise can slow one sample this much, but not so many of one kind in a row.
+  constexpr double kLeastGain = 1.1;
+  constexpr int kPairs = 14;
+  slots_filled_ = 0;
+  const auto time_after = [&](std::uint64_t seed) {
+    memory_.disturb(seed);
+    memory_.device().synchronize();
+    return batch.time_us();
+  };
+  double least_gain = time_after(++disturbances_) / timed_us;
+  for (int pair = 0; pair < kPairs && least_gain > kLeastGain; ++pair) {
+    const double repeated_us = time_after(0);
+    least_gain = std::min(least_gain, time_after(++disturbances_) / repeated_us);
+  }
+  if (least_gain <= kLeastGain) return {};
+  return {.fault =
+              fmt::format("it gains from what earlier launches left: on inputs and outputs that it has not "
+                          "seen, it takes {:.2f} times as long or more",
+                          least_gain)};
 }
 
 }  // namespace gpubench

@@ -12,9 +12,10 @@
 namespace gpubench {
 
 struct CheckResult {
-  std::optional<Accuracy> accuracy;   // empty if the op has no reference
-  std::string fault;                  // empty if the provider passed
-  std::vector<std::string> declined;  // hard cases that it does not support
+  std::optional<Accuracy> accuracy;         // empty if the op has no reference
+  std::string fault;                        // empty if the provider passed
+  std::vector<std::string> declined;        // hard cases that it does not support
+  std::vector<std::string> without_memory;  // hard cases that did not fit
 
   bool passed() const { return fault.empty(); }
   void merge(const CheckResult& later);
@@ -38,6 +39,9 @@ class Checker {
   // Launches once on inputs that only arrive after the launcher has returned.
   CheckResult check_late_inputs(const Launcher& launcher);
 
+  // Launches on inputs that end where mapped memory ends. A read beyond one kills the process or the device.
+  void launch_at_fence(const Launcher& launcher, std::int64_t alignment);
+
   // Gives the first slots their inputs, unless they still have them.
   void fill(int slots);
 
@@ -52,9 +56,12 @@ class Checker {
   // Runs a timed batch once more and checks what it wrote.
   CheckResult check_batch(const Launcher& launcher, Batch& batch);
 
+  // Fails a batch that is quicker when it repeats itself. It spoils the tensors, so it comes last.
+  CheckResult check_no_gain(Batch& batch, double timed_us);
+
  private:
   void launch_once(const Launcher& launcher, bool when_idle);
-  std::optional<std::string> input_damage(int slots);
+  std::optional<std::string> input_damage(int slots, bool may_change);
   CheckResult inspect(const Launcher& launcher, int slots, int slots_filled);
 
   CaseMemory& memory_;
@@ -62,6 +69,7 @@ class Checker {
   Grade needed_;
   OracleStep as_oracle_;
   int slots_filled_ = 0;  // with the chosen inputs, undamaged
+  std::uint64_t disturbances_ = 0;
 };
 
 }  // namespace gpubench

@@ -26,9 +26,17 @@ struct GuardDamage {
   std::int64_t first_offset = 0;  // in elements from the tensor's start; negative in the leading band
 };
 
-// Enqueues the painting of the guards. An output's elements get a poison, so that one that is never written
-// fails, and an input's get zeros.
-void paint(Device& device, const Frame& frame);
+// What an output holds before a launch. An element that is never written fails with either, and so does a
+// provider that takes a number there for its own earlier work.
+enum class Stale { nan, number };
+
+// Enqueues the painting of the guards. An input's elements get zeros.
+void paint(Device& device, const Frame& frame, Stale stale = Stale::nan);
+
+// Enqueues a change that spoils all that a provider may have kept, and leaves it the same work. An output's
+// bits are inverted, and the last bit of each fraction in an input is drawn anew. A seed of 0 writes back
+// what is there.
+void disturb(Device& device, const Frame& frame, std::uint64_t seed);
 
 GuardDamage audit_guards(Device& device, const Frame& frame);
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "core/random.h"
 #include "verify/frame.h"
 #include "verify/scan.h"
 
@@ -8,6 +9,8 @@ namespace {
 
 // All ones is NaN in the usual float formats and no valid index, so reading or leaving it shows.
 constexpr std::uint64_t kPoison = ~std::uint64_t{0};
+// Between 0.5 and 2 in the usual float formats.
+constexpr std::uint64_t kPlausible = 0x3F3F3F3F3F3F3F3FULL;
 // This is not NaN, which is what a kernel that overruns its input would write there.
 constexpr std::uint64_t kOutputGuard = 0xA5A5A5A5A5A5A5A5ULL;
 
@@ -84,6 +87,7 @@ struct FrameScan {
   std::int64_t slot_bytes;
   bool is_output;
   bool audit;
+  std::uint64_t stale = kPoison;
 
   GPUBENCH_INLINE std::int64_t per_slot() const { return span - skipped + 2 * band; }
 
@@ -92,7 +96,7 @@ struct FrameScan {
     std::int64_t offset = index - slot * per_slot() - band;
     if (offset >= 0) offset += skipped;
     const bool element = offset >= 0 && offset < span && gaps.is_element(offset);
-    const std::uint64_t bits = is_output ? (element ? kPoison : kOutputGuard) : (element ? 0 : kPoison);
+    const std::uint64_t bits = is_output ? (element ? stale : kOutputGuard) : (element ? 0 : kPoison);
     const int piece = bytes < 8 ? bytes : 8;
     for (int at = 0; at < bytes; at += piece) {
       char* address = data + slot * slot_bytes + offset * bytes + at;
@@ -102,6 +106,36 @@ struct FrameScan {
         return total.merge({1, offset});
       }
     }
+  }
+};
+
+struct DisturbScan {
+  using Total = NoTotal;
+
+  char* data;
+  DTypeInfo type;
+  std::int64_t per_slot;
+  std::int64_t slot_bytes;
+  bool is_output;
+  std::uint64_t seed;
+
+  // A whole number may be a mask or an index, so it stays as it is. So do infinity and NaN.
+  GPUBENCH_INLINE bool is_fraction(std::uint64_t bits) const {
+    const int field = static_cast<int>(bits >> type.mantissa_bits & ((1U << type.exponent_bits) - 1));
+    const int fraction_bits = type.mantissa_bits - (field - type.exponent_bias);
+    if (field == 0 || fraction_bits <= 1) return false;
+    return fraction_bits > type.mantissa_bits || (bits >> 1) << (65 - fraction_bits) != 0;
+  }
+
+  GPUBENCH_INLINE void operator()(std::int64_t index, Total& /*total*/) const {
+    const std::int64_t slot = index / per_slot;
+    const int bytes = (type.bits + 7) / 8;
+    char* address = data + slot * slot_bytes + (index - slot * per_slot) * bytes;
+    const std::uint64_t bits = load_bits(address, bytes);
+    const std::uint64_t change = is_output           ? ~std::uint64_t{0}
+                                 : is_fraction(bits) ? random_bits(seed, index) & 1
+                                                     : 0;
+    store_bits(address, bytes, bits ^ (seed == 0 ? 0 : change));
   }
 };
 
@@ -152,9 +186,19 @@ struct DifferenceScan {
 
 }  // namespace
 
-void paint(Device& device, const Frame& frame) {
-  const FrameScan scan(frame, false);
+void paint(Device& device, const Frame& frame, Stale stale) {
+  FrameScan scan(frame, false);
+  if (stale == Stale::number) scan.stale = kPlausible;
   enqueue_scan(device, frame.slots * scan.per_slot(), scan);
+}
+
+void disturb(Device& device, const Frame& frame, std::uint64_t seed) {
+  const DTypeInfo& type = info_of(frame.tensor.dtype);
+  if (!frame.is_output && (type.exponent_bits == 0 || type.bits < 16)) return;
+  const std::int64_t per_slot = frame.tensor.span() * size_of(frame.tensor.dtype) / ((type.bits + 7) / 8);
+  enqueue_scan(device, frame.slots * per_slot,
+               DisturbScan{static_cast<char*>(frame.tensor.data), type, per_slot, frame.slot_stride_bytes,
+                           frame.is_output, seed});
 }
 
 GuardDamage audit_guards(Device& device, const Frame& frame) {

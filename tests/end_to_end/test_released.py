@@ -275,8 +275,11 @@ def test_a_released_plugin_gets_the_same_calls(cli, plugin):
     cli.results(*FAMILIES, "--providers", plugin, status=1)
     calls = [promised(json.loads(line)) for line in cli.read("calls.jsonl").splitlines()]
     for call in map(promised, released("calls.jsonl")):
+        # A later parameter must come after the released ones, which plug-ins read by position.
         assert call in [
-            other for other in calls if (other["op"], other["mode"]) == (call["op"], call["mode"])
+            other | {"params": other["params"][: len(call["params"])]}
+            for other in calls
+            if (other["op"], other["mode"]) == (call["op"], call["mode"])
         ]
 
 

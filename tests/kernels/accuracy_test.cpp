@@ -88,7 +88,7 @@ TEST_P(Accuracies, EveryOpPassesItsHardCases) {
       for (const Mode mode : info.modes) {
         if (mode == Mode::fwd_bwd) continue;
         const Case like = make_case(info.name, info.default_sizes[0], dtype, mode);
-        expect_right(run(op->hard_cases(like).back(), builtins(), {.timed = false, .full_check = true}));
+        expect_right(run(op->hard_cases(like)[1], builtins(), {.timed = false, .full_check = true}));
       }
     }
   }

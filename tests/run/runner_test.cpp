@@ -39,11 +39,11 @@ TEST_P(Runner, GivesRightRowsATimeALimitAndASpeedup) {
   }
 }
 
-TEST_P(Runner, ShowsTheFirstBadElement) {
+TEST_P(Runner, ShowsAnOrdinaryBadElementAndThePattern) {
   const Row row = run_planted("skips the last row", timed());
-  EXPECT_THAT(row.message,
-              testing::MatchesRegex(
-                  R"(out\[15, 0\] is -?nan, expected .* \(gate = .*, up = .*\); 1024 elements fail)"));
+  EXPECT_THAT(row.message, testing::MatchesRegex(
+                               R"(out\[15, [0-9]+\] is -?nan, expected .* \(gate = -?(0.9|1).*, up = .*\); )"
+                               "1024 of 16384 elements fail, only the last row; .* never written .*"));
 }
 
 TEST_P(Runner, NamesHowEachCheatWasCaught) {

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpubench._user_op.formats import FP32, FP64, component, numbers
+from gpubench._user_op.elements import Output
+from gpubench._user_op.formats import FP32, FP64, component
 from gpubench._user_op.truth import SAMPLES, Envelope, Truth
 
 GRADES = ("strict", "standard", "loose", "wrong")
@@ -49,6 +50,9 @@ class _Verdict:
         self.misses: dict[str, Tensor] = {}
         self.grade = self._decide()
         del self._error, self._ulps
+
+    def output(self, inputs: dict[str, Tensor]) -> Output:
+        return Output(self.target.name, self.got, self.target.truth, inputs)
 
     def _measure(self) -> None:
         target, error = self.target, self._error
@@ -193,36 +197,13 @@ def grade(
         "max_ulp": worst.max_ulp if worst else 0.0,
         "max_abs": max((verdict.max_abs for verdict in verdicts), default=0.0),
         "max_rel": max((verdict.max_rel for verdict in verdicts), default=0.0),
-        "worst": _element(worst, worst.worst, inputs) if worst and worst.max_ulp else None,
-        "first_bad": _element(failing[0], int(failing[0].misses[needed][0]), inputs) if failing else None,
+        "worst": worst.output(inputs).element(worst.worst) if worst and worst.max_ulp else None,
+        "first_bad": None,
         "bad_elements": sum(verdict.misses[needed].numel() for verdict in failing),
     }
+    if failing:
+        output, misses = failing[0].output(inputs), failing[0].misses[needed]
+        report |= {"first_bad": output.element(int(misses[0])), "failures": output.failures(misses)}
     for target, tensor in zip(truth.targets, got, strict=True):
         target.zero_unspecified(tensor)
     return report
-
-
-def _element(verdict: _Verdict, flat_index: int, inputs: dict[str, Tensor]) -> dict[str, Any]:
-    target, shape = verdict.target, verdict.got.shape
-    position, part = divmod(flat_index, 2 if verdict.got.is_complex() else 1)
-    index = tuple(position // shape[dim + 1 :].numel() % size for dim, size in enumerate(shape))
-    shown = {
-        name: tensor.expand(shape)[index] for name, tensor in inputs.items() if _broadcasts(tensor, shape)
-    }
-    values = [numbers(tensor).view(-1)[part if tensor.is_complex() else 0] for tensor in shown.values()]
-    got = numbers(verdict.got[index]).view(-1)[part]
-    *values_read, expected_read, got_read = torch.stack(
-        [*values, target.truth.view(-1)[flat_index], got]
-    ).tolist()
-    return {
-        "tensor": target.name,
-        "index": list(index),
-        "inputs": [{"name": name, "value": value} for name, value in zip(shown, values_read, strict=True)],
-        "expected": expected_read,
-        "got": got_read,
-    }
-
-
-def _broadcasts(tensor: Tensor, shape: torch.Size) -> bool:
-    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
-    return tensor.dim() <= len(shape) and all(size in (1, full) for size, full in pairs)

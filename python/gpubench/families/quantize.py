@@ -12,7 +12,9 @@ from gpubench._problem import Function
 from gpubench.families.activation import ActivationProblem
 
 
-def _fp8(gate: Tensor, up: Tensor, fixed: Tensor | None = None, *, scale: str, group: int) -> Any:
+def _fp8(
+    gate: Tensor, up: Tensor, fixed: Tensor | None = None, *, scale: str, group: int, scale_type: str
+) -> Any:
     y = functional.silu(gate.float()) * up.float()
     if fixed is not None:
         return (y / fixed).clamp(-448, 448).to(torch.float8_e4m3fn)
@@ -20,6 +22,8 @@ def _fp8(gate: Tensor, up: Tensor, fixed: Tensor | None = None, *, scale: str, g
     size = width if scale == "token" else min(group, width)
     groups = (functional.pad(y, (0, -width % size)) if width % size else y).view(rows, -1, size)
     scales = (groups.abs().amax(dim=-1) / 448).clamp(min=1 / (448 * 512))
+    if scale_type == "ue8m0":  # log2 is not exact enough to round up by.
+        scales = ((scales.view(torch.int32) + 0x7FFFFF) & 0x7F800000).view(torch.float32)
     codes = (groups / scales[..., None]).clamp(-448, 448).to(torch.float8_e4m3fn)
     return codes.view(rows, -1)[:, :width], scales
 

@@ -19,6 +19,7 @@ kernels::Form form_of(const Case& point);
 kernels::Parameters parameters_of(const Case& point);
 
 std::vector<Case> hard_matrix_cases(const Case& point);
+Case huge_matrix_case(const Case& point);
 
 std::unique_ptr<Oracle> make_oracle(Problem problem, Device& device, const Settings& settings);
 Prepared prepare_naive(const Problem& problem, Device& device);

@@ -22,6 +22,7 @@ struct Product {
   double ieee_factor;  // what the formula gives in IEEE arithmetic
   double multiplier;
   double cancellation;  // the factor's error when it is computed in fp32 by a formula that cancels
+  double roughness;     // and when its sigmoid or tanh is approximated, or rounded to the dtype
 };
 
 GPUBENCH_INLINE Judgement judge_product(const NumberFormat& format, const Product& product, double got) {
@@ -46,7 +47,8 @@ GPUBENCH_INLINE Judgement judge_product(const NumberFormat& format, const Produc
   }
 
   const double standard = format.standard_ulps * format.ulp(expected) + size * factor_error + negligible;
-  const double loose = kLooseAbsolute + format.loose_relative * fmin(fabs(expected), format.largest);
+  const double loose = kLooseAbsolute + format.loose_relative * fmin(fabs(expected), format.largest) +
+                       size * (product.roughness + factor_error);
   judgement.grade = judgement.abs <= standard ? Grade::standard
                     : judgement.abs <= loose  ? Grade::loose
                                               : Grade::wrong;
@@ -62,6 +64,7 @@ struct ActivationJudge {
   kernels::Parameters p;
   Part part;
   NumberFormat format;
+  bool compares;
 
   GPUBENCH_INLINE Judgement operator()(Place at) const {
     const bool gated = operands.up.data != nullptr;
@@ -79,10 +82,17 @@ struct ActivationJudge {
     const double size = std::isinf(gate) ? 0 : fabs(gate);
     product.cancellation = kCancellation * (part == Part::dgate ? fmax(size, 1.0) : size);
 
+    const double bend = size < kSaturatedGate ? size : 0;
+    product.roughness = format.rough_sigmoid() * (part == Part::dgate ? 1 + 4 * bend : bend);
+
     const Matrix& output = part == Part::out     ? operands.out
                            : part == Part::dgate ? operands.dgate
                                                  : operands.dup;
     Judgement judgement = judge_product(format, product, output.value(at.row, at.column, at.output_slot));
+    // C's comparisons, fminf and fmaxf all drop a NaN, each in its own direction.
+    if (compares && judgement.grade > Grade::standard &&
+        (std::isnan(gate) || std::isnan(up) || std::isnan(judgement.expected)))
+      judgement = {.grade = Grade::standard, .expected = judgement.expected, .got = judgement.got};
     judgement.inputs[0] = gate;
     judgement.inputs[1] = up;
     judgement.inputs[2] = dy;

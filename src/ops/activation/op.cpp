@@ -115,6 +115,8 @@ class ActivationOp : public BuiltinOp {
 
   std::vector<Case> hard_cases(const Case& point) const override { return hard_matrix_cases(point); }
 
+  std::optional<Case> huge_case(const Case& point) const override { return huge_matrix_case(point); }
+
   std::string starter(DeviceKind device) const override {
     return starter_from("activation.txt", starter_fields(default_case()), info(), device);
   }
@@ -163,10 +165,14 @@ std::vector<Case> hard_matrix_cases(const Case& point) {
                              reshaped(point, {4, 512}, {Distribution::zeros})};
   for (const double scale : {1e-3, 100.0})
     cases.push_back(reshaped(point, {4, 512}, {Distribution::normal, scale}));
+  cases.push_back(reshaped(point, {33, 1024}));
+  cases.push_back(reshaped(point, {70000, 8}));
+  cases.emplace_back(reshaped(point, {5, 512})).offset = 1;
   for (const std::int64_t width : {1, 7, 3420, 3421}) cases.push_back(reshaped(point, {5, width}));
   for (const std::int64_t pad : {8, 3}) cases.emplace_back(reshaped(point, {5, 512})).row_pad = pad;
-  cases.emplace_back(reshaped(point, {5, 512})).offset = 1;
   return cases;
 }
+
+Case huge_matrix_case(const Case& point) { return reshaped(point, {(1 << 19) + 11, 1 << 12}); }
 
 }  // namespace gpubench::activation

@@ -25,7 +25,10 @@ std::vector<TensorSpec> operand_specs(const Case& point, kernels::Form form) {
   const Shape& shape = point.shape;
   if (form == kernels::Form::unary) return {input_spec(point, "x", point.dtype, shape)};
   if (point.layout == Layout::packed) return {input_spec(point, "x", point.dtype, {shape[0], 2 * shape[1]})};
-  return {input_spec(point, "gate", point.dtype, shape), input_spec(point, "up", point.dtype, shape)};
+  // Padded rows get two strides, so that a kernel cannot use one for both.
+  Case wider = point;
+  wider.row_pad *= 2;
+  return {input_spec(point, "gate", point.dtype, shape), input_spec(wider, "up", point.dtype, shape)};
 }
 
 Operands operands_of(const Case& point, kernels::Form form, const Tensors& tensors) {

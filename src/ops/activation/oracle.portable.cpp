@@ -19,8 +19,8 @@ class ActivationOracle : public ScanOracle {
     const auto add = [&](Part part, const std::string& tensor) {
       kernels::visit_op(activation_of(point), [&]<class Kernel>(Kernel) {
         using Judge = ActivationJudge<typename Kernel::Math, typename Kernel::Multiplier>;
-        grading.add(Judge{operands, parameters_of(point), part, format_of(point.dtype)}, tensor, point.shape,
-                    part == Part::out ? forward : backward);
+        grading.add(Judge{operands, parameters_of(point), part, format_of(point.dtype), Kernel::kCompares},
+                    tensor, point.shape, part == Part::out ? forward : backward);
       });
     };
     if (point.mode != Mode::bwd) add(Part::out, "out");

@@ -25,10 +25,14 @@ class ClampOp : public BuiltinOp {
 
   std::vector<Case> hard_cases(const Case& point) const override {
     std::vector<Case> cases;
-    for (const std::int64_t count : {1, 7, 3421, 4096})
+    for (const std::int64_t count : {4096, 4096, 1, 7, 3421, 70001})
       cases.push_back(reshaped(point, {count}, {Distribution::hard}));
-    cases.emplace_back(cases.back()).offset = 1;
+    cases[1].offset = 1;
     return cases;
+  }
+
+  std::optional<Case> huge_case(const Case& point) const override {
+    return reshaped(point, {(std::int64_t{1} << 31) + 5});
   }
 
   std::string starter(DeviceKind device) const override {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/oracle.h"
-#include "ops/common/tolerance.h"
+#include "ops/common/failure_tally.h"
 #include "verify/scan.h"
 
 namespace gpubench {
@@ -57,27 +57,32 @@ struct Demand {
   }
 };
 
-struct Tally {
+struct Errors {
   double max_ulp = 0;
   double max_abs = 0;
   double max_rel = 0;
   std::int64_t worst = kNoIndex;
-  std::int64_t first_bad = kNoIndex;
-  std::int64_t bad = 0;
   Grade grade = Grade::strict;
   bool any_nonzero = false;
 
-  GPUBENCH_INLINE void merge(const Tally& other) {
+  GPUBENCH_INLINE void merge(const Errors& other) {
     if (other.max_ulp > max_ulp || (other.max_ulp == max_ulp && other.worst < worst)) {
       max_ulp = other.max_ulp;
       worst = other.worst;
     }
     max_abs = fmax(max_abs, other.max_abs);
     max_rel = fmax(max_rel, other.max_rel);
-    first_bad = earlier(first_bad, other.first_bad);
-    bad += other.bad;
     grade = other.grade > grade ? other.grade : grade;
     any_nonzero = any_nonzero || other.any_nonzero;
+  }
+};
+
+struct Tally : Errors {
+  FailureTally failures;
+
+  GPUBENCH_INLINE void merge(const Tally& other) {
+    Errors::merge(other);
+    failures.merge(other.failures);
   }
 };
 
@@ -92,11 +97,12 @@ struct GradeScan {
   Judgement* inspected = nullptr;  // if set, it receives the whole judgement of the one element scanned
 
   GPUBENCH_INLINE void operator()(std::int64_t index, Tally& tally) const {
-    const Judgement j = judge(output.place(first + index));
+    const Place place = output.place(first + index);
+    const Judgement j = judge(place);
     if (inspected != nullptr) *inspected = j;
     const Grade grade = demand.grade_of(j);
-    const bool bad = grade > demand.needed;
-    tally.merge({j.ulp, j.abs, j.rel, index, bad ? index : kNoIndex, bad ? 1 : 0, grade, j.got != 0});
+    tally.Errors::merge({j.ulp, j.abs, j.rel, index, grade, j.got != 0});
+    if (grade > demand.needed) tally.failures.add(index, place.row, place.column, j);
   }
 };
 
@@ -130,7 +136,7 @@ struct Grading {
     // An absolute tolerance would pass a provider that writes zeros for small inputs.
     if (!tally.any_nonzero && tally.grade == Grade::loose) {
       tally.grade = Grade::wrong;
-      if (tally.first_bad == kNoIndex) tally.first_bad = tally.worst;
+      if (tally.failures.count == 0) tally.failures.first = tally.worst;
     }
     const auto element_at = [&](std::int64_t index) -> std::optional<Element> {
       if (index == kNoIndex) return std::nullopt;
@@ -145,8 +151,25 @@ struct Grading {
       }
       return element;
     };
-    merge(accuracy, {tally.grade, tally.max_ulp, tally.max_abs, tally.max_rel, element_at(tally.worst),
-                     element_at(tally.first_bad), tally.bad});
+    const FailureTally& bad = tally.failures;
+    Accuracy more{tally.grade,           tally.max_ulp, tally.max_abs, tally.max_rel, element_at(tally.worst),
+                  element_at(bad.first), bad.count};
+    if (const std::optional<Element> ordinary = element_at(bad.ordinary)) {
+      more.failures = {*ordinary,
+                       bad.count,
+                       count,
+                       output.rows,
+                       output.columns,
+                       {bad.rows.lowest, bad.rows.highest},
+                       {bad.columns.lowest, bad.columns.highest},
+                       bad.column_period()};
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        const auto& [value, size] = bad.inputs[i];
+        if (!inputs[i].empty())
+          more.failures->inputs.push_back({{value.lowest, value.highest}, {size.lowest, size.highest}});
+      }
+    }
+    merge(accuracy, more);
   }
 
   static Shape index_in(const Shape& shape, Place place) {

@@ -15,6 +15,7 @@ constexpr double kFp32Epsilon = 0x1p-24;
 constexpr double kCancellation = 8 * kFp32Epsilon;
 constexpr double kNegligible = 1e-30;
 constexpr double kLooseAbsolute = 1e-3;
+constexpr double kSaturatedGate = 16;  // Beyond it, even an approximate tanh or sigmoid is at its limit.
 
 struct NumberFormat {
   double spacing;  // of the values in [1, 2)
@@ -23,6 +24,8 @@ struct NumberFormat {
   double standard_ulps;
   double loose_relative;
 
+  // The error of a sigmoid that is approximated, or rounded to this format.
+  GPUBENCH_INLINE double rough_sigmoid() const { return fmax(spacing / 2, 0x1p-10); }
   GPUBENCH_INLINE double half_subnormal() const { return spacing * smallest_normal / 2; }
   GPUBENCH_INLINE double ulp(double value) const {
     const double magnitude = fmin(fmax(fabs(value), smallest_normal), largest);
@@ -39,6 +42,8 @@ inline NumberFormat format_of(DType dtype) {
                                     : 2e-3};
 }
 
+constexpr int kJudgedInputs = 3;
+
 struct Judgement {
   Grade grade = Grade::strict;
   double ulp = 0;
@@ -46,7 +51,7 @@ struct Judgement {
   double rel = 0;
   double expected = 0;
   double got = 0;
-  double inputs[3] = {};
+  double inputs[kJudgedInputs] = {};
 };
 
 // An infinite result stands for every value beyond the largest. A misplaced NaN is infinitely wrong.

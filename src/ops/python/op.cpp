@@ -48,12 +48,17 @@ class PythonOp : public Op {
     const std::vector<std::string>& dimensions = info().dimensions;
     std::vector<Case> cases;
     for (const auto& [rows, width] : {std::pair{1, 8}, {5, 7}, {33, 1024}, {3, 3420}, {3, 3421}}) {
-      Case hard = point;
-      for (std::size_t i = 0; i < dimensions.size(); ++i)
-        hard.shape[i] = dimensions[i] == "rows" ? rows : width;
+      Case hard = resized(point, rows, width);
       if (!dimensions.empty() && std::ranges::count(cases, hard) == 0) cases.push_back(std::move(hard));
     }
     return cases;
+  }
+
+  // The reference of 2^31 elements would not fit, so this is past a grid's y alone.
+  std::optional<Case> huge_case(const Case& point) const override {
+    const std::vector<std::string>& dimensions = info().dimensions;
+    if (std::ranges::count(dimensions, "rows") == 0) return std::nullopt;
+    return resized(point, 66000, 8);
   }
 
   Prepared prepare(const std::string& /*provider*/, const Problem& /*problem*/,
@@ -65,6 +70,12 @@ class PythonOp : public Op {
 
  private:
   void add_tensors(Problem& /*problem*/) const override {}
+
+  Case resized(Case point, std::int64_t rows, std::int64_t width) const {
+    for (std::size_t i = 0; i < info().dimensions.size(); ++i)
+      point.shape[i] = info().dimensions[i] == "rows" ? rows : width;
+    return point;
+  }
 
   const Callbacks* interpreter_;
   Problem example_;

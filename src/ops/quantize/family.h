@@ -13,8 +13,12 @@ constexpr kernels::Form kForm = kernels::Form::gate_then_up;
 
 struct Operands : activation::Operands {
   Matrix scales;
-  std::int64_t group = 0;  // the columns that share one of `scales`; 0 if one scale serves all
+  std::int64_t group = 0;     // the columns that share one of `scales`; 0 if one scale serves all
+  bool power_of_two = false;  // if so, each scale is rounded up to one
 };
+
+bool has_power_of_two_scales(const Case& point);
+constexpr const char* kOnlyFp32Scales = "it has only scale_type=fp32";
 
 Operands operands_of(const Case& point, const Tensors& tensors);
 

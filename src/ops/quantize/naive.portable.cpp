@@ -24,6 +24,13 @@ struct Divide {
   }
 };
 
+GPUBENCH_INLINE float scale_for(const Operands& o, float amax) {
+  const float scale = kernels::fp8_scale(amax);
+  // Adding a full mantissa carries into the exponent, unless the mantissa is empty.
+  const std::uint32_t rounded_up = (kernels::bits_as<std::uint32_t>(scale) + 0x7FFFFF) & 0x7F800000;
+  return o.power_of_two ? kernels::bits_as<float>(rounded_up) : scale;
+}
+
 #ifdef __CUDACC__
 __global__ void group_scales_kernel(Operands o, Matrix values, std::int64_t per_row) {
   for (std::int64_t index = blockIdx.x; index < o.rows * per_row; index += gridDim.x) {
@@ -36,7 +43,7 @@ __global__ void group_scales_kernel(Operands o, Matrix values, std::int64_t per_
       amax = fmaxf(amax, fabsf(naive::read<kernels::Fp32>(values, row, column)));
     }
     amax = kernels::block_max(amax);
-    if (threadIdx.x == 0) *reinterpret_cast<float*>(o.scales.at(row, group)) = kernels::fp8_scale(amax);
+    if (threadIdx.x == 0) *reinterpret_cast<float*>(o.scales.at(row, group)) = scale_for(o, amax);
     __syncthreads();
   }
 }
@@ -61,7 +68,7 @@ void group_scales([[maybe_unused]] Stream stream, const Operands& o, const Matri
     float amax = 0;
     for (std::int64_t column = first; column < std::min(first + o.group, o.columns); ++column)
       amax = fmaxf(amax, fabsf(read<kernels::Fp32>(values, row, column)));
-    *reinterpret_cast<float*>(o.scales.at(row, index % per_row)) = kernels::fp8_scale(amax);
+    *reinterpret_cast<float*>(o.scales.at(row, index % per_row)) = scale_for(o, amax);
   }
 }
 

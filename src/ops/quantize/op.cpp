@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/error.h"
 #include "ops/activation/family.h"
 #include "ops/common/starter.h"
 #include "ops/quantize/family.h"
@@ -23,6 +24,7 @@ kernels::Scaling scaling_of(const Case& point, const Tensors& tensors) {
 }
 
 Launcher fused(const Problem& problem, const Device& device, bool dependent) {
+  if (has_power_of_two_scales(problem)) throw Declined(kOnlyFp32Scales);
   const auto launch = [point = Case(problem), library = kernel_library(device.info().id.kind), dependent](
                           const Tensors& tensors, Stream stream) {
     require(library.silu_and_mul_fp8(
@@ -33,6 +35,7 @@ Launcher fused(const Problem& problem, const Device& device, bool dependent) {
 }
 
 Prepared prepare_fused_then_quantize(const Problem& problem, Device& device) {
+  if (has_power_of_two_scales(problem)) return Unsupported{kOnlyFp32Scales};
   const Buffer temporary = device.allocate(problem.shape[0] * problem.shape[1] * size_of(problem.dtype));
   return Launcher{[point = Case(problem), library = kernel_library(device.info().id.kind), temporary](
                       const Tensors& tensors, Stream stream) {
@@ -56,6 +59,10 @@ class QuantizeOp : public BuiltinOp {
 
   std::vector<Case> hard_cases(const Case& point) const override {
     return activation::hard_matrix_cases(point);
+  }
+
+  std::optional<Case> huge_case(const Case& point) const override {
+    return activation::huge_matrix_case(point);
   }
 
   std::string starter(DeviceKind device) const override {
@@ -89,14 +96,20 @@ Ops ops() {
                     .layouts = {Layout::packed, Layout::split},
                     .dimensions = {"rows", "d"},
                     .params = {{"scale", ParamKind::text, "block", {"static", "token", "block"}},
-                               {"group", ParamKind::whole, std::int64_t{128}, {}, 1, 1 << 30}}};
+                               {"group", ParamKind::whole, std::int64_t{128}, {}, 1, 1 << 30},
+                               {"scale_type", ParamKind::text, "fp32", {"fp32", "ue8m0"}}}};
   return {std::make_shared<QuantizeOp>(info, fused, providers)};
+}
+
+bool has_power_of_two_scales(const Case& point) {
+  return group_of(point) > 0 && point.param<std::string>("scale_type") == "ue8m0";
 }
 
 Operands operands_of(const Case& point, const Tensors& tensors) {
   const std::int64_t group = group_of(point);
   return {activation::operands_of(point, kForm, tensors),
-          matrix_of(group > 0 ? tensors.outputs.back() : tensors.inputs.back()), group};
+          matrix_of(group > 0 ? tensors.outputs.back() : tensors.inputs.back()), group,
+          has_power_of_two_scales(point)};
 }
 
 }  // namespace gpubench::quantize

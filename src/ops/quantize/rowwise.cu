@@ -67,6 +67,7 @@ void run_rowwise(const Operands& o, cudaStream_t stream) {
 
 Prepared prepare_rowwise(const Problem& problem, Device& /*device*/) {
   if (problem.shape[0] > INT32_MAX) return Unsupported{activation::kTooManyRows};
+  if (has_power_of_two_scales(problem)) return Unsupported{kOnlyFp32Scales};
   auto* run = problem.dtype == DType::bf16 ? run_rowwise<kernels::Bf16> : run_rowwise<kernels::Fp16>;
   return Launcher{[run, point = Case(problem)](const Tensors& tensors, Stream stream) {
     run(operands_of(point, tensors), static_cast<cudaStream_t>(stream));
