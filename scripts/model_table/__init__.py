@@ -1,0 +1,1 @@
+"""Makes and checks the table that `gpubench --model` reads."""
