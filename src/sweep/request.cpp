@@ -42,9 +42,17 @@ void apply_model(Options& sweep, const Options& flags, std::vector<std::string>&
   if (sweep.find("sizes") != nullptr || sweep.find("shape") != nullptr)
     given->fail("it gives the sizes, so leave out --sizes and --shape; --tokens gives the rows");
   const ModelActivation model = read_model_config(given->path(given->single()));
+  // A model named on the command line overrides the op of a spec, as any flag would.
+  const bool op_chosen =
+      flags.find("model") != nullptr ? flags.find("op") != nullptr : sweep.find("op") != nullptr;
   Given sizes{{}, given->origin};
   std::vector<std::string> taken;
   for (const ModelActivation::Width& width : model.widths) {
+    if (!op_chosen && !width.other_activation.empty()) {
+      taken.push_back(
+          fmt::format("left out the layers with {} at d = {}", width.other_activation, width.size));
+      continue;
+    }
     for (const std::string& text : tp != nullptr ? tp->entries() : std::vector<std::string>{"1"}) {
       const std::int64_t parts = tp != nullptr ? tp->integer(text, 1, 1 << 20) : 1;
       if (width.size % parts != 0)
@@ -54,9 +62,6 @@ void apply_model(Options& sweep, const Options& flags, std::vector<std::string>&
                                   parts > 1 ? fmt::format(" = {} over {}", width.size, parts) : ""));
     }
   }
-  // A model named on the command line overrides the op of a spec, as any flag would.
-  const bool op_chosen =
-      flags.find("model") != nullptr ? flags.find("op") != nullptr : sweep.find("op") != nullptr;
   Options from_model;
   if (!op_chosen) {
     if (model.op.empty()) throw UsageError(model.op_source + "; choose one with --op");
@@ -66,6 +71,8 @@ void apply_model(Options& sweep, const Options& flags, std::vector<std::string>&
     from_model.set("param", params);
   }
   notices.push_back(fmt::format("{}: {}", given->single(), join(taken, "; ")));
+  for (const std::string& assumption : model.assumptions)
+    notices.push_back(fmt::format("{}: assumed {}", given->single(), assumption));
   if (!op_chosen) sweep.set("op", {{model.op}, given->origin});
   sweep.set("sizes", sizes);
   sweep = from_model.overridden_by(sweep);

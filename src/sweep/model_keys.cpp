@@ -1,0 +1,174 @@
+#include "sweep/model_keys.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "base/names.h"
+#include "ops/op.h"
+
+namespace gpubench {
+namespace {
+
+bool is_count(const std::string& word) { return std::isdigit(static_cast<unsigned char>(word.front())) != 0; }
+
+std::vector<JsonValue> each_of(const JsonValue& value) {
+  return value.is_array() ? value.items() : std::vector{value};
+}
+
+std::optional<JsonValue> child_of(const JsonValue& parent, const std::string& name) {
+  if (!is_count(name)) return parent.find(name);
+  const std::vector<JsonValue> items = each_of(parent);
+  const std::size_t index = std::stoul(name);
+  return index < items.size() ? std::optional(items[index]) : std::nullopt;
+}
+
+bool is_of_kind(const JsonValue& value, const std::string& kind) {
+  if (kind == "set") return true;
+  if (value.is_number()) {
+    const double number = value.number();
+    return kind == "1+" ? number > 0 : kind == "2+" ? number >= 2 : kind == value.scalar_as_text();
+  }
+  return !value.is_object() && !value.is_array() && kind == value.scalar_as_text();
+}
+
+double apply(double left, const std::string& operation, double right) {
+  if (right == 0) return 0;
+  if (operation == "up") return std::floor(std::ceil(left / right) * right);
+  return std::floor(operation == "*" ? left * right : left / right);
+}
+
+std::string as_text(const JsonValue& value) {
+  std::vector<std::string> items;
+  for (const JsonValue& item : each_of(value)) items.push_back(item.scalar_as_text());
+  return shortened(join(items, ", "));
+}
+
+}  // namespace
+
+std::string ModelKeys::spelling(const std::string& key) const {
+  if (const std::optional<JsonValue> aliases = entry_.find("aliases")) {
+    for (const auto& [alias, target] : aliases->members()) {
+      if (target.text() == key && section_.config.find(alias)) return alias;
+    }
+  }
+  return key;
+}
+
+std::string ModelKeys::name(const std::string& key) const { return section_.prefix + spelling(key); }
+
+std::optional<JsonValue> ModelKeys::given(const std::string& key) const {
+  std::optional<JsonValue> found = section_.config;
+  for (const std::string& part : split(spelling(key), '.'))
+    found = found ? child_of(*found, part) : std::nullopt;
+  return found;
+}
+
+std::optional<JsonValue> ModelKeys::default_of(const std::string& key) const {
+  if (section_.defaults && section_.defaults->find(key)) return section_.defaults->find(key);
+  const std::optional<JsonValue> defaults = entry_.find("defaults");
+  if (!defaults) return std::nullopt;
+  const std::size_t dot = key.rfind('.');
+  if (dot == std::string::npos || !is_count(key.substr(dot + 1))) return defaults->find(key);
+  const std::optional<JsonValue> list = defaults->find(key.substr(0, dot));
+  return list ? child_of(*list, key.substr(dot + 1)) : std::nullopt;
+}
+
+std::optional<JsonValue> ModelKeys::given_or_default(const std::string& key) const {
+  const std::optional<JsonValue> found = given(key);
+  return found ? found : default_of(key);
+}
+
+std::optional<JsonValue> ModelKeys::value(const std::string& key) {
+  if (std::optional<JsonValue> found = given(key)) return found;
+  std::optional<JsonValue> usual = default_of(key);
+  if (usual) {
+    const std::string assumption =
+        fmt::format("{} = {}, the default in transformers", name(key), as_text(*usual));
+    if (std::ranges::count(assumptions_, assumption) == 0) assumptions_.push_back(assumption);
+  }
+  return usual;
+}
+
+bool ModelKeys::has_default_value(const std::string& key) const {
+  const std::optional<JsonValue> found = given(key);
+  const std::optional<JsonValue> usual = default_of(key);
+  return !found || (usual && as_text(*found) == as_text(*usual));
+}
+
+bool ModelKeys::is_null(const std::string& key) const {
+  const auto members = section_.config.members();
+  return !given(key) && std::ranges::any_of(members, [&](const auto& member) { return member.first == key; });
+}
+
+// The layers are given by their count, as a list of indices, or as a text such as "3,4,5".
+std::string ModelKeys::share_of_layers(const JsonValue& chosen) const {
+  const std::int64_t count = chosen.is_number() ? chosen.integer()
+                             : chosen.is_text() ? std::ssize(split(chosen.text(), ','))
+                                                : std::ssize(chosen.items());
+  const std::optional<JsonValue> layers = given_or_default("num_hidden_layers");
+  if (count == 0) return "no layers";
+  return layers && count >= layers->integer() ? "all layers" : "some layers";
+}
+
+bool ModelKeys::meet(const JsonValue& rule) const {
+  const std::string key = rule["if"].text();
+  const bool any = rule.find("any").has_value();
+  std::vector<std::string> kinds;
+  for (const JsonValue& kind : rule[any ? "any" : "all"].items()) kinds.push_back(kind.text());
+  const auto listed = [&](const std::string& kind) { return std::ranges::count(kinds, kind) > 0; };
+  if (is_null(key) && listed("null")) return true;
+  const std::optional<JsonValue> found = given_or_default(key);
+  if (!found) return false;
+  if (kinds.back().ends_with(" layers")) return listed(share_of_layers(*found));
+
+  std::vector<bool> matches;
+  if (key.ends_with("pattern") && found->is_text()) {
+    for (const char layer : found->text()) matches.push_back(listed({layer}));
+  } else {
+    for (const JsonValue& item : each_of(*found))
+      matches.push_back(std::ranges::any_of(kinds, [&](const auto& kind) { return is_of_kind(item, kind); }));
+  }
+  const auto matching = std::ranges::count(matches, true);
+  return matching > 0 && (any || matching == std::ssize(matches));
+}
+
+std::vector<double> ModelKeys::numbers(const std::string& word, bool whole) {
+  if (is_count(word)) return {std::stod(word)};
+  const std::optional<JsonValue> found = value(word);
+  if (!found) section_.config.fail(fmt::format("it has no {}, which {} needs", word, section_.type));
+  std::vector<double> all;
+  for (const JsonValue& item : each_of(*found)) {
+    all.push_back(whole ? static_cast<double>(item.integer(0, kMaxElements)) : item.number());
+    if (all.back() < 0) item.fail(item.scalar_as_text() + " is negative");
+  }
+  return all;
+}
+
+std::vector<ModelActivation::Width> ModelKeys::widths(const std::string& expression) {
+  const std::vector<std::string> words = split(expression, ' ');
+  const auto shown = [&](const std::string& word) { return is_count(word) ? word : name(word); };
+  std::vector<double> sizes = numbers(words[0], words.size() == 1);
+  std::string source = is_count(expression) ? "model_type = " + section_.type : name(words[0]);
+  for (std::size_t at = 1; at + 1 < words.size(); at += 2) {
+    const std::vector<double> left = sizes;
+    const std::vector<double> right = numbers(words[at + 1], false);
+    sizes.resize(left.empty() || right.empty() ? 0 : std::max(left.size(), right.size()));
+    for (std::size_t i = 0; i < sizes.size(); ++i)
+      sizes[i] = apply(left[i % left.size()], words[at], right[i % right.size()]);
+    source += fmt::format(" {} {}", words[at] == "up" ? "rounded up to a multiple of" : words[at],
+                          shown(words[at + 1]));
+  }
+  std::vector<ModelActivation::Width> found;
+  for (const double size : sizes) {
+    if (size > static_cast<double>(kMaxElements))
+      section_.config.fail(fmt::format("{} is {}, which is over {}", source, size, kMaxElements));
+    // Some give 0 for a part that they lack.
+    if (size > 0) found.push_back({static_cast<std::int64_t>(size), source});
+  }
+  return found;
+}
+
+}  // namespace gpubench

@@ -1,0 +1,175 @@
+"""`--model` gives the op and the widths that transformers builds, or says what it assumed."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("GPUBENCH_PROGRAM", ROOT / "build/gpubench")).resolve()
+LLAMA = {"model_type": "llama", "hidden_act": "silu", "intermediate_size": 64}
+EXPERTS = {"hidden_act": "silu", "intermediate_size": 64, "moe_intermediate_size": 8}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run_with(config, *flags):
+        (tmp_path / "config.json").write_text(config if isinstance(config, str) else json.dumps(config))
+        command = [PROGRAM, "--model", "config.json", "--tokens", "1", "--dry-run", "--json", *flags]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+
+    return run_with
+
+
+def cases_of(result):
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)["cases"]
+
+
+def op_and_widths(result):
+    cases = cases_of(result)
+    (op,) = {case["op"] for case in cases}
+    return op, [case["shape"][1] for case in cases]
+
+
+def assert_refused(result, *fragments):
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1), result.stderr
+    for fragment in fragments:
+        assert fragment in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("model_type", "keys", "op", "widths"),
+    [
+        ("wav2vec2", {"hidden_act": "gelu", "intermediate_size": 3072}, "gelu", [3072]),
+        ("modernbert", {"hidden_activation": "gelu", "intermediate_size": 64}, "gelu_and_mul", [64]),
+        ("gemma", {"hidden_act": "gelu", "intermediate_size": 64}, "gelu_tanh_and_mul", [64]),
+        ("qwen", {"hidden_size": 4096, "intermediate_size": 22016}, "silu_and_mul", [11008]),
+        ("chatglm", {"ffn_hidden_size": 13696}, "silu_and_mul", [13696]),
+        ("falcon", {"hidden_size": 4544, "activation": "gelu"}, "gelu", [18176]),
+        ("falcon", {"hidden_size": 16, "ffn_hidden_size": 24, "activation": "gelu"}, "gelu", [24]),
+        ("bloom", {"n_embed": 16}, "gelu_new", [64]),
+        ("gpt2", {"n_embd": 8, "n_inner": None, "activation_function": "gelu_new"}, "gelu_new", [32]),
+        ("bart", {"activation_function": "gelu", "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}, "gelu", [8]),
+        ("t5", {"feed_forward_proj": "gated-gelu", "d_ff": 64}, "gelu_tanh_and_mul", [64]),
+        ("mt5", {"feed_forward_proj": "gelu", "d_ff": 64}, "gelu", [64]),
+        ("dinov2", {"hidden_size": 1536, "mlp_ratio": 4, "use_swiglu_ffn": True}, "silu_and_mul", [4096]),
+        ("swin", {"embed_dim": 8, "mlp_ratio": 4.0, "hidden_act": "gelu"}, "gelu", [32, 64, 128, 256]),
+        ("dbrx", {"ffn_config": {"ffn_hidden_size": 8, "ffn_act_fn": {"name": "silu"}}}, "silu_and_mul", [8]),
+        ("llava", {"text_config": LLAMA, "vision_config": {"intermediate_size": 8}}, "silu_and_mul", [64]),
+        ("qwen2_5_omni", {"thinker_config": {"text_config": LLAMA}}, "silu_and_mul", [64]),
+        ("internvl_chat", {"llm_config": LLAMA}, "silu_and_mul", [64]),
+    ],
+)
+def test_the_model_type_decides_the_gate_and_the_keys(run, model_type, keys, op, widths):
+    result = run({"model_type": model_type} | keys)
+    assert op_and_widths(result) == (op, widths)
+    assert "assumed" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("model_type", "keys", "widths"),
+    [
+        ("deepseek_v2", {"n_shared_experts": 2, "first_k_dense_replace": 1}, [64, 8, 16]),
+        ("deepseek_v2", {"n_shared_experts": 2, "first_k_dense_replace": 0}, [8, 16]),
+        ("deepseek_v3", {"n_shared_experts": 0, "first_k_dense_replace": 3}, [64, 8]),
+        ("qwen3_moe", {"mlp_only_layers": [], "decoder_sparse_step": 1}, [8]),
+        ("qwen3_moe", {"mlp_only_layers": [0]}, [64, 8]),
+        ("glm4_moe_lite", {"mlp_layer_types": ["sparse", "sparse"], "n_shared_experts": 1}, [8]),
+        ("llama4_text", {"intermediate_size_mlp": 128, "interleave_moe_layer_step": 1}, [64]),
+        ("llama4_text", {"intermediate_size_mlp": 128, "interleave_moe_layer_step": 2}, [128, 64]),
+        ("llama4_text", {"intermediate_size_mlp": 128, "moe_layers": [0, 1], "num_hidden_layers": 2}, [64]),
+        ("llama4_text", {"interleave_moe_layer_step": 2, "moe_layers": list(range(48))}, [64]),
+        ("gemma4_text", {"use_double_wide_mlp": True, "num_kv_shared_layers": 2}, [64, 128]),
+        ("gemma4_text", {"use_double_wide_mlp": True, "num_kv_shared_layers": 0}, [64]),
+        ("nemotron_h", {"hybrid_override_pattern": "M-M*-"}, [64]),
+    ],
+)
+def test_only_the_layers_that_the_model_has_give_widths(run, model_type, keys, widths):
+    assert op_and_widths(run({"model_type": model_type} | EXPERTS | keys))[1] == widths
+
+
+@pytest.mark.parametrize(
+    ("config", "widths", "assumption"),
+    [
+        ({"model_type": "llava", "text_config": {"model_type": "llama"}}, [11008], "size = 11008"),
+        ({"model_type": "pe_audio", "text_config": {}}, [2624], "size = 2624"),
+        ({"model_type": "paligemma"}, [16384], "it has no text_config"),
+        ({"model_type": "qwen2_vl", "hidden_act": "silu", "intermediate_size": 64}, [64], "no text_config"),
+        ({"model_type": "novel", "hidden_act": "gelu", "intermediate_size": 64}, [64], "is gated 'gelu'"),
+        ({"hidden_act": "relu2", "d_ff": 8}, [8], "is ungated 'relu2', as it has no model_type"),
+        ({"model_type": "swin", "embed_dim": 1, "depths": [2, 2]}, [4, 8, 16, 32], "4 stages"),
+    ],
+)
+def test_what_the_config_does_not_settle_is_stated(run, config, widths, assumption):
+    result = run(config)
+    assert op_and_widths(result)[1] == widths
+    assert any("assumed" in line and assumption in line for line in result.stderr.splitlines())
+
+
+def test_an_ops_parameters_come_from_the_config(run):
+    (case,) = cases_of(run({"model_type": "gpt_oss", "intermediate_size": 64, "swiglu_limit": 5.0}))
+    assert (case["op"], case["params"]) == ("swigluoai_and_mul", {"alpha": 1.702, "limit": 5.0})
+
+
+@pytest.mark.parametrize(
+    ("config", "activation"),
+    [
+        ({"model_type": "bitnet", "hidden_act": "relu2", "intermediate_size": 64}, "gated 'relu2'"),
+        ({"model_type": "opt", "ffn_dim": 64}, "ungated 'relu'"),
+        ({"model_type": "mt5", "feed_forward_proj": "gated-relu", "d_ff": 64}, "gated 'relu'"),
+        ({"model_type": "apertus", "intermediate_size": 64}, "'xielu'"),
+        ({"model_type": "deepseek_v4", "moe_intermediate_size": 64, "swiglu_limit": 10.0}, "clamped at 10"),
+        (LLAMA | {"model_type": "novel", "swiglu_limit": 10.0}, "clamped at 10"),
+    ],
+)
+def test_an_activation_with_no_op_is_named_and_the_widths_still_serve(run, config, activation):
+    assert_refused(run(config), activation, "--op")
+    assert op_and_widths(run(config, "--op", "gelu")) == ("gelu", [64])
+
+
+def test_layers_with_another_activation_are_left_out_unless_the_op_is_chosen(run):
+    config = {"model_type": "hy_v4", "n_shared_experts": 2, "swiglu_limit": 10.0} | EXPERTS
+    result = run(config)
+    assert op_and_widths(result) == ("silu_and_mul", [64, 16])
+    assert "clamped at 10 at d = 8" in result.stderr
+    assert op_and_widths(run(config, "--op", "gelu"))[1] == [64, 8, 16]
+
+
+@pytest.mark.parametrize(
+    ("keys", "fragment"),
+    [
+        ({"intermediate_size": "64"}, "intermediate_size: expected a whole number"),
+        ({"intermediate_size": -64}, "intermediate_size: -64"),
+        ({"intermediate_size": 0}, "no width"),
+        ({"hidden_act": 3}, "hidden_act: expected a string"),
+        ({"model_type": "bloom", "hidden_size": 1e300}, "hidden_size * 4"),
+        ({"text_config": []}, "text_config: expected an object"),
+    ],
+)
+def test_a_bad_value_is_refused_by_its_key(run, keys, fragment):
+    assert_refused(run(LLAMA | keys), "config.json:1", fragment)
+
+
+def test_a_repeated_key_has_its_last_value_as_in_python(run):
+    assert op_and_widths(run(json.dumps(LLAMA)[:-1] + ', "intermediate_size": 8}'))[1] == [8]
+
+
+def test_nesting_is_refused_quickly_beyond_32_levels(run):
+    def nested(levels):
+        return '{"text_config":' * (levels - 1) + json.dumps(LLAMA | {"note": "[" * 40}) + "}" * (levels - 1)
+
+    assert op_and_widths(run(nested(32)))[1] == [64]
+    start = time.monotonic()
+    for levels in (33, 100, 500_000):
+        assert_refused(run(nested(levels)), "32 levels")
+    assert time.monotonic() - start < 10
+
+
+def test_every_type_in_the_table_gives_widths_or_names_the_key_that_it_needs(run):
+    for model_type in json.loads((ROOT / "src/sweep/model_table.json").read_text())["types"]:
+        result = run({"model_type": model_type}, "--op", "gelu")
+        assert result.returncode == 0 or "it has no " in result.stderr, result.stderr
