@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/names.h"
-#include "ops/op.h"
+#include "core/op.h"
 #include "sweep/model_ops.h"
 
 namespace gpubench {

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "base/names.h"
-#include "ops/op.h"
+#include "core/op.h"
 
 namespace gpubench {
 namespace {
