@@ -6,7 +6,7 @@ option(GPUBENCH_CUDA "Build the CUDA device when a toolkit is found" ON)
 option(GPUBENCH_EVERY_GPU "Build for sm_80 to sm_120, as a package should" OFF)
 option(GPUBENCH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GPUBENCH_WERROR "Treat compiler warnings as errors" OFF)
-option(GPUBENCH_UNITY "Compile the files of each layer as one, which is quicker" ON)
+option(GPUBENCH_UNITY "Compile each layer as one file, with a precompiled header, which is quicker" ON)
 
 set(GPUBENCH_GENERATED ${PROJECT_BINARY_DIR}/generated)
 include(cmake/Toolchain.cmake)

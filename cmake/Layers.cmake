@@ -5,8 +5,8 @@
 # The build fails if one of its files includes a header of a layer that USES does not name.
 #
 # Parsing headers is most of the cost of compiling, so a layer's C++ files are compiled as one, and so are its
-# CUDA files. A file named *.portable.cpp counts as CUDA where there is a toolkit. Only layers that loop over
-# tensors or long files need more than -O1.
+# CUDA files. A file named *.portable.cpp counts as CUDA where there is a toolkit. Such files loop over
+# tensors, so they get -O2. OPTIMIZE is for the other files: -O1 by default, and -Og where no loop is long.
 
 function(gpubench_check_includes target name files uses)
   set(stamp ${CMAKE_CURRENT_BINARY_DIR}/${target}.includes)
@@ -67,8 +67,18 @@ function(gpubench_layer name)
   if(NOT layer_OPTIMIZE)
     set(layer_OPTIMIZE -O1)
   endif()
-  target_compile_options(${target} PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:${layer_OPTIMIZE}>
-                                           $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CUDA>>:-Xcompiler=${layer_OPTIMIZE}>)
+  if(files MATCHES "\\.portable\\.cpp")
+    target_compile_options(${target} PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CUDA>>:-Xcompiler=-O2>)
+    if(NOT GPUBENCH_HAS_CUDA)
+      set(layer_OPTIMIZE -O2)
+    endif()
+  endif()
+  target_compile_options(${target} PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:${layer_OPTIMIZE}>)
+  # The header does not suit -O0 or an executable's -fPIE. Only g++ is known to accept it at any other level.
+  if(GPUBENCH_UNITY AND NOT layer_EXECUTABLE AND NOT layer_OPTIMIZE STREQUAL -O0
+     AND (CMAKE_CXX_COMPILER_ID STREQUAL GNU OR NOT CMAKE_BUILD_TYPE STREQUAL Release))
+    target_precompile_headers(${target} REUSE_FROM gpubench_precompiled)
+  endif()
 endfunction()
 
 # What every layer may include.
@@ -76,3 +86,11 @@ add_library(gpubench_headers INTERFACE)
 target_include_directories(gpubench_headers INTERFACE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(gpubench_headers INTERFACE gpubench_kernel_math fmt::fmt nlohmann_json::nlohmann_json
                       ${CMAKE_DL_LIBS})
+
+# The headers that nearly every layer includes are parsed once.
+file(CONFIGURE OUTPUT ${GPUBENCH_GENERATED}/precompiled.cpp CONTENT "")
+add_library(gpubench_precompiled OBJECT EXCLUDE_FROM_ALL ${GPUBENCH_GENERATED}/precompiled.cpp)
+target_link_libraries(gpubench_precompiled PRIVATE fmt::fmt)
+target_precompile_headers(gpubench_precompiled PRIVATE
+  <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <optional> <set> <span> <string>
+  <unordered_map> <variant> <vector> <fmt/core.h>)

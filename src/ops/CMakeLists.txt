@@ -12,8 +12,7 @@ foreach(family ${families})
 endforeach()
 configure_file(builtin.cpp.in builtin.cpp @ONLY)
 
-# `naive` on the host is a baseline, so it is optimised as the host's `fused` is.
-gpubench_layer(ops USES base core verify LIBRARIES gpubench_kernels_on_host OPTIMIZE -O2
+gpubench_layer(ops USES base core verify LIBRARIES gpubench_kernels_on_host
                FOLDERS common ${families} SOURCES ${CMAKE_CURRENT_BINARY_DIR}/builtin.cpp)
 file(GLOB starters CONFIGURE_DEPENDS */*.txt)
 list(FILTER starters EXCLUDE REGEX CMakeLists)

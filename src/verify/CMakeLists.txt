@@ -1,1 +1,1 @@
-gpubench_layer(verify USES base core OPTIMIZE -O2)
+gpubench_layer(verify USES base core)

@@ -1,1 +1,1 @@
-gpubench_layer(ops/python USES base core interpreter ops results)
+gpubench_layer(ops/python USES base core interpreter ops results OPTIMIZE -Og)
