@@ -1,0 +1,4 @@
+add_test(NAME layers.AForbiddenIncludeFailsTheBuild
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/project
+          -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/forbidden_include.cmake)
