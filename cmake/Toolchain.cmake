@@ -32,7 +32,7 @@ if(GPUBENCH_CUDA AND (CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX}))
     gpubench_default_architectures(architectures)
     set(GPUBENCH_DEFAULT_ARCHITECTURES "${architectures}" CACHE INTERNAL "")
     if(GPUBENCH_EVERY_GPU)  # The last also has PTX, for newer cards.
-      set(architectures 80-real 89-real 90-real 100-real 120)
+      set(architectures 80-real 89-real 90-real 100-real 110-real 120)
     endif()
     set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "CUDA architectures")
   endif()
