@@ -165,11 +165,13 @@ class OpCases {
     };
     const Given* sizes = sweep_.find("sizes");
     const Given* whole = sweep_.find("shape");
-    for (const std::string& text : sizes != nullptr ? sizes->entries() : std::vector<std::string>{}) {
-      for (const Shape& size : parse_shapes(*sizes, text)) add_size(*sizes, size);
+    if (sizes != nullptr) {
+      for (const std::string& text : sizes->entries())
+        for (const Shape& size : parse_shapes(*sizes, text)) add_size(*sizes, size);
     }
-    for (const std::string& text : whole != nullptr ? whole->values : std::vector<std::string>{}) {
-      for (const Shape& shape : parse_shapes(*whole, join(split(text, ','), "x"))) add(*whole, shape);
+    if (whole != nullptr) {
+      for (const std::string& text : whole->values)
+        for (const Shape& shape : parse_shapes(*whole, join(split(text, ','), "x"))) add(*whole, shape);
     }
     if (sizes == nullptr && whole == nullptr) {
       if (info_.dimensions.empty()) return {{}};

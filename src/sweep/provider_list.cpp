@@ -30,7 +30,8 @@ Texts compiler_flags(const Options& sweep) {
 // Each is a list of NAME=VALUE. With nothing to tune there is one, which is empty.
 std::vector<Texts> tune_combinations(const Given* given) {
   std::vector<Texts> combinations = {{}};
-  for (const std::string& text : given != nullptr ? given->values : Texts{}) {
+  if (given == nullptr) return combinations;
+  for (const std::string& text : given->values) {
     const std::size_t equals = text.find('=');
     const Texts name = split(text.substr(0, equals), ' ');
     if (equals == std::string::npos || name.size() != 1)

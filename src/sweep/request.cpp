@@ -115,8 +115,8 @@ Request read_request(const Options& flags, const Catalogue& catalogue) {
       request.sweeps.push_back(std::move(sweep));
     }
   }
-  for (const std::string& name :
-       filters && !request.lenient ? op_names(chosen, catalogue) : std::vector<std::string>{}) {
+  if (preset_name == nullptr || !filters || request.lenient) return request;
+  for (const std::string& name : op_names(chosen, catalogue)) {
     if (!preset_ops.contains(name)) {
       op_choice->fail(fmt::format("preset {} has no {}; it has {}", preset_name->single(), name,
                                   join({preset_ops.begin(), preset_ops.end()}, ", ")));
