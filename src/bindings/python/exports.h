@@ -47,6 +47,7 @@ struct AttentionCall {
 
 }  // namespace gpubench
 
+// NOLINTBEGIN(clang-diagnostic-return-type-c-linkage): default values do not change how a Reply is returned.
 #pragma GCC visibility push(default)
 extern "C" {
 gpubench::Reply gpubench_serve(int socket, int activity, const gpubench::Callbacks* python);
@@ -60,3 +61,4 @@ gpubench::Reply gpubench_clamp(const gpubench::KernelCall* call);
 gpubench::Reply gpubench_attention(const gpubench::AttentionCall* call);
 }
 #pragma GCC visibility pop
+// NOLINTEND(clang-diagnostic-return-type-c-linkage)
