@@ -10,18 +10,25 @@
 namespace gpubench {
 namespace {
 
+// Two neighbours that are swapped count as one edit.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> costs(to.size() + 1);
-  std::iota(costs.begin(), costs.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = costs[0]++;
-    for (std::size_t j = 1; j < costs.size(); ++j) {
-      const std::size_t replace = diagonal + (letter == to[j - 1] ? 0 : 1);
-      diagonal = costs[j];
-      costs[j] = std::min({replace, costs[j] + 1, costs[j - 1] + 1});
+  std::vector<std::vector<std::size_t>> costs(from.size() + 1, std::vector<std::size_t>(to.size() + 1));
+  std::iota(costs[0].begin(), costs[0].end(), 0);
+  for (std::size_t i = 1; i <= from.size(); ++i) {
+    costs[i][0] = i;
+    for (std::size_t j = 1; j <= to.size(); ++j) {
+      const std::size_t replace = costs[i - 1][j - 1] + (from[i - 1] == to[j - 1] ? 0 : 1);
+      costs[i][j] = std::min({replace, costs[i - 1][j] + 1, costs[i][j - 1] + 1});
+      if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1])
+        costs[i][j] = std::min(costs[i][j], costs[i - 2][j - 2] + 1);
     }
   }
-  return costs.back();
+  return costs.back().back();
+}
+
+// A flag's dashes would make any two flags look alike.
+std::string letters_of(std::string_view name) {
+  return canonical_name(name.substr(std::min(name.find_first_not_of('-'), name.size())));
 }
 
 }  // namespace
@@ -34,11 +41,21 @@ std::string canonical_name(std::string_view name) {
   return canonical;
 }
 
-std::string nearest_name(std::string_view name, const std::vector<std::string>& valid) {
-  const std::string wanted = canonical_name(name);
-  return *std::ranges::min_element(valid, {}, [&](const std::string& candidate) {
-    return edit_distance(wanted, canonical_name(candidate));
-  });
+std::string did_you_mean(std::string_view name, const std::vector<std::string>& valid) {
+  const std::string typed = letters_of(name);
+  std::size_t fewest_edits = SIZE_MAX;
+  std::string guess;
+  for (const std::string& candidate : valid) {
+    const std::string letters = letters_of(candidate);
+    const std::size_t edits = edit_distance(typed, letters);
+    const bool mistyped = 3 * edits <= std::max(typed.size(), letters.size());
+    const bool cut_or_extended = std::min(typed.size(), letters.size()) >= 3 &&
+                                 (letters.starts_with(typed) || typed.starts_with(letters));
+    if (edits >= fewest_edits || !(mistyped || cut_or_extended)) continue;
+    fewest_edits = edits;
+    guess = fmt::format("did you mean '{}'? ", candidate);
+  }
+  return guess;
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
@@ -93,7 +110,7 @@ std::string unknown_name_message(std::string_view kind, std::string_view name,
                                  const std::vector<std::string>& valid) {
   const std::string shown = shortened(name);
   if (valid.empty()) return fmt::format("unknown {} '{}'; there are none", kind, shown);
-  return fmt::format("unknown {} '{}'; did you mean '{}'? Valid: {}", kind, shown, nearest_name(shown, valid),
+  return fmt::format("unknown {} '{}'; {}Valid: {}", kind, shown, did_you_mean(shown, valid),
                      join(valid, ", "));
 }
 

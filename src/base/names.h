@@ -12,8 +12,8 @@ namespace gpubench {
 // Lower case with `-` as `_`: the form in which names are compared.
 std::string canonical_name(std::string_view name);
 
-// The valid name that is fewest edits away. `valid` must not be empty.
-std::string nearest_name(std::string_view name, const std::vector<std::string>& valid);
+// "did you mean 'bf16'? ", or nothing if `name` is like no valid one.
+std::string did_you_mean(std::string_view name, const std::vector<std::string>& valid);
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 

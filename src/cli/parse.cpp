@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text_file.h"
 
 namespace gpubench {
 namespace {
@@ -44,6 +45,15 @@ std::vector<std::string> joined_at_commas(const std::vector<std::string>& words)
   return joined;
 }
 
+// What describes a sweep reaches the workers and the results as JSON, which holds only Unicode.
+void check_encoding(const OptionInfo& info, const std::vector<std::string>& words) {
+  if (info.scope != Scope::sweep || info.name == "model") return;
+  for (const std::string& word : words) {
+    if (!is_utf8(word))
+      throw UsageError(fmt::format("--{}: '{}' is not UTF-8", info.name, shortened(as_utf8(word))));
+  }
+}
+
 void check_operands(const Command& command, const std::vector<std::string>& operands) {
   std::vector<std::string> flags;
   flags.reserve(command.options.size());
@@ -51,10 +61,8 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
   for (const std::string& operand : operands) {
     if (!operand.starts_with('-')) continue;
     const std::string flag = shortened(operand.substr(0, operand.find('=')));
-    const std::string guess =
-        flags.empty() ? "" : fmt::format("did you mean '{}'? ", nearest_name(flag, flags));
-    throw UsageError(
-        fmt::format("unknown flag '{}'; {}`gpubench {} --help` lists the flags", flag, guess, command.name));
+    throw UsageError(fmt::format("unknown flag '{}'; {}`gpubench {} --help` lists the flags", flag,
+                                 did_you_mean(flag, flags), command.name));
   }
   const std::string usage = fmt::format("usage: gpubench {} {}{}[flags]", command.name, command.operands,
                                         command.operands.empty() ? "" : " ");
@@ -89,6 +97,7 @@ std::variant<Invocation, Help> parse_arguments(const Command& command, std::vect
     const OptionInfo& info = command.options[i];
     if (options[i]->count() == 0) continue;
     const std::vector<std::string>& words = options[i]->results();
+    check_encoding(info, words);
     invocation.options.set(std::string(info.name), {info.name == "shape" ? joined_at_commas(words) : words,
                                                     fmt::format("--{}", info.name)});
   }
