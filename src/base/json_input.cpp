@@ -29,6 +29,27 @@ std::string cause_of(const Json::exception& error) {
   return shortened(text.substr(syntax != std::string::npos ? syntax + 3 : text.find("] ") + 2), 160);
 }
 
+// The last character of the string or comment that starts at `at`; for anything else, `at` itself.
+std::size_t end_of_token(std::string_view text, std::size_t at) {
+  if (text.substr(at, 2) == "//") return std::min(text.find('\n', at), text.size());
+  if (text.substr(at, 2) == "/*") return std::min(text.find("*/", at + 2), text.size()) + 1;
+  if (text[at] != '"') return at;
+  for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+  return at;
+}
+
+// The library accepts them only from version 3.12.1. Spaces keep every line and column in its place.
+void blank_trailing_commas(std::string& text) {
+  std::size_t last = 0;
+  bool follows_value = false;
+  for (std::size_t at = 0; at < text.size(); at = end_of_token(text, at) + 1) {
+    if (std::string_view(" \t\n/").find(text[at]) != std::string_view::npos) continue;
+    if ((text[at] == ']' || text[at] == '}') && text[last] == ',' && follows_value) text[last] = ' ';
+    follows_value = text[last] != '[' && text[last] != '{';
+    last = at;
+  }
+}
+
 }  // namespace
 
 // The line of every key and nested value, and the first fault of structure or syntax.
@@ -112,6 +133,9 @@ JsonDocument::JsonDocument(std::string text, std::string source, int first_line)
       root_(std::make_unique<Json>(Json::parse(text_, nullptr, false, true))) {
   if (text_.find_first_not_of(" \t\n") == std::string::npos)
     throw UsageError(source_ + ": the file is empty");
+  if (!root_->is_discarded()) return;
+  blank_trailing_commas(text_);
+  *root_ = Json::parse(text_, nullptr, false, true);
   if (root_->is_discarded()) throw UsageError(survey().fault);
 }
 

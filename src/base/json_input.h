@@ -63,7 +63,7 @@ class JsonDocument {
  public:
   static constexpr int kMaxDepth = 32;
 
-  // Comments are accepted. `first_line` is the line of the source on which the text starts.
+  // Comments and trailing commas are accepted. `first_line` is the source's line on which the text starts.
   JsonDocument(std::string text, std::string source, int first_line = 1);
   ~JsonDocument();
   JsonDocument(const JsonDocument&) = delete;

@@ -7,6 +7,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/gzip.h"
 
 namespace gpubench {
 namespace {
@@ -29,7 +30,8 @@ fs::path temporary_for(const fs::path& file) {
 
 Output Output::standard() {
   Output output;
-  if (fcntl(STDOUT_FILENO, F_GETFL) < 0) output.fail(errno);
+  const int flags = fcntl(STDOUT_FILENO, F_GETFL);
+  if (flags < 0 || (flags & O_ACCMODE) == O_RDONLY) output.fail(EBADF);
   return output;
 }
 
@@ -77,6 +79,8 @@ void Output::write(std::string_view text) const {
     if (!write_all(STDOUT_FILENO, text)) fail(errno);
     return;
   }
+  std::string compressed;
+  if (name_.ends_with(".gz")) text = compressed = gzip(text);
   if (!file_.empty() && replace_file(text)) return;
   const Descriptor out(open(name_.c_str(), O_WRONLY | O_CLOEXEC | (file_.empty() ? O_APPEND : O_TRUNC)));
   if (!out || !write_all(out.get(), text)) fail(errno);

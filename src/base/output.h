@@ -14,6 +14,7 @@ class Output {
   explicit Output(const std::filesystem::path& path);
 
   // A file is replaced atomically, through any symbolic link. Throws MachineError, also for a closed pipe.
+  // A name that ends in .gz gets the text compressed.
   void write(std::string_view text) const;
 
   // The regular file that write() replaces; empty for anything else.

@@ -7,8 +7,10 @@
 #include <array>
 #include <cstdio>
 #include <memory>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/gzip.h"
 
 namespace gpubench {
 namespace {
@@ -68,9 +70,13 @@ int line_at(std::string_view text, std::size_t offset) {
   return 1 + static_cast<int>(std::ranges::count(text.substr(0, offset), '\n'));
 }
 
-bool is_utf8(std::string_view bytes) {
-  convert_to_utf8(bytes, "UTF-8");
-  return bytes.empty();
+bool is_utf8(std::string_view bytes) { return as_utf8(bytes) == bytes; }
+
+// The JSON library judges, because iconv accepts code points beyond Unicode's last.
+std::string as_utf8(std::string_view bytes) {
+  using Json = nlohmann::json;
+  if (std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 0x80; })) return std::string(bytes);
+  return Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
 }
 
 std::string decode_text(std::string_view bytes, const std::string& source) {
@@ -91,14 +97,14 @@ std::string read_text_file(const std::filesystem::path& path, std::int64_t max_b
   if (!file) throw_unreadable(path);
   std::string bytes;
   std::array<char, 1 << 16> piece{};
-  while (std::feof(file.get()) == 0) {
+  while (std::feof(file.get()) == 0 && std::ssize(bytes) <= max_bytes) {
     bytes.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file.get()));
     if (std::ferror(file.get()) != 0) throw_unreadable(path);
-    if (std::ssize(bytes) > max_bytes) {
-      throw UsageError(
-          fmt::format("{}: the file is over the limit of {}", path.string(), limit_text(max_bytes)));
-    }
   }
+  if (std::ssize(bytes) <= max_bytes && is_gzip(bytes)) bytes = gunzip(bytes, max_bytes, path.string());
+  if (std::ssize(bytes) > max_bytes)
+    throw UsageError(
+        fmt::format("{}: the file is over the limit of {}", path.string(), limit_text(max_bytes)));
   return decode_text(bytes, path.string());
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/text_file.h"
 #include "report/comparison_page.h"
 #include "report/formats.h"
 #include "report/results_page.h"
@@ -10,21 +11,25 @@
 namespace gpubench {
 
 std::optional<Format> format_of_path(const std::filesystem::path& path) {
-  static const std::map<std::string, Format> formats = {{".txt", Format::table}, {".json", Format::json},
-                                                        {".csv", Format::csv},   {".md", Format::markdown},
-                                                        {".html", Format::html}, {".xml", Format::junit}};
-  const auto found = formats.find(canonical_name(path.extension().string()));
+  static const std::map<std::string, Format> formats = {
+      {".txt", Format::table}, {".text", Format::table},  {".json", Format::json},
+      {".csv", Format::csv},   {".md", Format::markdown}, {".markdown", Format::markdown},
+      {".html", Format::html}, {".htm", Format::html},    {".xml", Format::junit}};
+  const std::filesystem::path plain = path.extension() == ".gz" ? path.stem() : path;
+  const auto found = formats.find(canonical_name(plain.extension().string()));
   return found == formats.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::string xml_escaped(const std::string& text) {
   std::string safe;
-  for (const char letter : text) {
+  for (const char letter : as_utf8(text)) {
     if (std::string_view("<>&\"'\n").find(letter) != std::string_view::npos) {
       safe += "&#" + std::to_string(int{letter}) + ";";
     } else {
       safe += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;  // XML has no way to write these
     }
+    // Nor has it U+FFFE and U+FFFF, which become U+FFFD.
+    if (safe.ends_with("\xEF\xBF\xBE") || safe.ends_with("\xEF\xBF\xBF")) safe.back() = '\xBD';
   }
   return safe;
 }

@@ -16,7 +16,7 @@ constexpr auto names_of(Format) {
                    "junit");
 }
 
-// From .txt, .json, .csv, .md, .html or .xml; empty for any other extension.
+// From an extension such as .json, .md or .csv.gz; empty if it names no format.
 std::optional<Format> format_of_path(const std::filesystem::path& path);
 
 enum class Metric { latency, gbps, tflops, limit, speedup, accuracy };
