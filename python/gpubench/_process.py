@@ -1,13 +1,19 @@
 """What the gpubench command runs in the user's own interpreter."""
 
+import ctypes
 import json
 import os
+import signal
 import sys
 
 from gpubench._callbacks import Interpreter
 
+_PR_SET_PDEATHSIG = 1
+
 
 def _describe(source: str, example: bool) -> int:
+    # The file may never finish loading, and must not outlive a command that is killed.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     try:
         from gpubench._ops import load_and_describe
     except ModuleNotFoundError as error:

@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -48,6 +50,14 @@ int dispatch(const std::vector<std::string>& words) {
   return command->run(invocation);
 }
 
+// The next file or socket to be opened would otherwise take the place of a stream that the caller closed.
+// Writing the results to a closed standard output still fails.
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
 int failing(const std::exception& error, ExitStatus status) {
   notice(error.what());
   return status;
@@ -58,6 +68,7 @@ int failing(const std::exception& error, ExitStatus status) {
 
 int main(int argc, char** argv) {
   using namespace gpubench;
+  occupy_closed_streams();
   // A closed pipe or a file size limit then fails a write, which gets a message.
   for (const int number : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(number, SIG_IGN));
   try {

@@ -49,22 +49,48 @@ std::filesystem::path first_file(const std::vector<Destination>& destinations) {
   return {};
 }
 
+// Writes the regular files, or else all the others, and returns whether every one of them was written.
+bool write_each(const std::vector<Destination>& destinations, bool files, const Results& results,
+                std::vector<std::string>& failures) {
+  const std::size_t earlier_failures = failures.size();
+  for (const Destination& destination : destinations) {
+    try {
+      if (destination.output.file().empty() != files) destination.output.write(destination.render(results));
+    } catch (const MachineError& error) {
+      failures.emplace_back(error.what());
+    }
+  }
+  return failures.size() == earlier_failures;
+}
+
+// Files come first, because a reader of the pipe may look at them as soon as it has its text.
+void write_results(const std::vector<Destination>& destinations, const Results& results, Journal& journal,
+                   std::vector<std::string>& failures) {
+  if (write_each(destinations, true, results, failures) || journal.rows() == 0) {
+    journal.remove();
+  } else {
+    failures.push_back(fmt::format("`gpubench report {}` reads {} of the {} rows", journal.path().string(),
+                                   journal.rows(), results.rows.size()));
+  }
+  write_each(destinations, false, results, failures);
+}
+
 }  // namespace
 
 SweepOutcome run_sweep(const SweepRun& run) {
   const Interruptions interruptions;
   Results results = run.header;
   results.device.id = run.devices.front();
-  Journal journal(first_file(run.destinations));
+  Journal journal;
   std::vector<std::vector<Row>> rows_of_job(run.jobs.size());
   std::size_t jobs_done = 0;
 
   const auto started = [&](const DeviceInfo& device) {
     results.device = device;
-    journal.append(journal_first_line(results));
+    journal.start(first_file(run.destinations), journal_first_line(results));
   };
   const auto finished = [&](std::size_t job, std::vector<Row> rows) {
-    for (const Row& row : rows) journal.append(to_json_line(row));
+    for (const Row& row : rows) journal.add_row(to_json_line(row));
     rows_of_job[job] = std::move(rows);
     ++jobs_done;
     if (run.progressed) run.progressed(jobs_done);
@@ -80,35 +106,20 @@ SweepOutcome run_sweep(const SweepRun& run) {
 
   for (std::vector<Row>& rows : rows_of_job) std::ranges::move(rows, std::back_inserter(results.rows));
   results.complete = jobs_done == run.jobs.size();
-  bool rows_are_safe = true;
   // A run that measured nothing must not cost the user an earlier file.
   if ((results.complete || jobs_done > 0) && !only_op_errors(results)) {
-    try {
-      write_all(run.destinations, results);
-    } catch (const MachineError& error) {
-      failures.emplace_back(error.what());
-      rows_are_safe = journal.path().empty();
-      if (!rows_are_safe)
-        failures.push_back(fmt::format("`gpubench report {}` reads the rows", journal.path().string()));
-    }
+    write_results(run.destinations, results, journal, failures);
+  } else {
+    journal.remove();
   }
-  if (rows_are_safe) journal.remove();
   if (!failures.empty()) throw MachineError(join(failures, "; "));
   return {std::move(results), caught_signal};
 }
 
 void write_all(const std::vector<Destination>& destinations, const Results& results) {
   std::vector<std::string> failures;
-  // Files first: a reader of the pipe may look at them as soon as it has its text.
-  for (const bool files : {true, false}) {
-    for (const Destination& destination : destinations) {
-      try {
-        if (destination.output.file().empty() != files) destination.output.write(destination.render(results));
-      } catch (const MachineError& error) {
-        failures.emplace_back(error.what());
-      }
-    }
-  }
+  Journal none;
+  write_results(destinations, results, none, failures);
   if (!failures.empty()) throw MachineError(join(failures, "; "));
 }
 

@@ -78,6 +78,8 @@ class Supervisor {
         station.problem = problem_from_json(payload);
       } else {
         station.received.push_back(row_from_json(payload));
+        // JSON may have respelt the label, by which the row is found again.
+        station.received.back().provider = station.running[station.received.size() - 1].label;
         if (station.received.size() < station.running.size()) continue;
         finish_job(station);
         send_job(station);

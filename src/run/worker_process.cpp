@@ -42,9 +42,29 @@ namespace {
   std::exit(status);
 }
 
+// A supervisor that is killed takes the worker with it, but not the worker's children, such as a compiler.
+// This process waits in their group, to end them then.
+[[noreturn]] void become_keeper(pid_t group, pid_t supervisor) {
+  sigset_t every_signal;
+  sigfillset(&every_signal);
+  sigprocmask(SIG_SETMASK, &every_signal, nullptr);
+  if (setpgid(0, group) != 0) _exit(1);
+  prctl(PR_SET_PDEATHSIG, SIGHUP);
+  while (getppid() == supervisor) sigwaitinfo(&every_signal, nullptr);
+  kill(-group, SIGKILL);
+  _exit(1);
+}
+
+int wait_for_end(pid_t child) {
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  return status;
+}
+
 }  // namespace
 
-WorkerProcess::WorkerProcess(const WorkerEntry& entry) : active_ms_(steady_now_ms()) {
+WorkerProcess::WorkerProcess(const WorkerEntry& entry) : asked_ms_(steady_now_ms()) {
   std::array<int, 2> ends{};
   const Descriptor memory(memfd_create("gpubench-activity", MFD_CLOEXEC));
   if (!memory || ftruncate(memory.get(), sizeof(protocol::ActivityBoard)) != 0 ||
@@ -52,7 +72,7 @@ WorkerProcess::WorkerProcess(const WorkerEntry& entry) : active_ms_(steady_now_m
     throw MachineError("cannot start a worker: " + errno_text());
   }
   socket_ = Descriptor(ends[0]);
-  const Descriptor workers_end(ends[1]);
+  Descriptor workers_end(ends[1]);
   board_ = protocol::map_board(memory.get());
   board_->provider = -1;
   const pid_t supervisor = getpid();
@@ -64,6 +84,9 @@ WorkerProcess::WorkerProcess(const WorkerEntry& entry) : active_ms_(steady_now_m
     become_worker(entry, {workers_end.get(), memory.get()}, supervisor);
   }
   setpgid(pid_, pid_);
+  workers_end = {};
+  keeper_ = fork();
+  if (keeper_ == 0) become_keeper(pid_, supervisor);
 }
 
 WorkerProcess::~WorkerProcess() {
@@ -73,7 +96,7 @@ WorkerProcess::~WorkerProcess() {
 // A worker that has died is noticed when its socket is read.
 void WorkerProcess::send(const std::string& line) {
   write_all(socket_.get(), line + "\n");
-  active_ms_ = steady_now_ms();
+  idle_ms_ = 0;
 }
 
 std::string WorkerProcess::hard_case() const {
@@ -87,9 +110,12 @@ std::optional<int> WorkerProcess::provider() const {
 }
 
 double WorkerProcess::idle_s() {
+  constexpr double kLongestGapMs = 50;
+  const double now_ms = steady_now_ms();
+  idle_ms_ += std::min(now_ms - std::exchange(asked_ms_, now_ms), kLongestGapMs);
   const std::uint64_t steps = board_->steps;
-  if (std::exchange(steps_seen_, steps) != steps) active_ms_ = steady_now_ms();
-  return (steady_now_ms() - active_ms_) / 1e3;
+  if (std::exchange(steps_seen_, steps) != steps) idle_ms_ = 0;
+  return idle_ms_ / 1e3;
 }
 
 bool WorkerProcess::has_ended() const {
@@ -106,10 +132,9 @@ void WorkerProcess::dismiss() {
 
 std::string WorkerProcess::reap() {
   kill(-pid_, SIGKILL);
-  int status = 0;
-  while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
-  }
-  pid_ = 0;
+  // The keeper may not have joined the group yet.
+  if (keeper_ > 0 && kill(keeper_, SIGKILL) == 0) wait_for_end(keeper_);
+  const int status = wait_for_end(std::exchange(pid_, 0));
   if (WIFEXITED(status)) return fmt::format("it exited with status {}", WEXITSTATUS(status));
   return WTERMSIG(status) == SIGKILL ? "it was killed, perhaps for lack of memory"
                                      : fmt::format("it crashed ({})", strsignal(WTERMSIG(status)));

@@ -28,7 +28,8 @@ class WorkerProcess {
   Step step() const { return board_->step; }
   std::string hard_case() const;  // only after reap()
 
-  // Since the worker last began a step or was sent anything.
+  // Since the worker last began a step or was sent anything. It must be asked every few milliseconds: a long
+  // gap means that the run was paused, and does not count.
   double idle_s();
 
   // Even while a child of the worker keeps the socket open.
@@ -44,9 +45,11 @@ class WorkerProcess {
   Descriptor socket_;
   std::shared_ptr<protocol::ActivityBoard> board_;
   pid_t pid_ = 0;
+  pid_t keeper_ = 0;
   LineReader reader_;
   std::uint64_t steps_seen_ = 0;
-  double active_ms_ = 0;
+  double asked_ms_ = 0;
+  double idle_ms_ = 0;
 };
 
 }  // namespace gpubench
