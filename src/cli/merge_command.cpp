@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/command.h"
 #include "cli/outputs.h"
 #include "results/json.h"
@@ -7,7 +9,8 @@ namespace gpubench {
 namespace {
 
 int merge_files(const Invocation& invocation) {
-  const bool to_file = invocation.options.find("output") != nullptr;
+  const bool to_file =
+      !std::ranges::all_of(invocation.options.find_or_empty("output").values, names_standard_output);
   const std::vector<Target> targets =
       choose_targets(invocation.options, to_file ? Format::table : Format::json, invocation.operands);
   std::vector<Part> parts;

@@ -4,16 +4,37 @@
 #include <unistd.h>
 
 #include <map>
+#include <set>
 
 #include "base/program.h"
 
 namespace gpubench {
 namespace {
 
+// By its name or by its extension: `markdown` or `md`.
+std::optional<Format> find_format(const std::string& name) {
+  const std::optional<Format> named = from_name<Format>(name);
+  if (named || name.find_first_of("./") != std::string::npos) return named;
+  return format_of_path("file." + name);
+}
+
+Format parse_format(const Given& given) {
+  if (const std::optional<Format> format = find_format(given.single())) return *format;
+  given.fail(unknown_name_message("format", given.single(), all_names<Format>()));
+}
+
+// A provider may include or import it, which nothing can tell before the run.
+bool is_source_code(const std::filesystem::path& path) {
+  static const std::set<std::filesystem::path> extensions = {".c",   ".cc", ".cpp", ".cxx", ".cu",
+                                                             ".cuh", ".h",  ".hpp", ".py",  ".so"};
+  std::error_code ignored;
+  return extensions.contains(path.extension()) && std::filesystem::exists(path, ignored);
+}
+
 Target file_target(const Given& given, const std::string& text) {
   const std::size_t colon = text.find(':');
   const std::optional<Format> named =
-      colon == std::string::npos ? std::nullopt : from_name<Format>(text.substr(0, colon));
+      colon == std::string::npos ? std::nullopt : find_format(text.substr(0, colon));
   const std::string path = named ? text.substr(colon + 1) : text;
   if (path.empty()) given.fail(fmt::format("'{}' has no path", shortened(text)));
   // A short word before a colon is a misspelt format, not part of a name.
@@ -28,20 +49,36 @@ Target file_target(const Given& given, const std::string& text) {
                   shortened(path, 200)));
 }
 
+// --format, --json and `-o FORMAT:-` all choose it, and must agree.
+std::optional<Format> printed_format(const Options& options) {
+  const Given* given = options.find("format");
+  std::optional<Format> format;
+  if (given != nullptr) format = parse_format(*given);
+  if (options.is_true("json")) {
+    if (format.value_or(Format::json) != Format::json)
+      given->fail("it contradicts --json; -o writes a second format");
+    format = Format::json;
+  }
+  const Given& outputs = options.find_or_empty("output");
+  for (const std::string& text : outputs.values) {
+    if (text == "-" || !names_standard_output(text)) continue;
+    const Format asked = file_target(outputs, text).format;
+    if (format.value_or(asked) != asked)
+      outputs.fail(fmt::format("standard output cannot be both {} and {}", name_of(*format), name_of(asked)));
+    format = asked;
+  }
+  return format;
+}
+
 }  // namespace
+
+bool names_standard_output(const std::string& output) { return output.substr(output.find(':') + 1) == "-"; }
 
 bool is_colour_terminal(int descriptor) { return isatty(descriptor) == 1 && environment("TERM") != "dumb"; }
 
 std::vector<Target> choose_targets(const Options& options, Format fallback,
                                    const std::vector<std::string>& inputs) {
-  const Given* format = options.find("format");
-  std::vector<Target> targets = {
-      {{}, format != nullptr ? format->named<Format>("format", format->single()) : fallback}};
-  if (options.is_true("json")) {
-    if (format != nullptr && targets[0].format != Format::json)
-      format->fail("it contradicts --json; -o writes a second format");
-    targets[0].format = Format::json;
-  }
+  std::vector<Target> targets = {{{}, printed_format(options).value_or(fallback)}};
   targets[0].options.colour = is_colour_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty();
 
   std::error_code ignored;
@@ -50,9 +87,12 @@ std::vector<Target> choose_targets(const Options& options, Format fallback,
     taken[std::filesystem::weakly_canonical(std::filesystem::absolute(input, ignored), ignored)];
   const Given& files = options.find_or_empty("output");
   for (const std::string& text : files.values) {
+    if (names_standard_output(text)) continue;
     const Target target = file_target(files, text);
     const auto [at, added] = taken.emplace(
         std::filesystem::weakly_canonical(std::filesystem::absolute(target.path), ignored), target.format);
+    if (added && is_source_code(at->first))
+      files.fail(fmt::format("{} is source code, which would be lost", shortened(target.path.string(), 200)));
     if (added) targets.push_back(target);
     if (at->second == target.format) continue;
     files.fail(fmt::format("{} is {}", shortened(target.path.string(), 200),

@@ -25,6 +25,9 @@ std::vector<Target> choose_targets(const Options& options, Format fallback,
 // Throws MachineError if one cannot be written.
 std::vector<Destination> open_destinations(const std::vector<Target>& targets);
 
+// A value of -o that is `-` or `FORMAT:-`.
+bool names_standard_output(const std::string& output);
+
 bool is_colour_terminal(int descriptor);
 
 }  // namespace gpubench

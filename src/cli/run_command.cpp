@@ -43,19 +43,21 @@ std::string dry_run_text(const std::vector<Job>& jobs, bool as_json) {
   return join(lines, "\n");
 }
 
-std::vector<std::string> input_files(const Options& run, const std::vector<Job>& jobs) {
-  std::vector<std::string> files;
-  for (const char* name : {"config", "model"}) {
-    if (const Given* given = run.find(name)) files.push_back(given->path(given->single()));
-  }
+std::vector<std::string> input_files(const Request& request, const std::vector<Job>& jobs) {
   std::set<std::string> sources;
+  if (const Given* config = request.run.find("config")) sources.insert(config->single());
+  for (const Options& sweep : request.sweeps) {
+    const Given* model = sweep.find("model");
+    if (model == nullptr) continue;
+    const std::filesystem::path file_or_folder = model->path(model->single());
+    sources.insert({file_or_folder.string(), (file_or_folder / "config.json").string()});
+  }
   for (const Job& job : jobs) {
     sources.insert(job.op->info().source);
     for (const ProviderSpec& provider : job.providers) sources.insert(file_of_source(provider.source));
   }
   sources.erase("");
-  files.insert(files.end(), sources.begin(), sources.end());
-  return files;
+  return {sources.begin(), sources.end()};
 }
 
 int execute(const Invocation& invocation, bool timed) {
@@ -64,7 +66,7 @@ int execute(const Invocation& invocation, bool timed) {
   const std::vector<DeviceId> devices = choose_devices(request.run);
   Plan plan = plan_run(request, *catalogue, kind_of(devices), timed, find_provider);
   const std::vector<Target> targets =
-      choose_targets(request.run, Format::table, input_files(request.run, plan.jobs));
+      choose_targets(request.run, Format::table, input_files(request, plan.jobs));
   const bool require_all = request.run.is_true("require-all");
   SweepRun run{.header = results_header(plan, request.run, invocation.words),
                .worker = choose_worker(plan.jobs, request.run)};
@@ -89,7 +91,9 @@ int execute(const Invocation& invocation, bool timed) {
 
   const SweepOutcome outcome = run_sweep(run);
   if (outcome.signal != 0) {
-    notice(fmt::format("interrupted; the {} finished rows were written", outcome.results.rows.size()));
+    const std::size_t rows = outcome.results.rows.size();
+    notice(rows == 0 ? "interrupted before any row was finished, so nothing was written"
+                     : fmt::format("interrupted; the {} finished rows were written", rows));
     return kSignalBase + outcome.signal;
   }
   if (const std::optional<std::string> error = op_error_of(outcome.results)) throw UsageError(*error);
