@@ -1,10 +1,13 @@
 #include "app/in_interpreter.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <map>
 
 #include "app/devices.h"
 #include "app/setup.h"
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "cuda/cuda_device.h"
 #include "interpreter/python_provider.h"
@@ -58,6 +61,8 @@ std::string run_in_interpreter(const std::string& spec, const std::string& op_so
   const Request request = read_request(options, *parts.catalogue);
   const DeviceId id = choose_devices(request.run).front();
   const Plan plan = plan_run(request, *parts.catalogue, id.kind, true, find_provider);
+  for (const std::string& text : plan.notices)
+    write_all(STDERR_FILENO, "gpubench: " + printable(text) + "\n");
   Results results = results_header(plan, request.run, {"gpubench.run", spec});
   const std::shared_ptr<Device> device = parts.open_device(id);
   results.device = device->info();

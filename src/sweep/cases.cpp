@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -16,6 +17,14 @@ namespace {
 DType parse_dtype(const Given& given, const std::string& text) {
   if (const std::optional<DType> dtype = find_dtype(text)) return *dtype;
   given.fail(unknown_name_message("dtype", text, all_names<DType>()));
+}
+
+Mode parse_mode(const Given& given, const std::string& text) {
+  static const std::map<std::string, Mode> other_names = {
+      {"forward", Mode::fwd},     {"backward", Mode::bwd},   {"forward_backward", Mode::fwd_bwd},
+      {"fwd+bwd", Mode::fwd_bwd}, {"fwdbwd", Mode::fwd_bwd}, {"forward+backward", Mode::fwd_bwd}};
+  const auto found = other_names.find(canonical_name(text));
+  return found != other_names.end() ? found->second : given.named<Mode>("mode", text);
 }
 
 InputValues parse_inputs(const Given& given, const std::string& text) {
@@ -41,8 +50,7 @@ class OpCases {
 
   void expand() {
     if (!info_.built_in()) refuse_options_of_built_in_ops();
-    cross_enum("mode", &Case::mode, info_.modes,
-               [](const Given& given, const std::string& text) { return given.named<Mode>("mode", text); });
+    cross_enum("mode", &Case::mode, info_.modes, parse_mode);
     cross_enum("dtype", &Case::dtype, info_.dtypes, parse_dtype);
     cross_enum("layout", &Case::layout, info_.layouts, [](const Given& given, const std::string& text) {
       return given.named<Layout>("layout", text);
@@ -161,6 +169,7 @@ class OpCases {
     };
     const auto add_size = [&](const Given& given, const Shape& size) {
       if (size.size() != 1 || info_.dimensions.size() != 2) return add(given, size);
+      into_.used_tokens = true;
       for (const std::int64_t count : rows) add(given, {count, size[0]});
     };
     const Given* sizes = sweep_.find("sizes");
@@ -171,11 +180,12 @@ class OpCases {
     }
     if (whole != nullptr) {
       for (const std::string& text : whole->values)
-        for (const Shape& shape : parse_shapes(*whole, join(split(text, ','), "x"))) add(*whole, shape);
+        for (const Shape& shape : parse_whole_shapes(*whole, text)) add(*whole, shape);
     }
     if (sizes == nullptr && whole == nullptr) {
       if (info_.dimensions.empty()) return {{}};
       if (info_.dimensions == std::vector<std::string>{"rows"}) {
+        into_.used_tokens = true;
         for (const std::int64_t count : rows) add({}, {count});
         return shapes;
       }

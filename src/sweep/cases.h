@@ -21,6 +21,7 @@ struct CaseRules {
 struct Expansion {
   std::vector<Case> cases;
   std::vector<std::string> left_out;  // "clamp_position with dtype bf16"
+  bool used_tokens = false;
 };
 
 // Every case of one op in one sweep. Throws UsageError, also beyond kMaxCases.

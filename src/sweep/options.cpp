@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/text_file.h"
 
 namespace gpubench {
 namespace {
@@ -96,7 +97,8 @@ std::vector<std::string> Given::entries() const {
   std::vector<std::string> entries;
   std::set<std::string> seen;
   for (const std::string& value : values) {
-    for (std::string& entry : split(value, ',')) {
+    const bool bracketed = value.starts_with('[') && value.ends_with(']');  // as Python prints a list
+    for (std::string& entry : split(bracketed ? value.substr(1, value.size() - 2) : value, ',')) {
       if (seen.insert(entry).second) entries.push_back(std::move(entry));
     }
   }
@@ -142,7 +144,9 @@ std::filesystem::path Given::readable_file(const std::string& text) const {
     fail(fmt::format("cannot read {}: {}", shortened(file.string(), 200), errno_text()));
   if (!std::filesystem::is_regular_file(file, ignored))
     fail(fmt::format("{} is not a file", shortened(file.string(), 200)));
-  return std::filesystem::absolute(file);
+  const std::string absolute = std::filesystem::absolute(file);
+  if (!is_utf8(absolute)) fail(fmt::format("the path {} is not UTF-8", shortened(as_utf8(absolute), 200)));
+  return absolute;
 }
 
 const Given* Options::find(const std::string& name) const {
@@ -158,6 +162,14 @@ const Given& Options::find_or_empty(const std::string& name) const {
 
 bool Options::is_true(const std::string& name) const {
   return find(name) != nullptr && find(name)->is_true();
+}
+
+std::size_t Options::written_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& [name, given] : given_) {
+    for (const std::string& value : given.values) bytes += value.size() + 1;
+  }
+  return bytes;
 }
 
 Options Options::overridden_by(const Options& later) const {
@@ -176,9 +188,10 @@ Options Options::overridden_by(const Options& later) const {
       const auto key_of = [](const std::string& value) {
         return canonical_name(value.substr(0, value.find('=')));
       };
-      const std::vector<std::string> own = given.values;
+      std::set<std::string> own;
+      for (const std::string& value : given.values) own.insert(key_of(value));
       for (const std::string& value : earlier->values) {
-        if (std::ranges::count(own, key_of(value), key_of) == 0) given.values.push_back(value);
+        if (!own.contains(key_of(value))) given.values.push_back(value);
       }
     }
     merged.given_[name] = std::move(given);

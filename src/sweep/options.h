@@ -72,6 +72,9 @@ class Options {
   // With no values if it was not given.
   const Given& find_or_empty(const std::string& name) const;
 
+  // Of all the values, with a comma after each.
+  std::size_t written_bytes() const;
+
   // These options with `later` laid over them.
   Options overridden_by(const Options& later) const;
 

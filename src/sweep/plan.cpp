@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <unordered_map>
 
@@ -10,9 +11,31 @@
 #include "measure/probes.h"
 #include "sweep/cases.h"
 #include "sweep/sizes.h"
+#include "sweep/thousands.h"
 
 namespace gpubench {
 namespace {
+
+constexpr std::size_t kMostNamedRows = 2'000'000;
+
+// Finds the options that were given, and changed nothing in any sweep.
+class IdleOptions {
+ public:
+  void note(const Given* given, bool used, std::string_view why_not) {
+    // A flag may override the part of a preset that used it.
+    if (given == nullptr || given->origin.starts_with("preset ")) return;
+    used_[fmt::format("{} has no effect: {}", given->origin, why_not)] |= used;
+  }
+
+  void report(std::vector<std::string>& notices) const {
+    for (const auto& [notice, used] : used_) {
+      if (!used) notices.push_back(notice);
+    }
+  }
+
+ private:
+  std::map<std::string, bool> used_;
+};
 
 // A case that several sweeps name runs once, with all their providers.
 void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
@@ -21,7 +44,11 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
   std::unordered_map<std::string, const Op*> op_of_name;
   std::set<std::string> left_out;
   std::set<std::string> code;
+  std::set<std::string> doubts;
+  IdleOptions idle;
+  std::size_t named_rows = 0;
   for (const Options& options : request.sweeps) {
+    check_thousands_separators(options, doubts);
     const Given& ops = *options.find("op");
     for (const Op* op : parse_ops(ops, catalogue)) {
       if (op_of_name.try_emplace(op->info().name, op).first->second != op)
@@ -31,9 +58,17 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
       left_out.insert(expansion.left_out.begin(), expansion.left_out.end());
       code.insert(list.code_from_spec.begin(), list.code_from_spec.end());
       if (!op->info().built_in() && !ops.folder.empty()) code.insert(op->info().source);
+      idle.note(options.find("tokens"), expansion.used_tokens, "it gives rows only to sizes that are widths");
+      for (const char* name : {"include", "define", "compiler-flag"})
+        idle.note(options.find(name), list.any_compiled, "no provider is a .cu or .cpp file");
+      named_rows += expansion.cases.size() * list.providers.size();
+      if (named_rows > kMostNamedRows)
+        throw UsageError(
+            fmt::format("the sweeps are over the limit of {} rows, repeats included", kMostNamedRows));
       for (Case& point : expansion.cases) {
         const auto [at, added] = job_of_case.emplace(op->case_id(point), plan.jobs.size());
-        if (added) plan.jobs.push_back({op, std::move(point)});
+        if (added) plan.jobs.push_back({op, std::move(point), list.providers});
+        if (plan.jobs[at->second].providers == list.providers) continue;
         for (const ProviderSpec& provider : list.providers)
           add_provider(plan.jobs[at->second].providers, provider);
       }
@@ -44,6 +79,8 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
   if (plan.jobs.empty())
     throw UsageError(
         fmt::format("no op has what was asked for, such as {}; see `gpubench list ops`", *left_out.begin()));
+  plan.notices.insert(plan.notices.end(), doubts.begin(), doubts.end());
+  idle.report(plan.notices);
   if (!left_out.empty())
     plan.notices.push_back(fmt::format("left out {} combinations that do not exist, such as {}",
                                        left_out.size(), *left_out.begin()));

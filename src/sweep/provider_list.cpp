@@ -68,7 +68,6 @@ ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindPr
   const Given* tune = sweep.find("tune");
   const Texts flags = compiler_flags(sweep);
   ProviderList list;
-  bool any_compiled = false;
   for (const std::string& entry : given.entries()) {
     // A path may hold `=` too, but a label holds no `/`.
     const std::size_t equals = entry.find('=') < entry.find('/') ? entry.find('=') : std::string::npos;
@@ -80,7 +79,7 @@ ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindPr
     const ProviderSource found = find(given, sides.back());
     const std::string label = printable(sides.size() == 1 && found.built_in ? found.source : sides.front());
     if (!found.built_in && !given.folder.empty()) list.code_from_spec.push_back(found.source);
-    any_compiled = any_compiled || found.compiled;
+    list.any_compiled = list.any_compiled || found.compiled;
     for (const Texts& macros : tune_combinations(found.compiled ? tune : nullptr)) {
       ProviderSpec provider{label, found.source, found.compiled ? flags : Texts{}};
       for (const std::string& macro : macros) provider.compiler_flags.push_back("-D" + macro);
@@ -89,7 +88,7 @@ ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindPr
       add_provider(list.providers, provider);
     }
   }
-  if (tune != nullptr && !any_compiled) tune->fail("it needs a .cu or .cpp file among --providers");
+  if (tune != nullptr && !list.any_compiled) tune->fail("it needs a .cu or .cpp file among --providers");
   // These can name a program to run, or change the code that is compiled.
   for (const char* name : {"compiler-flag", "python"}) {
     const Given* option = sweep.find(name);

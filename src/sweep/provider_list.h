@@ -21,6 +21,7 @@ using FindProvider = std::function<ProviderSource(const Given& given, const std:
 struct ProviderList {
   std::vector<ProviderSpec> providers;
   std::vector<std::string> code_from_spec;  // what a spec, and not the command line, asks to run
+  bool any_compiled = false;
 };
 
 // The providers of one op in one sweep, with a variant of each compiled one for every combination of `tune`.

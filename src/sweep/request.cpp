@@ -7,10 +7,22 @@
 #include "sweep/cases.h"
 #include "sweep/model_config.h"
 #include "sweep/plan.h"
+#include "sweep/sizes.h"
 #include "sweep/spec.h"
 
 namespace gpubench {
 namespace {
+
+// Every sweep gets a copy of what the sweeps share, so a small spec can stand for a great deal.
+void require_modest_size(const Spec& spec, const Options& flags) {
+  constexpr std::size_t kMostMebibytes = 4;
+  if (spec.sweeps.size() * (spec.shared.written_bytes() + flags.written_bytes()) <= kMostMebibytes << 20)
+    return;
+  flags.find("config")->fail(fmt::format(
+      "the values that its {} sweeps share, written out in each, are over the limit of {} MiB; a run has at "
+      "most {} cases",
+      spec.sweeps.size(), kMostMebibytes, kMaxCases));
+}
 
 std::vector<Options> sweeps_of(const Spec& spec) {
   if (spec.sweeps.empty()) return {spec.shared};
@@ -83,6 +95,7 @@ void apply_model(Options& sweep, const Options& flags, std::vector<std::string>&
 Request read_request(const Options& flags, const Catalogue& catalogue) {
   const Given* config_path = flags.find("config");
   const Spec config = config_path != nullptr ? read_spec(config_path->single()) : Spec{};
+  require_modest_size(config, flags);
   const Options chosen = config.shared.overridden_by(flags);
   const Given* preset_name = chosen.find("preset");
   const Spec preset = preset_name != nullptr ? load_preset(*preset_name) : Spec{};

@@ -73,4 +73,12 @@ std::vector<Shape> parse_shapes(const Given& given, const std::string& text) {
   return shapes;
 }
 
+std::vector<Shape> parse_whole_shapes(const Given& given, std::string_view text) {
+  constexpr std::string_view kTorchPrefix = "torch.Size";
+  if (text.starts_with(kTorchPrefix)) text.remove_prefix(kTorchPrefix.size());
+  while ((text.starts_with('(') && text.ends_with(')')) || (text.starts_with('[') && text.ends_with(']')))
+    text = text.substr(1, text.size() - 2);
+  return parse_shapes(given, join(split(text, ','), "x"));
+}
+
 }  // namespace gpubench

@@ -17,4 +17,7 @@ std::vector<std::int64_t> parse_sizes(const Given& given, const std::string& tex
 // Sizes with `x` between them: every shape that their ranges cover.
 std::vector<Shape> parse_shapes(const Given& given, const std::string& text);
 
+// The same with commas too, and with the brackets that Python and PyTorch print: "(16, 4096)".
+std::vector<Shape> parse_whole_shapes(const Given& given, std::string_view text);
+
 }  // namespace gpubench
