@@ -7,10 +7,23 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if __has_include(<dlpack/dlpack.h>) && !defined(GPUBENCH_NO_DLPACK_HEADER)
+/* All copies of DLPack share one include guard, so the first hides the others. ATen works only with its own.
+ */
+#if !defined(DLPACK_DLPACK_H_) && !defined(GPUBENCH_NO_DLPACK_HEADER)
+#if __has_include(<ATen/dlpack.h>) && !defined(TORCH_STABLE_ONLY) && !defined(TORCH_TARGET_VERSION)
+#include <ATen/dlpack.h>
+#elif __has_include(<dlpack.h>)
+#include <dlpack.h>
+#elif __has_include(<dlpack/dlpack.h>)
 #include <dlpack/dlpack.h>
-#elif !defined(DLPACK_DLPACK_H_)
-/* As much of DLPack's ABI as a plug-in meets, so that it compiles where DLPack is not installed. */
+#endif
+#endif
+
+#ifndef DLPACK_DLPACK_H_
+/* As much of DLPack's ABI as a plug-in meets, so that it compiles where DLPack is not installed. It stands in
+   for a copy that is included later; to have all of a copy that is not on the include path, include it first.
+ */
+#define DLPACK_DLPACK_H_
 enum { kDLCPU = 1, kDLCUDA = 2 };
 enum { kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4 };
 typedef struct {

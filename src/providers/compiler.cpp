@@ -67,30 +67,37 @@ fs::path cache_folder() {
   return for_this_process.path();
 }
 
+std::optional<fs::path> find_compiler(DeviceKind kind) {
+  const Words candidates = kind == DeviceKind::cuda
+                               ? Words{environment("CUDACXX"), "nvcc", environment("CUDA_HOME") + "/bin/nvcc",
+                                       "/usr/local/cuda/bin/nvcc"}
+                               : Words{environment("CXX"), "c++", "g++", "clang++"};
+  for (const std::string& candidate : candidates) {
+    if (std::optional<fs::path> program = find_program(candidate)) return program;
+  }
+  return std::nullopt;
+}
+
 Words compiler_command(const DeviceInfo& device) {
   const bool cuda = device.id.kind == DeviceKind::cuda;
-  const Words candidates = cuda ? Words{environment("CUDACXX"), "nvcc",
-                                        environment("CUDA_HOME") + "/bin/nvcc", "/usr/local/cuda/bin/nvcc"}
-                                : Words{environment("CXX"), "c++", "g++", "clang++"};
-  for (const std::string& candidate : candidates) {
-    const std::optional<fs::path> program = find_program(candidate);
-    if (!program) continue;
-    // Hidden symbols let two versions of a file use the same names.
-    if (!cuda) return {*program, "-std=c++17", "-O3", "-shared", "-fPIC", "-fvisibility=hidden"};
-    // The `a` targets add the card's own instructions, such as wgmma.
-    const std::string target =
-        std::to_string(device.compute_capability) + (device.compute_capability >= 90 ? "a" : "");
-    return {*program,
-            "-std=c++17",
-            "-O3",
-            "-shared",
-            "-Xcompiler=-fPIC,-fvisibility=hidden",
-            "-Xptxas=-v",
-            "-lineinfo",
-            fmt::format("-gencode=arch=compute_{0},code=sm_{0}", target)};
+  const std::optional<fs::path> program = find_compiler(device.id.kind);
+  if (!program) {
+    throw ProviderError(cuda ? "there is no nvcc on PATH; set CUDACXX to it"
+                             : "there is no C++ compiler on PATH; set CXX to one");
   }
-  throw ProviderError(cuda ? "there is no nvcc on PATH; set CUDACXX to it"
-                           : "there is no C++ compiler on PATH; set CXX to one");
+  // Hidden symbols let two versions of a file use the same names.
+  if (!cuda) return {*program, "-std=c++17", "-O3", "-shared", "-fPIC", "-fvisibility=hidden"};
+  // The `a` targets add the card's own instructions, such as wgmma.
+  const std::string target =
+      std::to_string(device.compute_capability) + (device.compute_capability >= 90 ? "a" : "");
+  return {*program,
+          "-std=c++17",
+          "-O3",
+          "-shared",
+          "-Xcompiler=-fPIC,-fvisibility=hidden",
+          "-Xptxas=-v",
+          "-lineinfo",
+          fmt::format("-gencode=arch=compute_{0},code=sm_{0}", target)};
 }
 
 // The files that make rules depend on, one a line.
@@ -209,6 +216,16 @@ Compiled compile_cached(const fs::path& source, const Words& flags, const Device
   }
   const fs::path library = product(".so");
   return {library, resources_in(contents_of(fs::path(library).replace_extension(".log")))};
+}
+
+void require_that_it_compiles(const fs::path& source, const Words& flags, DeviceKind kind) {
+  constexpr int kHopper = 90;
+  try {
+    if (find_compiler(kind)) compile_cached(source, flags, {.id = {kind}, .compute_capability = kHopper});
+  } catch (const ProviderError& error) {
+    // The card is only a guess, so what the assembler refuses may be right for another.
+    if (std::string_view(error.what()).find("\nptxas fatal") == std::string_view::npos) throw;
+  }
 }
 
 }  // namespace gpubench

@@ -18,4 +18,8 @@ struct Compiled {
 Compiled compile_cached(const std::filesystem::path& source, const std::vector<std::string>& flags,
                         const DeviceInfo& device);
 
+// For a file whose kind of device the run lacks. Throws the same if it has a compiler here, and a fault.
+void require_that_it_compiles(const std::filesystem::path& source, const std::vector<std::string>& flags,
+                              DeviceKind kind);
+
 }  // namespace gpubench

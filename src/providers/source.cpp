@@ -8,18 +8,23 @@
 namespace gpubench {
 namespace {
 
+Provider load_source_file(const ProviderSpec& spec, DeviceKind runs_on, const DeviceInfo& device) {
+  if (device.id.kind == runs_on) {
+    const Compiled compiled = compile_cached(spec.source, spec.compiler_flags, device);
+    return load_plugin(compiled.library, compiled.details);
+  }
+  require_that_it_compiles(spec.source, spec.compiler_flags, runs_on);
+  return [runs_on](const Problem&, Device&) {
+    return Unsupported{runs_on == DeviceKind::cuda ? "a .cu file needs a CUDA device"
+                                                   : "a .cpp file needs --device host"};
+  };
+}
+
 Provider compiled_provider(const ProviderSpec& spec, DeviceKind runs_on) {
-  return [spec, runs_on, loaded = Provider()](const Problem& problem, Device& device) mutable -> Prepared {
-    if (device.info().id.kind != runs_on) {
-      return Unsupported{runs_on == DeviceKind::cuda ? "a .cu file needs a CUDA device"
-                                                     : "a .cpp file needs --device host"};
-    }
-    if (!loaded) {
-      loaded = lazy_provider([spec, info = device.info()] {
-        const Compiled compiled = compile_cached(spec.source, spec.compiler_flags, info);
-        return load_plugin(compiled.library, compiled.details);
-      });
-    }
+  return [spec, runs_on, loaded = Provider()](const Problem& problem, Device& device) mutable {
+    if (!loaded)
+      loaded = lazy_provider(
+          [spec, runs_on, info = device.info()] { return load_source_file(spec, runs_on, info); });
     return loaded(problem, device);
   };
 }

@@ -1,5 +1,8 @@
+import importlib.util
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -154,3 +157,32 @@ def test_the_example_is_tuned_and_records_its_registers(cli):
     assert sum("best" in row["details"] for row in rows) == 1
     assert int(rows[0]["details"]["registers"]) > 0
     assert rows[0]["details"]["spill_bytes"] == "0"
+
+
+def test_a_cu_file_with_no_gpu_is_an_error_only_if_it_does_not_compile(cli):
+    providers = f"fused,{cli.write('bad.cu', 'this is no kernel')}"
+    if shutil.which("nvcc"):
+        row = cli.rows(*TINY, "--providers", providers, status=1)["bad.cu"]
+        assert (row["status"], "bad.cu(1): error" in row["message"]) == ("error", True)
+    stand_ins = {"content": 'touch "${@: -1}"', "for_another_card": "echo 'ptxas fatal'; false"}
+    for name, script in stand_ins.items():
+        compiler = cli.folder / cli.write(name, f"#!/bin/bash\n{script}\n")
+        compiler.chmod(0o755)
+        cli.environment["CUDACXX"] = str(compiler)
+        assert cli.rows(*TINY, "--providers", providers)["bad.cu"]["status"] == "unsupported"
+
+
+@pytest.mark.parametrize("other", ["ATen/dlpack.h", "vendored/dlpack.h"])
+def test_the_plugin_header_may_come_before_another_dlpack(cli, other):
+    flags = [f"-I{ROOT}/include", f"-I{cli.folder}"]
+    if other.startswith("ATen"):
+        torch = importlib.util.find_spec("torch") or pytest.skip("it needs PyTorch in GPUBENCH_TEST_PYTHON")
+        # A wheel has the headers in the package, and conda in the environment.
+        flags += [f"-I{Path(torch.origin).parent}/include", f"-I{sys.prefix}/include"]
+        use = "DLManagedTensorVersioned tensor;"
+    else:
+        cli.write(other, "#ifndef DLPACK_DLPACK_H_\ntypedef struct { void* data; } DLTensor;\n#endif\n")
+        flags.append("-DGPUBENCH_NO_DLPACK_HEADER")
+        use = "DLTensor tensor;"
+    source = cli.write("mine.cpp", f"#include <gpubench/plugin.h>\n#include <{other}>\n{use}\n")
+    subprocess.run(["c++", "-fsyntax-only", *flags, cli.folder / source], check=True)
