@@ -32,15 +32,22 @@ def run(
     It runs in this process, so a provider that crashes takes the process with it.
     """
     if isinstance(providers, Mapping):
-        labelled = list(providers.items())
+        labelled = [(str(label), provider) for label, provider in providers.items()]
     else:
         listed = (
             [providers]
             if isinstance(providers, str | os.PathLike) or callable(providers)
             else providers or []
         )
-        labelled = [(getattr(p, "__name__", type(p).__name__) if callable(p) else "", p) for p in listed]
+        labelled = [(_own_label(provider), provider) for provider in listed]
     return run_labelled(labelled, _op_in(options), options)
+
+
+def _own_label(provider: Provider) -> str:
+    """A string may hold its own LABEL=, and a path may not."""
+    if isinstance(provider, os.PathLike):
+        return os.fspath(provider)
+    return "" if isinstance(provider, str) else getattr(provider, "__name__", type(provider).__name__)
 
 
 def _op_in(options: dict[str, Any]) -> UserOp | None:
@@ -90,7 +97,10 @@ def run_labelled(
             tokens[label] = label if re.fullmatch(r"\w+", label, re.ASCII) else f"<{index}>"
         entries.append(f"{tokens[label]}={source}" if label else source)
     baseline = options.get("baseline")
-    spec = options | {"providers": entries or None, "baseline": tokens.get(baseline or "", baseline)}
+    spec = options | {
+        "providers": entries or None,
+        "baseline": baseline if baseline is None else tokens.get(str(baseline), baseline),
+    }
     spec |= {"op": op.definition.name} if op else {}
     text = json.dumps({name: value for name, value in spec.items() if value is not None}, default=_plain)
     results = Interpreter(functions, {_OP_SOURCE: op} if op else {}).call(

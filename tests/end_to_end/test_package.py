@@ -1,7 +1,15 @@
 """The Python package, in the process that runs the tests."""
 
+import os
 import re
 import runpy
+import signal
+import sys
+import threading
+import time
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -135,3 +143,64 @@ def test_inductor_is_tuned_behind_a_delay_and_left_as_it_was(monkeypatch):
         tuner.benchmarker.benchmark(fn=lambda: events.append("launch"), device="cuda")
     tuner.benchmarker.benchmark(fn=lambda: events.append("launch"), device="cuda")
     assert events == ["delay", "launch", "launch"]
+
+
+SLOW_SWEEP = {"op": "silu", "sizes": range(1, 3000), "tokens": 16, "device": "host"}
+LONG_CALLS = {
+    "native": lambda: gpubench.run(["fused"], **SLOW_SWEEP),
+    "python": lambda: gpubench.run([lambda x: silu(x)], **SLOW_SWEEP),
+    "compare": lambda: gpubench.compare({"sin": torch.sin}, [torch.ones(8)], iters=10**9),
+    "do_bench": lambda: gpubench.do_bench(lambda: time.sleep(0.01), iters=10**9),
+}
+
+
+@pytest.mark.parametrize("call", LONG_CALLS)
+def test_ctrl_c_raises_keyboard_interrupt_promptly(call):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+    started = time.process_time()
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            LONG_CALLS[call]()
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, before)
+    assert time.process_time() - started < 3
+
+
+def test_labels_ranges_and_paths_are_data(tmp_path, monkeypatch):
+    options = {"op": "relu2", "dtype": "fp32", "tokens": 1, "device": "host", "iters": 1}
+    labels = ["BLOCK=128", "ours/v2", "a, b[0]", 256]
+    rows = gpubench.run(dict.fromkeys(labels, "fused"), sizes=range(64, 67), baseline=256, **options)
+    assert [row["provider"] for row in rows] == list(map(str, labels)) * 3
+    assert rows[3]["speedup"] == 1
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GPUBENCH_CACHE", str(tmp_path))
+    path = Path("BLOCK=128.cpp")
+    path.write_text((ROOT / "examples/relu2.cpp").read_text())
+    (row,) = gpubench.run(path, sizes=8, **options)
+    assert (row["provider"], row["status"]) == ("BLOCK=128.cpp", "ok")
+
+
+def test_do_bench_takes_the_options_of_tritons():
+    x = torch.ones(4, requires_grad=True)
+    time_ms = gpubench.do_bench(
+        lambda: x.sum().backward(), warmup=25, rep=5, return_mode="median", grad_to_none=[x]
+    )
+    assert time_ms > 0
+    assert x.grad.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize(("width", "status"), [(8, "ok"), (12, "unsupported"), (7, "unsupported")])
+def test_flashinfer_is_given_only_widths_of_whole_vectors(monkeypatch, width, status):
+    def silu_and_mul(x, out, enable_pdl):
+        kernels.forward("silu_and_mul", x, out=out)
+
+    package = SimpleNamespace(activation=SimpleNamespace(silu_and_mul=silu_and_mul), __version__="0")
+    package.__spec__ = ModuleSpec("flashinfer", None)
+    monkeypatch.setitem(sys.modules, "flashinfer", package)
+    monkeypatch.setattr("gpubench.adapters.flashinfer_kernels.require_gpu", lambda problem: None)
+    (row,) = gpubench.run("flashinfer", op="silu_and_mul", shape=[2, width], device="host", iters=1)
+    assert row["status"] == status, row["message"]

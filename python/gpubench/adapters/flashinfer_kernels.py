@@ -15,8 +15,11 @@ def solve(problem: Problem, dependent: bool = False) -> Solution:
 
     def call(inputs: Tensors, outputs: Tensors) -> object:
         x = inputs[0]
-        if x.itemsize != 2 or not x.is_contiguous() or x.data_ptr() % 16:
+        if x.itemsize != 2 or not x.is_contiguous() or x.data_ptr() % 16 or outputs[0].data_ptr() % 16:
             raise NotImplementedError("FlashInfer needs a contiguous, aligned 16-bit tensor")
+        # Its own check is of the packed row, but it also loads vectors from where the second half starts.
+        if outputs[0].shape[-1] * x.itemsize % 16:
+            raise NotImplementedError("FlashInfer needs a width that is a multiple of 16 bytes")
         kernel(x, out=outputs[0], enable_pdl=dependent)
         return FILLED
 
