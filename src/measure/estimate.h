@@ -26,9 +26,10 @@ struct Speedup {
   Verdict verdict = Verdict::same;
 };
 
-// Why sampling ended: the intervals were tight, the budget ran out, or the user fixed the count.
-enum class StopReason { converged, budget, fixed };
-constexpr auto names_of(StopReason) { return name_list("converged", "budget", "fixed"); }
+// Why sampling ended: the intervals were tight, the budget ran out, the user fixed the count, or the
+// rounds reached their cap, which a larger budget would not help.
+enum class StopReason { converged, budget, fixed, rounds };
+constexpr auto names_of(StopReason) { return name_list("converged", "budget", "fixed", "rounds"); }
 
 // Each recording of a kernel has a small bias of its own, so a smaller difference is not the kernel's.
 constexpr double kVerdictBand = 0.005;

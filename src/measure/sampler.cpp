@@ -115,8 +115,8 @@ StopReason Sampler::collect(Rounds& rounds, std::size_t reference) const {
       if (is_tight(rounds.samples(), reference)) return StopReason::converged;
       next_look += next_look / 4;
     }
-    if (done >= kMostRounds || (done >= kFewestSamplesForInterval && clocks_.now_ms() >= deadline))
-      return StopReason::budget;
+    if (done >= kMostRounds) return StopReason::rounds;
+    if (done >= kFewestSamplesForInterval && clocks_.now_ms() >= deadline) return StopReason::budget;
   }
 }
 

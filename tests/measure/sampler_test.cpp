@@ -111,6 +111,7 @@ TEST(Sampler, SaysWhyItStopped) {
       [](double, std::mt19937& random) { return std::uniform_real_distribution(1.0, 2.0)(random); }, 1);
   EXPECT_EQ(noisy.sample({10, 20}, {.warmup = 0, .budget_ms = 20}).stop, StopReason::budget);
   EXPECT_NEAR(noisy.now_ms(), 40, 5);
+  EXPECT_EQ(noisy.sample({10, 20}, {.warmup = 0, .budget_ms = 1e7}).stop, StopReason::rounds);
   const Samples fixed = FakeDevice(quiet, 1).sample({10}, {.warmup = 0, .iters = 600});
   EXPECT_EQ(fixed.stop, StopReason::fixed);
   EXPECT_EQ(fixed.of_batch[0].size(), 10);
