@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <map>
 #include <type_traits>
 #include <utility>
 
@@ -21,16 +22,21 @@ inline Card current_card() {
   cudaDeviceGetAttribute(&card.sm_count, cudaDevAttrMultiProcessorCount, device);
   cudaDeviceGetAttribute(&card.threads_per_sm, cudaDevAttrMaxThreadsPerMultiProcessor, device);
   cudaDeviceGetAttribute(&card.major, cudaDevAttrComputeCapabilityMajor, device);
-#ifdef __CUDA_ARCH_LIST__
-  // A newer card that runs older PTX has none of Hopper's instructions, the dependent launch's wait included.
-  constexpr int kCompiled[] = {__CUDA_ARCH_LIST__};
-  int best = 0;
-  for (const int architecture : kCompiled) {
-    if (architecture / 100 <= card.major) best = std::max(best, architecture / 100);
-  }
-  card.major = best;
-#endif
   return card;
+}
+
+// The generation that the kernel's code on the current device was compiled for. A newer card that runs older
+// PTX has none of Hopper's instructions, the dependent launch's wait included. It is 0 if there is no such
+// code.
+inline int compiled_major(const void* kernel) {
+  // The driver is asked once, because it takes as long as a launch.
+  thread_local std::map<std::pair<const void*, int>, int> known;
+  int device = 0;
+  if (cudaGetDevice(&device) != cudaSuccess) return 0;
+  int& major = known[{kernel, device}];
+  if (cudaFuncAttributes attributes; major == 0 && cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess)
+    major = attributes.ptxVersion / 10;
+  return major;
 }
 
 // Of a block, on the current device.
@@ -94,7 +100,7 @@ inline Status launch_untyped(const void* kernel, const Card& card, Grid grid, La
                              Overlap& overlap) {
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes, launch.stream, attributes, 0};
-  if (launch.dependent && card.is_hopper_or_later()) {
+  if (launch.dependent && compiled_major(kernel) >= kHopperMajor) {
     overlap.early_blocks = early_blocks(card, grid.threads);
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;

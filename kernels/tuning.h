@@ -11,13 +11,14 @@
 namespace gpubench::kernels {
 
 constexpr int kWarp = 32;
+constexpr int kHopperMajor = 9;
 
 struct Card {
   int sm_count = 0;
   int threads_per_sm = 0;
-  int major = 0;  // of the code that the card runs
+  int major = 0;
 
-  constexpr bool is_hopper_or_later() const { return major >= 9; }
+  constexpr bool is_hopper_or_later() const { return major >= kHopperMajor; }
   constexpr std::int64_t resident_threads() const { return std::int64_t{sm_count} * threads_per_sm; }
 };
 

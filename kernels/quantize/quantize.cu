@@ -107,7 +107,9 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
 
 template <class Values, bool kAligned>
 Status launch_groups(Groups<Values> groups, Launch launch) {
-  const Card card = current_card();
+  Card card = current_card();
+  // Clusters need Hopper's instructions in the code, which all of this file's kernels have or lack alike.
+  card.major = compiled_major(reinterpret_cast<const void*>(quantize_by_streaming<Values>));
   const QuantizeTuning tuning = tune_quantize(
       card, groups.count, divide_up(groups.group_columns, kGroupItemColumns), Values::kInputs, kAligned);
   if (tuning.team == Team::lanes) {
