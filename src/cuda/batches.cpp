@@ -14,8 +14,13 @@ class HeldBatch : public Batch {
       : Batch(spec.launches), resources_(resources), spec_(std::move(spec)) {}
 
   std::vector<std::string> warnings() const override {
-    if (held_) return {};
-    return {"its launcher waits for the GPU, so these times include the host's; remove the synchronisation"};
+    if (!held_)
+      return {
+          "its launcher waits for the GPU, so these times include the host's; remove the synchronisation"};
+    if (late_runs_ == 0) return {};
+    return {"the GPU started before the host had enqueued " + std::to_string(late_runs_) + " of its " +
+            std::to_string(held_runs_) +
+            " batches, whose times may include the host's; rerun on an idle machine"};
   }
 
  protected:
@@ -41,6 +46,8 @@ class HeldBatch : public Batch {
       // One timeout can be a stalled host; only a launcher that waits causes them in a row.
       timeouts_ = resources_.hold.during(sample) ? 0 : timeouts_ + 1;
       held_ = timeouts_ < 2;
+      // The first run only sizes the batch or warms it up, and may load code.
+      if (held_runs_++ > 0 && timeouts_ > 0) ++late_runs_;
     } else {
       sample();
     }
@@ -53,7 +60,9 @@ class HeldBatch : public Batch {
  private:
   const BatchResources& resources_;
   BatchSpec spec_;
-  int timeouts_ = 0;
+  int timeouts_ = 0;  // in a row
+  int held_runs_ = 0;
+  int late_runs_ = 0;
   bool held_ = true;
 };
 

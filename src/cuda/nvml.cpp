@@ -1,5 +1,7 @@
 #include "cuda/nvml.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 
@@ -14,6 +16,7 @@ constexpr int kInsufficientSize = 7;
 constexpr int kSmClock = 1;
 constexpr int kMemoryClock = 2;
 constexpr int kDieSensor = 0;
+constexpr unsigned kMigEnabled = 1;
 
 // The bits that mean a slowdown. The others are an idle card and clocks that somebody fixed.
 constexpr std::array<std::pair<unsigned long long, const char*>, 5> kThrottleReasons = {
@@ -22,6 +25,21 @@ constexpr std::array<std::pair<unsigned long long, const char*>, 5> kThrottleRea
      {0x20, "temperature"},
      {0x40, "hardware temperature"},
      {0x80, "power brake"}}};
+
+// As NVML spells it. Of the driver's two calls, only this one is documented to give the instance's.
+std::string mig_uuid(int cuda_device) {
+  const SharedLibrary driver({"libcuda.so.1"});
+  auto* get_device = driver.find<int(int*, int)>("cuDeviceGet");
+  auto* get_uuid = driver.find<int(unsigned char*, int)>("cuDeviceGetUuid_v2");
+  int device = 0;
+  std::array<unsigned char, 16> bytes{};
+  if (get_uuid == nullptr || get_device(&device, cuda_device) != 0 || get_uuid(bytes.data(), device) != 0)
+    return "";
+  std::string text = "MIG-";
+  for (std::size_t i = 0; i < bytes.size(); ++i)
+    text += fmt::format("{}{:02x}", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", bytes.at(i));
+  return text;
+}
 
 }  // namespace
 
@@ -38,7 +56,20 @@ Nvml::Nvml(int cuda_device) : library_({"libnvidia-ml.so.1"}) {
       cudaDeviceGetPCIBusId(bus.data(), bus.size(), cuda_device) != cudaSuccess ||
       call("nvmlDeviceGetHandleByPciBusId_v2", bus.data(), &card_) != kSuccess) {
     card_ = nullptr;
+    return;
   }
+  share_ = find_share(cuda_device);
+}
+
+// Under MIG, the clocks are still the card's, but its processes are those of every instance.
+void* Nvml::find_share(int cuda_device) const {
+  unsigned mode = 0;
+  unsigned pending_mode = 0;
+  if (call("nvmlDeviceGetMigMode", card_, &mode, &pending_mode) != kSuccess || mode != kMigEnabled)
+    return card_;
+  void* instance = nullptr;
+  return call("nvmlDeviceGetHandleByUUID", mig_uuid(cuda_device).c_str(), &instance) == kSuccess ? instance
+                                                                                                 : nullptr;
 }
 
 std::string Nvml::driver_version() const {
@@ -65,8 +96,8 @@ std::optional<DeviceState> Nvml::state() const {
   }
   // With no room for a list it gives the count. One is this process, whose id a container would disguise.
   unsigned processes = 0;
-  if (call("nvmlDeviceGetComputeRunningProcesses_v3", card_, &processes, static_cast<void*>(nullptr)) ==
-      kInsufficientSize) {
+  if (share_ != nullptr && call("nvmlDeviceGetComputeRunningProcesses_v3", share_, &processes,
+                                static_cast<void*>(nullptr)) == kInsufficientSize) {
     state.other_processes = std::max(static_cast<int>(processes) - 1, 0);
   }
   return state;

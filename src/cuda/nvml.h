@@ -21,9 +21,11 @@ class Nvml {
   template <class... Arguments>
   int call(const char* name, Arguments... arguments) const;
   int number(const char* name, int which) const;
+  void* find_share(int cuda_device) const;
 
   SharedLibrary library_;
   void* card_ = nullptr;
+  void* share_ = nullptr;  // our instance under MIG, and else the card
 };
 
 }  // namespace gpubench
