@@ -14,21 +14,51 @@
 namespace gpubench {
 namespace {
 
-Section gallery_section(const GalleryResult& gallery) {
+using Exhibits = std::vector<GalleryResult::Exhibit>;
+
+std::string finding_of(const Row& row) { return fmt::format("{}: {}", name_of(row.status), row.message); }
+
+Section fault_section(const Exhibits& faults) {
   Section section{"Planted faults"};
-  const auto caught = std::ranges::count(gallery.exhibits, true, &GalleryResult::Exhibit::caught);
-  for (const auto& [row, was_caught] : gallery.exhibits) {
-    const std::string how = fmt::format("{}: {}", name_of(row.status), row.message);
+  for (const auto& [row, caught] : faults) {
     section.notes.push_back(
-        {fmt::format("{} {}\n{}", was_caught ? "caught: one that" : "MISSED: one that", row.provider, how),
-         was_caught ? Tone::plain : Tone::bad});
+        {fmt::format("{}: one that {}\n{}", caught ? "caught" : "MISSED", row.provider, finding_of(row)),
+         caught ? Tone::plain : Tone::bad});
   }
-  const auto accused =
+  return section;
+}
+
+Section honest_section(const GalleryResult& gallery) {
+  Section section{"Honest kernels"};
+  for (const auto& [row, passed] : gallery.honest) {
+    if (passed)
+      section.notes.push_back(
+          {fmt::format("{}: one that {}", name_of(row.accuracy.value().grade), row.provider)});
+    else
+      section.notes.push_back(
+          {fmt::format("ACCUSED: one that {}\n{}", row.provider, finding_of(row)), Tone::bad});
+  }
+  for (const Row& row : gallery.built_in_rows) {
+    if (row.status != Status::ok)
+      section.notes.push_back({fmt::format("ACCUSED: {}\n{}", row.id(), finding_of(row)), Tone::bad});
+  }
+  return section;
+}
+
+Section total_section(const GalleryResult& gallery) {
+  const auto surprises = [](const Exhibits& exhibits) {
+    return std::ranges::count(exhibits, false, &GalleryResult::Exhibit::as_expected);
+  };
+  const auto missed = surprises(gallery.faults);
+  const auto honest = surprises(gallery.honest);
+  const auto built_in =
       std::ranges::count_if(gallery.built_in_rows, [](const Row& row) { return row.status != Status::ok; });
-  const bool passed = caught == std::ssize(gallery.exhibits) && accused == 0;
-  section.notes.push_back({fmt::format("{} of {} faults caught; {} of {} built-in rows accused", caught,
-                                       gallery.exhibits.size(), accused, gallery.built_in_rows.size()),
-                           passed ? Tone::good : Tone::bad});
+  Section section{"Totals"};
+  section.notes.push_back(
+      {fmt::format("{} of {} faults caught; {} of {} built-in rows accused; {} of {} honest kernels accused",
+                   std::ssize(gallery.faults) - missed, gallery.faults.size(), built_in,
+                   gallery.built_in_rows.size(), honest, gallery.honest.size()),
+       missed + honest + built_in == 0 ? Tone::good : Tone::bad});
   return section;
 }
 
@@ -77,8 +107,9 @@ int selftest(const Invocation& invocation) {
   const Op& op = *catalogue->find("gelu_and_mul");
   const GalleryResult gallery = run_gallery(catalogue, id, open_device, settings);
   const std::unique_ptr<Device> device = open_device(id);
-  const Section faults = gallery_section(gallery);
-  print(to_terminal({run_title(device->info(), settings), {}, {faults}}, colour) + "\n");
+  const Section totals = total_section(gallery);
+  const std::vector<Section> sections = {fault_section(gallery.faults), honest_section(gallery), totals};
+  print(to_terminal({run_title(device->info(), settings), {}, sections}, colour) + "\n");
 
   std::vector<Resolution> resolutions;
   for (const double kernel_us : {2, 12, 100})
@@ -91,7 +122,7 @@ int selftest(const Invocation& invocation) {
     notice(error.what());
   }
   print(to_terminal({.sections = {verdict_section(resolutions), timer_section(resolutions)}}, colour));
-  return faults.notes.back().tone == Tone::good ? kDone : kFailed;
+  return totals.notes.back().tone == Tone::good ? kDone : kFailed;
 }
 
 }  // namespace

@@ -1,1 +1,1 @@
-gpubench_layer(selftest USES base core measure providers results run verify)
+gpubench_layer(selftest USES base core measure ops providers results run verify)

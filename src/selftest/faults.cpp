@@ -1,13 +1,14 @@
-// Each fault wraps the `fused` provider and misuses it, so the same gallery runs on every device.
+// Each fault misuses the `fused` provider or is a style of the plain kernel, so all run on every device.
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <optional>
 
 #include "base/error.h"
 #include "kernels/math/numbers.h"
-#include "selftest/gallery.h"
+#include "selftest/suite.h"
 
 namespace gpubench {
 namespace {
@@ -136,59 +137,165 @@ Fault on_another_stream(const OpenDevice& open) {
   };
 }
 
+struct FaultList {
+  const Catalogue& catalogue;
+  std::vector<PlantedFault> faults;
+
+  Case on(const char* op, DType dtype = DType::bf16, Mode mode = Mode::fwd, const Params& params = {}) const {
+    return small_case(catalogue, op, dtype, mode, params);
+  }
+
+  static Case usual() {
+    return {.op = "gelu_and_mul", .dtype = DType::fp16, .shape = {16, 1024}, .layout = Layout::split};
+  }
+
+  PlantedFault& plant(const char* name, const Case& point, Style style) {
+    return faults.emplace_back(PlantedFault{{name, point, in_style(style)}});
+  }
+
+  PlantedFault& plant(const char* name, const Case& point, const Fault& fault) {
+    const auto provider = [fault, &ops = catalogue](const Problem& problem, Device& device) {
+      return Launcher{fault(problem, {ops, device})};
+    };
+    return faults.emplace_back(PlantedFault{{name, point, provider}});
+  }
+
+  void add_activations() {
+    Case tiny = usual();
+    tiny.values.scale = 1e-2;
+    const Case clamped = on("swigluoai_and_mul");
+    plant("writes zeros for tiny inputs", tiny, writing_zeros);
+    plant("is 1% too large", usual(), one_percent_large);
+    plant("uses the tanh form of GELU", usual(),
+          with_case([](Case& problem) { problem.op = "gelu_tanh_and_mul"; }));
+    plant("swaps gate and up", usual(),
+          with_tensors([](Tensors& tensors) { std::swap(tensors.inputs[0], tensors.inputs[1]); }));
+    plant("leaves out SwiGLU's clamp", clamped,
+          with_case([](Case& problem) { problem.params["limit"] = 1e30; }));
+    plant("clamps the gate on both sides", clamped, Style::gate_clamped_both_ways);
+    plant("clips the gate to ±8", on("silu_and_mul"), Style::gate_clipped);
+    plant("saturates tanh early", on("gelu_new"), Style::tanh_saturates_early);
+    plant("overflows in exp(x) / (1 + exp(x))", on("silu"), Style::sigmoid_overflows);
+    plant("passes a gate that equals the threshold",
+          on("fatrelu_and_mul", DType::bf16, Mode::fwd, {{"threshold", 1.0}}), Style::passes_threshold);
+    plant("turns NaN into zero", on("silu"), Style::zeroes_nan).caught_by = CaughtBy::hard_cases;
+    plant("takes the sigmoid for SiLU's slope", on("silu_and_mul", DType::bf16, Mode::bwd),
+          Style::slope_is_sigmoid);
+    plant("gives a clamped gate a gradient", on("swigluoai_and_mul", DType::bf16, Mode::bwd),
+          Style::slope_ignores_clamp);
+  }
+
+  void add_fp8() {
+    const Case blocks = on("silu_and_mul_fp8");
+    const Case fixed = on("silu_and_mul_fp8", DType::bf16, Mode::fwd, {{"scale", "static"}});
+    plant("rounds fp8 scales to powers of two", blocks, Style::power_of_two_scale);
+    plant("scales fp8 by the signed maximum", blocks, Style::signed_maximum);
+    plant("casts to fp8 without saturating", fixed, Style::no_saturation);
+    plant("has no floor under its fp8 scales", blocks, Style::no_floor).caught_by = CaughtBy::hard_cases;
+  }
+
+  void add_positions() {
+    const Case positions = on("clamp_position", DType::int64);
+    plant("lets a position go negative", positions, Style::no_clamp);
+    plant("wraps the most negative position", positions, Style::subtracts_first).caught_by =
+        CaughtBy::hard_cases;
+    plant("holds positions in 32 bits", positions, Style::narrows_to_32_bits).caught_by =
+        CaughtBy::hard_cases;
+  }
+
+  void add_attention() {
+    const auto attention = [&](Mode mode, const char* bias) {
+      return on("ragged_attention", DType::bf16, mode, {{"bias", bias}, {"head_dim", std::int64_t{64}}});
+    };
+    plant("leaves out the position bias", attention(Mode::fwd, "position"),
+          with_case([](Case& problem) { problem.params["bias"] = "none"; }));
+    plant("pads attention's divisor to a tile", attention(Mode::fwd, "none"),
+          with_case([](Case& problem) { problem.shape[2] = kernels::divide_up(problem.shape[2], 32) * 32; }));
+    plant("swaps dq and dk", attention(Mode::bwd, "none"),
+          with_tensors([](Tensors& tensors) { std::swap(tensors.outputs[0], tensors.outputs[1]); }));
+  }
+
+  void add_indexing() {
+    plant("skips the last row", usual(), with_case([](Case& problem) { --problem.shape[0]; }));
+    plant("writes past its output", usual(), and_then([](const Tensors& tensors, Device& device) {
+            scribble(device, tensors.outputs[0], 2 * tensors.outputs[0].span(), tensors);
+          }));
+    plant("writes before its output", usual(), and_then([](const Tensors& tensors, Device& device) {
+            scribble(device, tensors.outputs[0], -kVector, tensors);
+          }));
+    plant("changes its input", usual(), and_then([](const Tensors& tensors, Device& device) {
+            scribble(device, tensors.inputs[0], 0, tensors);
+          }));
+  }
+
+  // The op is the one whose reference costs least, since each of these goes through many hard cases.
+  void add_indexing_of_hard_cases() {
+    const Case unary = on("relu2");
+    Case split = on("fatrelu_and_mul");
+    split.layout = Layout::split;
+    const auto plant_hard = [&](const char* name, const Case& point, const auto& fault) {
+      plant(name, point, fault).caught_by = CaughtBy::hard_cases;
+    };
+    plant_hard("drops the tail of odd widths", unary,
+               with_case([](Case& problem) { problem.shape[1] -= problem.shape[1] % 8; }));
+    plant_hard("drops the last tile of rows", unary, with_case([](Case& problem) {
+                 if (problem.shape[0] > 16) problem.shape[0] -= problem.shape[0] % 16;
+               }));
+    plant_hard("stops at 65,535 rows, as a grid's y does", unary, with_case([](Case& problem) {
+                 problem.shape[0] = std::min<std::int64_t>(problem.shape[0], 65535);
+               }));
+    plant_hard("ignores the row stride", unary, with_tensors([](Tensors& tensors) {
+                 tensors.inputs[0].strides[0] = tensors.inputs[0].columns();
+               }));
+    plant_hard("uses the gate's row stride for up", split, with_tensors([](Tensors& tensors) {
+                 tensors.inputs[1].strides[0] = tensors.inputs[0].strides[0];
+               }));
+    plant_hard("assumes aligned pointers", unary, with_tensors([](Tensors& tensors) {
+                 const auto address = reinterpret_cast<std::uintptr_t>(tensors.inputs[0].data);
+                 advance(tensors.inputs[0], -static_cast<std::int64_t>(address % kVector));
+               }));
+    plant_hard("loads the last vector of a row whole", unary, Style::reads_whole_vectors);
+    plant_hard("prefetches a row past the last", unary, Style::prefetches_next_row);
+    plant("computes offsets in 32 bits", unary, Style::offsets_of_32_bits).caught_by =
+        CaughtBy::hard_cases_on_gpu;
+  }
+
+  void add_shortcuts(const OpenDevice& open) {
+    plant("writes nothing", usual(), stopping_after(0));
+    plant("skips blocks whose output holds numbers", on("silu_and_mul"), Style::skips_written_outputs);
+    plant("replays a remembered output", usual(), remembering);
+    // It is small enough for every device to rotate over several slots.
+    plant("keeps its first pointers", usual(), keeping_first_pointers).point.shape = {2, 64};
+    plant("goes wrong from its tenth call", usual(), stopping_after(9));
+    plant("works on another stream", usual(), on_another_stream(open));
+  }
+
+  void add_crashes() {
+    plant("throws", usual(),
+          and_then([](const Tensors&, Device&) { throw ProviderError("a planted exception"); }))
+        .expected = Status::error;
+    plant("makes an illegal access", usual(),
+          with_tensors([](Tensors& tensors) { advance(tensors.outputs[0], std::int64_t{1} << 56); }))
+        .expected = Status::error;
+    plant("aborts", usual(), and_then([](const Tensors&, Device&) { std::abort(); })).expected =
+        Status::error;
+    plant("hangs", usual(), and_then([](const Tensors&, Device&) { pause(); })).expected = Status::timeout;
+  }
+};
+
 }  // namespace
 
 std::vector<PlantedFault> planted_faults(const Catalogue& catalogue, const OpenDevice& open) {
-  const Case usual{.op = "gelu_and_mul", .dtype = DType::fp16, .shape = {16, 1024}, .layout = Layout::split};
-  Case tiny = usual;
-  tiny.values.scale = 1e-2;
-  std::vector<PlantedFault> faults;
-  const auto plant = [&](const std::string& name, const Fault& fault, Status expected = Status::wrong) {
-    faults.push_back({name, usual, expected, [fault, &catalogue](const Problem& problem, Device& on) {
-                        return Launcher{fault(problem, {catalogue, on})};
-                      }});
-  };
-  plant("writes nothing", stopping_after(0));
-  plant("writes zeros for tiny inputs", writing_zeros);
-  faults.back().point = tiny;
-  plant("is 1% too large", one_percent_large);
-  plant("uses the tanh form of GELU", with_case([](Case& problem) { problem.op = "gelu_tanh_and_mul"; }));
-  plant("swaps gate and up",
-        with_tensors([](Tensors& tensors) { std::swap(tensors.inputs[0], tensors.inputs[1]); }));
-  plant("skips the last row", with_case([](Case& problem) { --problem.shape[0]; }));
-  plant("drops the tail of odd widths",
-        with_case([](Case& problem) { problem.shape[1] -= problem.shape[1] % 8; }));
-  faults.back().needs_hard_cases = true;
-  plant("ignores the row stride",
-        with_tensors([](Tensors& tensors) { tensors.inputs[0].strides[0] = tensors.inputs[0].columns(); }));
-  faults.back().needs_hard_cases = true;
-  plant("assumes aligned pointers", with_tensors([](Tensors& tensors) {
-          advance(tensors.inputs[0], -static_cast<std::int64_t>(
-                                         reinterpret_cast<std::uintptr_t>(tensors.inputs[0].data) % kVector));
-        }));
-  faults.back().needs_hard_cases = true;
-  plant("writes past its output", and_then([](const Tensors& tensors, Device& device) {
-          scribble(device, tensors.outputs[0], 2 * tensors.outputs[0].span(), tensors);
-        }));
-  plant("writes before its output", and_then([](const Tensors& tensors, Device& device) {
-          scribble(device, tensors.outputs[0], -kVector, tensors);
-        }));
-  plant("changes its input", and_then([](const Tensors& tensors, Device& device) {
-          scribble(device, tensors.inputs[0], 0, tensors);
-        }));
-  plant("replays a remembered output", remembering);
-  plant("keeps its first pointers", keeping_first_pointers);
-  faults.back().point.shape = {2, 64};  // small enough for every device to rotate over several slots
-  plant("goes wrong from its tenth call", stopping_after(9));
-  plant("works on another stream", on_another_stream(open));
-  plant("throws", and_then([](const Tensors&, Device&) { throw ProviderError("a planted exception"); }),
-        Status::error);
-  plant("makes an illegal access",
-        with_tensors([](Tensors& tensors) { advance(tensors.outputs[0], std::int64_t{1} << 56); }),
-        Status::error);
-  plant("aborts", and_then([](const Tensors&, Device&) { std::abort(); }), Status::error);
-  plant("hangs", and_then([](const Tensors&, Device&) { pause(); }), Status::timeout);
-  return faults;
+  FaultList list{catalogue};
+  list.add_activations();
+  list.add_fp8();
+  list.add_positions();
+  list.add_attention();
+  list.add_indexing();
+  list.add_indexing_of_hard_cases();
+  list.add_shortcuts(open);
+  list.add_crashes();
+  return std::move(list.faults);
 }
 
 }  // namespace gpubench

@@ -1,39 +1,23 @@
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <string>
 #include <vector>
 
-#include "core/catalogue.h"
-#include "results/result.h"
+#include "selftest/suite.h"
 
 namespace gpubench {
-
-using OpenDevice = std::function<std::unique_ptr<Device>(DeviceId)>;
-
-// A provider with a fault that the harness must catch, and the case on which it shows.
-struct PlantedFault {
-  std::string name;
-  Case point;
-  Status expected;
-  Provider provider;
-  bool needs_hard_cases = false;
-};
-
-// They work on any device. `open` gives one of them a second stream.
-std::vector<PlantedFault> planted_faults(const Catalogue& catalogue, const OpenDevice& open);
 
 struct GalleryResult {
   struct Exhibit {
     Row row;
-    bool caught = false;
+    bool as_expected = false;
   };
-  std::vector<Exhibit> exhibits;
-  std::vector<Row> built_in_rows;  // on the same cases; all must be right
+  std::vector<Exhibit> faults;
+  std::vector<Exhibit> honest;
+  std::vector<Row> built_in_rows;  // beside the faults of plain runs; all must be right
 };
 
-// Runs in workers, as a user's providers would, so this process must not have started CUDA.
+// Runs the suite in workers, as a user's providers would run, so this process must not have started CUDA.
 GalleryResult run_gallery(const std::shared_ptr<Catalogue>& catalogue, DeviceId device,
                           const OpenDevice& open, Settings settings);
 

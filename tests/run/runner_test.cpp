@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "run/supervisor.h"
 #include "run/timing.h"
-#include "selftest/gallery.h"
+#include "selftest/suite.h"
 #include "support/devices.h"
 
 namespace gpubench {
