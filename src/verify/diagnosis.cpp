@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace gpubench {
@@ -39,6 +40,15 @@ std::string period_pattern(const Failures& failures) {
   return fmt::format("only columns {}n + {}", period, remainder);
 }
 
+std::string column_pattern(const Failures& failures) {
+  // Every odd column leaves out the first one, but that is no pattern of its own.
+  const std::int64_t gap =
+      std::max(failures.columns.lowest, failures.column_count - 1 - failures.columns.highest);
+  if (gap < failures.column_period && !period_pattern(failures).empty()) return "";
+  return span_pattern(failures, failures.columns, failures.column_count,
+                      failures.row_count > 1 ? "column" : "element");
+}
+
 // Inputs are taken to have both signs, and sizes round 1. The bounds are true in any case.
 std::string value_pattern(const std::string& name, const InputBounds& input, std::int64_t failures) {
   const auto& [value, size] = input;
@@ -56,9 +66,7 @@ std::string describe(const Failures& failures) {
   std::vector<std::string> parts = {fmt::format("{} of {} elements {}", failures.count, failures.judged,
                                                 failures.count == 1 ? "fails" : "fail"),
                                     span_pattern(failures, failures.rows, failures.row_count, "row"),
-                                    span_pattern(failures, failures.columns, failures.column_count,
-                                                 failures.row_count > 1 ? "column" : "element"),
-                                    period_pattern(failures)};
+                                    column_pattern(failures), period_pattern(failures)};
   const Element& element = failures.ordinary;
   // Where most elements fail, the bounds are only those of the inputs.
   for (std::size_t i = 0; i < failures.inputs.size() && failures.count < failures.judged / 4 * 3; ++i)
