@@ -45,6 +45,8 @@ GPUBENCH_INLINE Judgement judge_product(const NumberFormat& format, const Produc
   if (overflowed || (any_non_finite && fabs(product.factor) <= factor_error)) {
     return {.grade = Grade::standard, .expected = expected, .got = got};
   }
+  if (any_non_finite && fabs(product.factor) <= factor_error + product.roughness)
+    return {.grade = Grade::loose, .expected = expected, .got = got};
 
   const double standard = format.standard_ulps * format.ulp(expected) + size * factor_error + negligible;
   const double loose = kLooseAbsolute + format.loose_relative * fmin(fabs(expected), format.largest) +
@@ -90,8 +92,11 @@ struct ActivationJudge {
                                                  : operands.dup;
     Judgement judgement = judge_product(format, product, output.value(at.row, at.column, at.output_slot));
     // C's comparisons, fminf and fmaxf all drop a NaN, each in its own direction.
-    if (compares && judgement.grade > Grade::standard &&
-        (std::isnan(gate) || std::isnan(up) || std::isnan(judgement.expected)))
+    const bool may_drop_nan =
+        compares && (std::isnan(gate) || std::isnan(up) || std::isnan(judgement.expected));
+    // A slope's polynomial overflows there, and meets a factor that has vanished, as in PyTorch's tanh GELU.
+    const bool may_make_nan = part == Part::dgate && fabs(gate) > kCubeOverflows && std::isnan(judgement.got);
+    if ((may_drop_nan || may_make_nan) && judgement.grade > Grade::standard)
       judgement = {.grade = Grade::standard, .expected = judgement.expected, .got = judgement.got};
     judgement.inputs[0] = gate;
     judgement.inputs[1] = up;

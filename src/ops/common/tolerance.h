@@ -15,7 +15,8 @@ constexpr double kFp32Epsilon = 0x1p-24;
 constexpr double kCancellation = 8 * kFp32Epsilon;
 constexpr double kNegligible = 1e-30;
 constexpr double kLooseAbsolute = 1e-3;
-constexpr double kSaturatedGate = 16;  // Beyond it, even an approximate tanh or sigmoid is at its limit.
+constexpr double kSaturatedGate = 16;      // Beyond it, even an approximate tanh or sigmoid is at its limit.
+constexpr double kCubeOverflows = 0x1p42;  // in fp32
 
 struct NumberFormat {
   double spacing;  // of the values in [1, 2)
