@@ -113,7 +113,8 @@ std::string prerequisites_in(const std::string& rules) {
     } else if (!escape && letter != ' ' && letter != '\n') {
       word += letter;
     } else if (!word.empty()) {
-      if (!word.ends_with(':')) paths += word + '\n';
+      // A rule's target ends in a colon, before which nvcc puts a space.
+      if (!word.ends_with(':') && rules.compare(at, 2, " :") != 0) paths += word + '\n';
       word.clear();
     }
   }

@@ -114,6 +114,14 @@ def test_the_cache_follows_headers_and_flags(cli, device):
     cli.assert_all_right(*arguments, "-D", "ONE=0.5f")
 
 
+def test_a_make_rule_in_nvccs_form_gives_a_library_that_loads(cli):
+    script = '#!/bin/bash\nc++ "$@" && sed -i "s/library.so:/library.so :/" "${@: -3:1}"\n'
+    compiler = cli.folder / cli.write("like-nvcc", script)
+    compiler.chmod(0o755)
+    cli.environment["CXX"] = str(compiler)
+    cli.assert_all_right(*RELU2, "--providers", EXAMPLE)
+
+
 def test_the_example_runs_as_source_and_as_a_library(cli):
     for name, flags in {"own.so": ["-DGPUBENCH_NO_DLPACK_HEADER"], "system.so": []}.items():
         command = ["c++", "-shared", "-fPIC", f"-I{ROOT}/include", *flags, EXAMPLE, "-o", cli.folder / name]
