@@ -1,6 +1,8 @@
 """What the gpubench command runs in the user's own interpreter."""
 
+import contextlib
 import ctypes
+import importlib
 import json
 import os
 import signal
@@ -28,10 +30,13 @@ def _describe(source: str, example: bool) -> int:
 
 
 def main(job: str, *arguments: str) -> None:
-    """The job is `describe` or `example` with an op's file, or `serve` with a worker's two descriptors."""
+    """`describe` and `example` take an op's file; `serve` and `import_and_serve`, a worker's descriptors."""
     # One kernel is compiled at a time, so a pool of compilers would only cost its start.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    if job == "serve":
+    if job == "import_and_serve":
+        with contextlib.suppress(Exception):  # The process that describes the op reports it.
+            importlib.import_module("gpubench._ops")
+    if job.endswith("serve"):
         status = Interpreter().call("serve", *map(int, arguments))
     else:
         status = _describe(arguments[0], job == "example")

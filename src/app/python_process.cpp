@@ -45,6 +45,10 @@ WorkerEntry python_worker(const std::string& python) {
   return executed_worker({python, "-c", kPythonBootstrap, python_package(), "serve"});
 }
 
+WorkerEntry eager_python_worker(const std::string& python) {
+  return executed_worker({python, "-c", kPythonBootstrap, python_package(), "import_and_serve"});
+}
+
 Catalogue::Loader describing_loader(const std::string& python, bool examples) {
   return [python, examples](const std::string& source) {
     if (!find_program(python))

@@ -6,6 +6,7 @@
 #include "app/python_process.h"
 #include "app/setup.h"
 #include "base/error.h"
+#include "base/program.h"
 #include "cli/command.h"
 #include "cli/outputs.h"
 #include "cli/progress.h"
@@ -62,15 +63,22 @@ std::vector<std::string> input_files(const Request& request, const std::vector<J
 
 int execute(const Invocation& invocation, bool timed) {
   const Request request = read_request(invocation.options, *make_catalogue());
-  const auto catalogue = make_catalogue(describing_loader(python_program(request.run), false));
+  const bool dry_run = request.run.is_true("dry-run");
+  const std::string python = python_program(request.run);
+  std::unique_ptr<WorkerProcess> waiting_worker;
+  const auto catalogue = make_catalogue([&](const std::string& source) {
+    if (!waiting_worker && !dry_run && find_program(python))
+      waiting_worker = std::make_unique<WorkerProcess>(eager_python_worker(python));
+    return describing_loader(python, false)(source);
+  });
   const std::vector<DeviceId> devices = choose_devices(request.run);
   Plan plan = plan_run(request, *catalogue, kind_of(devices), timed, find_provider);
   const std::vector<Target> targets =
       choose_targets(request.run, Format::table, input_files(request, plan.jobs));
   const bool require_all = request.run.is_true("require-all");
   SweepRun run{.header = results_header(plan, request.run, invocation.words),
-               .worker = choose_worker(plan.jobs, request.run)};
-  const bool dry_run = request.run.is_true("dry-run");
+               .worker = choose_worker(plan.jobs, request.run),
+               .waiting_worker = &waiting_worker};
 
   for (const std::string& text : plan.notices) notice(text);
   if (dry_run) {

@@ -98,7 +98,7 @@ SweepOutcome run_sweep(const SweepRun& run) {
   std::vector<std::string> failures;
   try {
     supervise({run.jobs, run.devices, results.settings, run.worker, started, finished,
-               [] { return caught_signal != 0; }});
+               [] { return caught_signal != 0; }, run.waiting_worker});
   } catch (const MachineError& error) {
     failures.emplace_back(error.what());
   }

@@ -7,7 +7,7 @@
 
 #include "base/output.h"
 #include "results/result.h"
-#include "run/worker.h"
+#include "run/worker_process.h"
 
 namespace gpubench {
 
@@ -25,8 +25,9 @@ struct SweepRun {
   std::vector<DeviceId> devices;  // a worker each
   WorkerEntry worker;
   std::vector<Destination> destinations;
-  std::function<void(std::size_t jobs_done)> progressed;  // optional
-  std::function<void()> stopped;                          // optional; before any output is written
+  std::function<void(std::size_t jobs_done)> progressed;     // optional
+  std::function<void()> stopped;                             // optional; before any output is written
+  std::unique_ptr<WorkerProcess>* waiting_worker = nullptr;  // optional; taken in place of the first new one
 };
 
 struct SweepOutcome {

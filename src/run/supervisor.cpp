@@ -55,7 +55,9 @@ class Supervisor {
 
  private:
   void start_worker(Station& station) const {
-    station.worker = std::make_unique<WorkerProcess>(run_.worker);
+    const bool one_waits = run_.waiting_worker != nullptr && *run_.waiting_worker;
+    station.worker =
+        one_waits ? std::move(*run_.waiting_worker) : std::make_unique<WorkerProcess>(run_.worker);
     station.ready = false;
     station.worker->send(to_json_line(DeviceInfo{station.device}));
     station.worker->send(to_json_line(run_.settings));

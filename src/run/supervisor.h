@@ -6,7 +6,7 @@
 
 #include "core/job.h"
 #include "results/result.h"
-#include "run/worker.h"
+#include "run/worker_process.h"
 
 namespace gpubench {
 
@@ -18,6 +18,7 @@ struct Supervision {
   std::function<void(const DeviceInfo&)> started;  // once, before any rows
   std::function<void(std::size_t job, std::vector<Row>)> finished;
   std::function<bool()> interrupted;
+  std::unique_ptr<WorkerProcess>* waiting_worker = nullptr;  // optional; taken in place of the first new one
 };
 
 // Runs every job in a worker. A provider that ends or stalls its worker gets a failed row, and the job's
