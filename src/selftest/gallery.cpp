@@ -42,7 +42,7 @@ struct Gallery {
       return (fault.caught_by != CaughtBy::plain_run) != hard ||
              (fault.caught_by == CaughtBy::hard_cases_on_gpu && device.kind != DeviceKind::cuda);
     });
-    settings.full_check = hard;
+    settings.full_check = settings.huge_check = hard;
     settings.timed = !hard;
     if (!hard) settings.timeout_s = 3;  // One of them hangs.
     const std::vector<std::string> built_ins = {"fused", "naive"};
