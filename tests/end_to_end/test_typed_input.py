@@ -125,7 +125,7 @@ def test_junit_is_well_formed_whatever_the_tags_and_labels_hold(cli):
     ids=["sizes", "tag", "providers"],
 )
 def test_a_small_spec_that_stands_for_too_much_is_refused_in_little_memory(cli, shared, limit):
-    spec = cli.write("spec.json", json.dumps(shared | {"sweeps": [{"op": "gelu"}] * 5000}))
+    spec = cli.write("spec.json", json.dumps(shared | {"sweeps": [{"op": "gelu"}] * 2000}))
     process_memory = (600 << 20,) * 2
     cli.run(
         "--config", spec, status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, process_memory)

@@ -95,7 +95,9 @@ struct ActivationJudge {
     const bool may_drop_nan =
         compares && (std::isnan(gate) || std::isnan(up) || std::isnan(judgement.expected));
     // A slope's polynomial overflows there, and meets a factor that has vanished, as in PyTorch's tanh GELU.
-    const bool may_make_nan = part == Part::dgate && fabs(gate) > kCubeOverflows && std::isnan(judgement.got);
+    // And the slope's terms differ in sign, so an infinity that multiplies each of them cancels.
+    const bool may_make_nan = part == Part::dgate && std::isnan(judgement.got) &&
+                              (fabs(gate) > kCubeOverflows || std::isinf(product.multiplier));
     if ((may_drop_nan || may_make_nan) && judgement.grade > Grade::standard)
       judgement = {.grade = Grade::standard, .expected = judgement.expected, .got = judgement.got};
     judgement.inputs[0] = gate;
