@@ -114,6 +114,15 @@ def test_the_cache_follows_headers_and_flags(cli, device):
     cli.assert_all_right(*arguments, "-D", "ONE=0.5f")
 
 
+def test_a_source_among_the_compiler_flags_is_rebuilt_when_it_is_edited(cli):
+    text = "float factor();\n" + starter(cli, "silu_and_mul").replace("* u;", "* u * factor();")
+    arguments = (*TINY, "--providers", write_source(cli, "mine", text), "--compiler-flag", "helper.cpp")
+    for factor, status in ((1, 0), (2, 1)):
+        cli.write("helper.cpp", f"float factor() {{ return {factor}; }}\n")
+        (row,) = cli.rows(*arguments, status=status).values()
+        assert row["status"] == ("wrong" if status else "ok")
+
+
 def test_a_make_rule_in_nvccs_form_gives_a_library_that_loads(cli):
     script = '#!/bin/bash\nc++ "$@" && sed -i "s/library.so:/library.so :/" "${@: -3:1}"\n'
     compiler = cli.folder / cli.write("like-nvcc", script)
