@@ -2,7 +2,7 @@
 
 // HSTU's causal attention over sequences of unequal length, on the tensor cores of sm_80 and later:
 //
-//   out_i = Σ_{j ≤ i} silu(q_i·k_j / √head_dim + bias_ij) / max_length · v_j
+//   out_i = Σ_{j ≤ i} silu(alpha · q_i·k_j + bias_ij) / max_length · v_j
 //
 // Like the calls of kernels.h, these only enqueue kernels. They need no workspace, and all but the bias's
 // gradients come out the same on every run. Every pointer is device memory.
@@ -23,6 +23,7 @@ struct RaggedBatch {
   std::int64_t heads = 0;
   std::int64_t head_dim = 128;            // or 64
   const std::int64_t* offsets = nullptr;  // sequences + 1 of them, rising from 0 to total_length
+  float alpha = 0;                        // from 1e-6 to 1e3; 0 stands for 1/√head_dim
 };
 
 // A [total_length, heads, head_dim] tensor. Its address and strides must be multiples of 16 bytes.

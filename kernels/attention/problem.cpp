@@ -20,6 +20,9 @@ Status check_batch(const RaggedBatch& batch) {
                     batch.total_length >= 0 && batch.total_length <= batch.sequences * batch.max_length &&
                     count_slots(batch, 1) <= kMostCounted / std::max<std::int64_t>(batch.heads, 1);
   if (!fits) return Status::bad_shape;
+  // Beyond these, a masked score or a bias divided by alpha could leave fp32's range.
+  const bool alpha_fits = batch.alpha == 0 || (batch.alpha >= 1e-6F && batch.alpha <= 1e3F);
+  if (!alpha_fits) return Status::bad_parameter;
   const bool has_offsets = batch.offsets != nullptr && misalignment<8>(batch.offsets) == 0;
   return has_offsets || batch.total_length == 0 ? Status::ok : Status::bad_pointer;
 }
@@ -71,7 +74,9 @@ class TensorChecker {
   Status status_;
 };
 
-float alpha_of(const RaggedBatch& batch) { return 1 / std::sqrt(static_cast<float>(batch.head_dim)); }
+float alpha_of(const RaggedBatch& batch) {
+  return batch.alpha != 0 ? batch.alpha : 1 / std::sqrt(static_cast<float>(batch.head_dim));
+}
 float inverse_of(std::int64_t length) { return 1 / static_cast<float>(std::max<std::int64_t>(length, 1)); }
 
 }  // namespace

@@ -95,6 +95,7 @@ class AttentionCall(ctypes.Structure):
         ),
         ("backward", c_int32),
         ("on_gpu", c_int32),
+        ("alpha", c_float),
     )
 
 

@@ -1,6 +1,7 @@
 """gpubench's ragged attention on torch tensors, on the current stream.
 
 `q`, `k` and `v` are [total length, heads, head_dim], and `offsets` is int64. Nothing is copied.
+`alpha` multiplies q·k, and is 1/√head_dim unless it is given.
 """
 
 from __future__ import annotations
@@ -25,7 +26,11 @@ def _address(
 
 
 def _launch(
-    tensors: dict[str, Tensor], offsets: Tensor, max_length: int, tables: dict[str, Tensor | None]
+    tensors: dict[str, Tensor],
+    offsets: Tensor,
+    max_length: int,
+    tables: dict[str, Tensor | None],
+    alpha: float | None,
 ) -> None:
     q = tensors["q"]
     if q.dim() != 3 or q.dtype not in _DTYPES or q.device.type not in ("cuda", "cpu"):
@@ -47,6 +52,9 @@ def _launch(
     for name, table in tables.items():
         size = times if name.endswith("time") else 2 * max_length - 1
         setattr(call, name, _address(name, table, (size,), torch.float32, q))
+    if alpha is not None and not 1e-6 <= alpha <= 1e3:
+        raise ValueError(f"alpha is {alpha}; it must be from 1e-6 to 1e3")
+    call.alpha = alpha or 0
     call.backward = "dy" in tensors
     call_beside(q, "attention", call)
 
@@ -61,10 +69,11 @@ def forward(
     position: Tensor | None = None,
     time: Tensor | None = None,
     timestamps: Tensor | None = None,
+    alpha: float | None = None,
 ) -> Tensor:
     out = q.new_empty(q.shape)
     tables = {"position": position, "time": time, "timestamps": timestamps}
-    _launch({"q": q, "k": k, "v": v, "out": out}, offsets, max_length, tables)
+    _launch({"q": q, "k": k, "v": v, "out": out}, offsets, max_length, tables, alpha)
     return out
 
 
@@ -79,11 +88,12 @@ def backward(
     position: Tensor | None = None,
     time: Tensor | None = None,
     timestamps: Tensor | None = None,
+    alpha: float | None = None,
 ) -> tuple[Tensor, ...]:
     """The gradients of `q`, `k` and `v`, then of `position` and `time` where they are given."""
     tables = {"position": position, "time": time}
     gradients = {name: q.new_empty(q.shape) for name in ("dq", "dk", "dv")}
     of_tables = {f"d{name}": torch.empty_like(table) for name, table in tables.items() if table is not None}
     tensors = {"q": q, "k": k, "v": v, "dy": dy, **gradients}
-    _launch(tensors, offsets, max_length, {**tables, **of_tables, "timestamps": timestamps})
+    _launch(tensors, offsets, max_length, {**tables, **of_tables, "timestamps": timestamps}, alpha)
     return (*gradients.values(), *of_tables.values())

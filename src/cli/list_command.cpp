@@ -37,7 +37,10 @@ Section list_ops() {
     for (const ParamInfo& param : info.params) {
       const std::string choices = param.choices.empty() ? "" : " (" + join(param.choices, ", ") + ")";
       section.rows.push_back(
-          {{}, {}, {"--param"}, {param.name + "=" + to_text(param.default_value.value_or("")) + choices}});
+          {{},
+           {},
+           {"--param"},
+           {param.name + "=" + to_text(param.default_value.value_or(param.if_absent)) + choices}});
     }
     if (!info.aliases.empty()) section.rows.push_back({{}, {}, {"also called"}, {join(info.aliases, ", ")}});
   }

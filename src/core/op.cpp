@@ -21,8 +21,9 @@ std::string Op::case_id(const Case& point) const {
   if (point.row_pad != 0) id += fmt::format("/pad={}", point.row_pad);
   if (point.offset != 0) id += fmt::format("/offset={}", point.offset);
   for (const ParamInfo& param : info_.params) {
-    const ParamValue& value = point.params.at(param.name);
-    if (value != param.default_value) id += fmt::format("/{}={}", param.name, to_text(value));
+    const auto given = point.params.find(param.name);
+    if (given != point.params.end() && given->second != param.default_value)
+      id += fmt::format("/{}={}", param.name, to_text(given->second));
   }
   if (point.values != InputValues{}) id += "/inputs=" + to_text(point.values);
   return id;

@@ -24,6 +24,7 @@ struct ParamInfo {
   std::vector<std::string> choices;         // of a text, unless it may be any
   double minimum = -std::numeric_limits<double>::infinity();
   double maximum = std::numeric_limits<double>::infinity();
+  std::string if_absent;  // says what the op does without a value; a case then need not have one
 };
 
 // What a user may ask of an op.

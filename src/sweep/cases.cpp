@@ -123,10 +123,10 @@ class OpCases {
       }
       cross(values, [&](Case& problem, const ParamValue& value) { problem.params[param->name] = value; });
     }
-    for (const std::string& name : cases_.empty() ? std::vector<std::string>{} : names) {
-      if (!cases_[0].params.contains(name))
+    for (const ParamInfo& param : info_.params) {
+      if (!cases_.empty() && !cases_[0].params.contains(param.name) && param.if_absent.empty())
         throw UsageError(
-            fmt::format("{} has no default for {}; give --param {}=VALUE", info_.name, name, name));
+            fmt::format("{0} has no default for {1}; give --param {1}=VALUE", info_.name, param.name));
     }
   }
 

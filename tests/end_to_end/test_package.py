@@ -115,14 +115,26 @@ def test_kernels_name_bad_arguments(torch_device, message):
 
 
 def test_attention_is_a_provider_in_both_directions(device):
-    def forward(q, k, v, offsets, position, time, timestamps, max_length):
+    def forward(q, k, v, offsets, position, time, timestamps, max_length, alpha):
         tables = {"position": position, "time": time, "timestamps": timestamps}
-        return attention.forward(q, k, v, offsets, max_length=max_length, **tables)
+        return attention.forward(q, k, v, offsets, max_length=max_length, alpha=alpha, **tables)
 
     case = {"op": "ragged_attention", "sizes": "2x2x20x50", "device": device, "iters": 6}
     rows = gpubench.run({"call": forward}, param="bias=all", **case)
     rows += gpubench.run({"call": attention.backward}, mode="bwd", **case)
     assert [row["status"] for row in rows] == ["ok", "ok"], rows
+
+
+def test_attention_takes_the_scale_of_its_scores(device):
+    def usual_scale(q, k, v, offsets, max_length):
+        return attention.forward(q, k, v, offsets, max_length=max_length)
+
+    case = {"op": "ragged_attention", "sizes": "2x2x20x50", "device": device, "iters": 6}
+    providers = {"fused": "fused", "naive": "naive", "torch": "torch"}
+    rows = gpubench.run(providers, param={"alpha": [0.0078125, 0.25], "bias": "all"}, mode="fwd_bwd", **case)
+    assert [row["status"] for row in rows] == ["ok"] * 6, rows
+    rows = gpubench.run({"given": attention.forward, "usual": usual_scale}, param="alpha=0.25", **case)
+    assert [row["status"] for row in rows] == ["ok", "wrong"], rows
 
 
 def test_attention_names_the_head_sizes_that_it_takes(torch_device):

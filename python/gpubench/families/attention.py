@@ -29,7 +29,14 @@ def _bias(kind: str, tables: tuple[Tensor, ...], places: Tensor) -> Tensor:
 
 
 def _attention(
-    q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, *tables: Tensor, max_length: int, bias: str
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    offsets: Tensor,
+    *tables: Tensor,
+    max_length: int,
+    bias: str,
+    alpha: float,
 ) -> Tensor:
     total, heads, width = q.shape
     count = len(offsets) - 1
@@ -41,7 +48,7 @@ def _attention(
         spread = x.new_zeros(count * max_length, heads, width).index_copy(0, rows, x)
         return spread.view(count, max_length, heads, width).transpose(1, 2)
 
-    scores = padded(q) @ padded(k).transpose(2, 3) * width**-0.5
+    scores = padded(q) @ padded(k).transpose(2, 3) * alpha
     if tables:
         scores = scores + _bias(bias, tables, places).to(q.dtype)
     weights = torch.where(places <= places[:, None], functional.silu(scores) / max_length, 0)
@@ -52,10 +59,11 @@ class AttentionProblem(Problem):
     def __init__(self, request: dict[str, Any]) -> None:
         super().__init__(request)
         self.keywords["max_length"] = self.shape[2]
+        self.keywords.setdefault("alpha", self.params["head_dim"] ** -0.5)
 
     def eager(self, wrap: Callable[[Function], Function]) -> Callable[[Tensors], Any]:
-        max_length, bias = self.shape[2], self.params["bias"]
-        return wrap(lambda inputs: _attention(*inputs, max_length=max_length, bias=bias))
+        options = {name: self.keywords[name] for name in ("max_length", "bias", "alpha")}
+        return wrap(lambda inputs: _attention(*inputs, **options))
 
 
 PROBLEM = AttentionProblem

@@ -43,6 +43,7 @@ struct AttentionCall {
   kernels::BiasGradients dbias;
   CUstream_st* stream;
   std::int32_t backward, on_gpu;
+  float alpha;
 };
 
 }  // namespace gpubench

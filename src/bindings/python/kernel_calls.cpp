@@ -76,7 +76,7 @@ Reply gpubench_clamp(const KernelCall* call) {
 Reply gpubench_attention(const AttentionCall* call) {
   return reply_to_call(*call, [&](const KernelLibrary& library, DType dtype) {
     const kernels::RaggedBatch batch{dtype,       call->sequences, call->total_length, call->max_length,
-                                     call->heads, call->head_dim,  call->offsets};
+                                     call->heads, call->head_dim,  call->offsets,      call->alpha};
     const kernels::AttentionBias bias{call->position, call->time, call->timestamps, call->buckets};
     if (call->backward == 0)
       return library.attention_forward(batch, call->x, bias, call->out, {call->stream});

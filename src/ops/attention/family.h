@@ -24,6 +24,7 @@ struct Operands {
   std::int64_t buckets = 0;
   std::int64_t head_dim = 0;
   std::int64_t total_length = 0;
+  double alpha = 0;  // multiplies q·k
   Matrix q, k, v, dy, out, dq, dk, dv;
   const std::int64_t* offsets = nullptr;
   const std::int64_t* timestamps = nullptr;

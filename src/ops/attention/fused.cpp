@@ -28,7 +28,7 @@ Launcher fused(const Problem& problem, const Device& device, bool dependent) {
     const auto input = [&](const Matrix& matrix) { return heads_of<const void>(matrix, o.heads); };
     const auto output = [&](const Matrix& matrix) { return heads_of<void>(matrix, o.heads); };
     const kernels::RaggedBatch batch{problem.dtype, o.sequences, o.total_length, o.max_length,
-                                     o.heads,       o.head_dim,  o.offsets};
+                                     o.heads,       o.head_dim,  o.offsets,      static_cast<float>(o.alpha)};
     const kernels::Qkv<const void> x{input(o.q), input(o.k), input(o.v)};
     const kernels::AttentionBias bias{o.position, o.time, o.timestamps, o.buckets};
     const kernels::Launch on = launch_on(stream, dependent);

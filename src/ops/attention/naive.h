@@ -113,7 +113,7 @@ Prepared prepare_with(const Case& problem, Device& device) {
     const Passes passes{stream};
     const Operands o = operands_of(problem, tensors);
     const bool backward = problem.mode != Mode::fwd;
-    const float alpha = 1 / std::sqrt(static_cast<float>(o.head_dim));
+    const auto alpha = static_cast<float>(o.alpha);
     const Factor scores{.scores = reinterpret_cast<float*>(memory.get())};
     const Factor gradients{.scores = backward ? scores.scores + count : nullptr};
     const auto transpose = [](const Factor& factor) { return Factor{factor.rows, factor.scores, true}; };

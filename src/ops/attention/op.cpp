@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/random.h"
@@ -119,7 +120,8 @@ Ops ops() {
                     .largest_shape = {1 << 20, 1 << 10, 1 << 20, 1 << 20},
                     .params = {{"head_dim", ParamKind::whole, std::int64_t{128}, {}, 1, 1024},
                                {"bias", ParamKind::text, "none", {"none", "position", "time", "all"}},
-                               {"lengths", ParamKind::text, "even", {"even", "random", "full"}}}};
+                               {"lengths", ParamKind::text, "even", {"even", "random", "full"}},
+                               {"alpha", ParamKind::number, {}, {}, 1e-6, 1e3, "1/sqrt(head_dim)"}}};
   return {std::make_shared<AttentionOp>(info, fused, BuiltinOp::Providers{{"naive", prepare_naive}})};
 }
 
@@ -135,6 +137,8 @@ Operands operands_of(const Case& problem, const Tensors& tensors) {
   const TensorView* output = tensors.outputs.data();
   Operands o{problem.shape[0], problem.shape[1], problem.shape[2],
              problem.shape[3], input->columns(), input->shape[0]};
+  o.alpha = problem.params.contains("alpha") ? problem.param<double>("alpha")
+                                             : 1 / std::sqrt(static_cast<double>(o.head_dim));
   for (Matrix* matrix : {&o.q, &o.k, &o.v}) *matrix = matrix_of(*input++);
   o.offsets = static_cast<const std::int64_t*>(input++->data);
   if (has_bias(problem, "position")) o.position = static_cast<const float*>(input++->data);

@@ -36,7 +36,7 @@ class Reference {
     for (std::size_t table = dq + 3; table < outputs_.size(); ++table)
       enqueue_scan(device_, tensors.outputs[table].elements(), ClearScan{outputs_[table]});
     Bounded* dposition = o.dposition != nullptr ? outputs_[dq + 3] : nullptr;
-    const double alpha = 1 / std::sqrt(static_cast<double>(o.head_dim));
+    const double alpha = o.alpha;
 
     for (std::int64_t b = 0; b < o.sequences; ++b) {
       const std::int64_t length = offsets_[b + 1] - offsets_[b];

@@ -99,7 +99,7 @@ struct ScoreScan {
     if (key > query) return;
     const std::int64_t query_row = block.row(o, query, head);
     const std::int64_t key_row = block.row(o, key, head);
-    const double alpha = 1 / sqrt(static_cast<double>(o.head_dim));
+    const double alpha = o.alpha;
     const auto n = static_cast<double>(o.max_length);
     const double rounding = format.spacing / 2;
     const double tiny = format.half_subnormal();
