@@ -96,7 +96,7 @@ class Prepared:
             raise TypeError(f"it returned {found}, and the op's outputs are {wanted}")
         for value, target in zip(returned, targets, strict=True):
             bits_of(target).copy_(bits_of(value))
-        # A tensor that a later launch does not write again must not pass, even if it looks first for a number.
+        # A tensor that a later launch does not write again must not pass, even if it looks for a number.
         ours = {tensor.untyped_storage().data_ptr() for tensor in slot.inputs + slot.outputs}
         for value in returned if problem.poisons_results else []:
             if value.untyped_storage().data_ptr() not in ours:

@@ -1,4 +1,4 @@
-"""How a user's Python is found, loaded and called. One run covers many providers, since PyTorch starts slowly."""
+"""How a user's Python is found, loaded and called."""
 
 from program import TINY
 
