@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpubench._abi import Addresses, Callbacks, Status, call_engine
-from gpubench._errors import WrongResultError
+from gpubench._errors import ProviderError, WrongResultError
 from gpubench._packages import require
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def _failure(error: BaseException) -> tuple[Status, str]:
         return Status.DECLINED, str(error) or "it is not implemented"
     if isinstance(error, WrongResultError):
         return Status.WRONG, str(error)
-    return Status.FAILED, _traceback_text(error)
+    return Status.FAILED, str(error) if isinstance(error, ProviderError) else _traceback_text(error)
 
 
 class Interpreter:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gpubench._abi import Addresses
 from gpubench._errors import WrongResultError
+from gpubench._extensions import begin_call
 from gpubench._problem import FILLED, Problem, Solution, Tensors
 from gpubench._tensors import on_stream, view_of
 from gpubench._user_op.layout import bits_of, distinct
@@ -61,6 +62,7 @@ class Prepared:
     def launch(self, addresses: Addresses) -> None:
         slot = self._slot(addresses)
         slot.returned = FILLED
+        begin_call()
         with on_stream(self._problem.stream):
             if not self._autograd:
                 slot.returned = self.solution.function(slot.inputs, slot.outputs)

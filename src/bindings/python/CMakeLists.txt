@@ -6,7 +6,7 @@ target_link_options(gpubench_engine PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bs
 set_target_properties(gpubench_engine PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden)
 
 set(sources ${PROJECT_SOURCE_DIR}/python/gpubench)
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${sources} ${sources}/*.py ${sources}/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${sources} ${sources}/*.py ${sources}/*.h ${sources}/py.typed)
 foreach(module ${modules})
   configure_file(${sources}/${module} ${package}/${module} COPYONLY)
 endforeach()

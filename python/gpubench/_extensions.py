@@ -1,0 +1,233 @@
+"""Building a PyTorch extension: once for each contents, and with errors that show the user's lines."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import functools
+import hashlib
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+from unittest import mock
+
+import torch
+
+from gpubench._errors import ProviderError
+
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu")
+_MOST_ERROR_CHARACTERS = 8000
+_ENVIRONMENT = ("CXX", "CC", "CUDA_HOME", "CUDACXX", "CPATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+_NAMESPACE = re.compile(r"\b(?:STABLE_)?TORCH_LIBRARY(?:_FRAGMENT|_EXPAND)?\s*\(\s*(\w+)\s*,")
+_NINJA_LINE = re.compile(r"\[\d+/\d+\] |FAILED: |ninja: |.* -DTORCH_EXTENSION_NAME=|.* -shared ")
+# PyTorch's build turns off the operators of half and bfloat16. Projects such as vLLM turn them on again.
+_HALF_OPERATORS = [
+    f"-U__CUDA_NO_{name}__"
+    for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+]
+_DEFAULT_STREAM = Path(__file__).with_name("_default_stream.h")
+_CURRENT_STREAM = """
+#include <c10/cuda/CUDAStream.h>
+cudaStream_t gpubench::timed_stream() { return c10::cuda::getCurrentCUDAStream(); }
+extern "C" __attribute__((visibility("default"))) void gpubench_begin_call() { gpubench::waits() = {}; }
+"""
+
+_modules: dict[str, ModuleType] = {}
+_call_listeners: list[Callable[[], None]] = []
+
+
+def begin_call() -> None:
+    """Tells the CUDA extensions where a launch starts, so that they know which wait ended the last."""
+    for listener in _call_listeners:
+        listener()
+
+
+@functools.cache
+def _own_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="gpubench-")
+
+
+def cache_folder() -> Path:
+    """The one that native providers use."""
+    places = {"GPUBENCH_CACHE": "", "XDG_CACHE_HOME": "gpubench", "HOME": ".cache/gpubench"}
+    for folder in (Path(os.environ[name], below) for name, below in places.items() if os.environ.get(name)):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            continue
+        if os.access(folder, os.W_OK):
+            return folder.absolute()
+    return Path(_own_folder().name)
+
+
+def _texts_of(sources: Sequence[Path], include_dirs: Sequence[Path]) -> dict[Path, str]:
+    """The sources and the user's headers that they name. Latin-1 keeps every byte."""
+    texts: dict[Path, str] = {}
+    waiting = list(sources)
+    while waiting:
+        if (file := waiting.pop().resolve()) not in texts:
+            texts[file] = file.read_text("latin-1").removeprefix("\xef\xbb\xbf")
+            for name in _INCLUDE.findall(texts[file]):
+                waiting += [d / name for d in (file.parent, *include_dirs) if (d / name).is_file()][:1]
+    return texts
+
+
+def _absolute(flag: str) -> str:
+    """The compiler runs in another folder."""
+    if flag.startswith(("-I", "-L")) and flag[2:]:
+        return flag[:2] + os.path.abspath(flag[2:])
+    return os.path.abspath(flag) if not flag.startswith("-") and os.path.exists(flag) else flag
+
+
+def _architecture(flags: Sequence[str]) -> list[str]:
+    if any(flag.startswith(("-arch", "-gencode", "--gpu-arch", "--generate-code")) for flag in flags):
+        return []
+    major, minor = torch.cuda.get_device_capability() if torch.cuda.is_available() else (9, 0)
+    target = f"{major}{minor}{'a' if major >= 9 else ''}"
+    return [f"-gencode=arch=compute_{target},code=sm_{target}"]
+
+
+def _stand_in(source: Path, text: str, namespaces: dict[str, str]) -> str:
+    """What is compiled in place of a source. The compiler's errors still name the source's own lines."""
+    renamed = text
+    for old, new in namespaces.items():
+        renamed = re.sub(rf'(TORCH_LIBRARY\w*\s*\(\s*|"){old}(?=\s*,|::)', rf"\g<1>{new}", renamed)
+    path = os.fsencode(source).decode("latin-1")
+    return f'#include "{path}"\n' if renamed == text else f'#line 1 "{path}"\n{renamed}'
+
+
+def _run_ninja(folder: Path, name: str, files: list[Path], flags: list[str], with_cuda: bool) -> Path:
+    from torch.utils import cpp_extension
+
+    def quoted(words: Sequence[str]) -> list[str]:  # for ninja, and then for its shell
+        return [shlex.quote(word).replace("$", "$$") for word in words]
+
+    linking = [f for f in flags if f.startswith(("-l", "-L", "-Wl,")) or f.endswith((".so", ".a", ".o"))]
+    cxx = nvcc = [flag for flag in flags if flag not in linking]
+    if any(file.suffix == ".cu" for file in files):
+        cxx = [flag for flag in cxx if flag.startswith(("-I", "-D", "-U", "-std="))]
+    if with_cuda:
+        wrapped = re.findall(r"^GPUBENCH_WRAP\(\w+, (\w+)", _DEFAULT_STREAM.read_text(), re.MULTILINE)
+        linking += [f"-Wl,--wrap={function}" for function in wrapped]
+    # An environment that is not activated has its ninja beside its interpreter.
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+    if not shutil.which("ninja", path=path):
+        raise NotImplementedError("a PyTorch extension is built with ninja: pip install ninja")
+    compiler = {"PYTORCH_NVCC": os.environ["CUDACXX"]} if os.environ.get("CUDACXX") else {}
+    (folder / "lock").unlink(missing_ok=True)  # PyTorch would wait for ever for a build that was killed.
+    cpp_extension.JIT_EXTENSION_VERSIONER.entries.pop(name, None)  # It would skip a build that had failed.
+    with mock.patch.dict(os.environ, PATH=path, **compiler):
+        cpp_extension.load(
+            name,
+            [str(file) for file in files],
+            # Hidden symbols let two versions of a file use the same names.
+            extra_cflags=quoted(["-O3", "-fvisibility=hidden", *cxx]),
+            extra_cuda_cflags=quoted(["-O3", "-Xcompiler=-fvisibility=hidden", "-lineinfo", *nvcc]),
+            extra_ldflags=quoted(linking),
+            build_directory=str(folder),
+            with_cuda=with_cuda,
+            is_python_module=False,
+        )
+    return folder / f"{name}.so"
+
+
+def _compile_and_load(folder: Path, name: str, files: list[Path], flags: list[str], with_cuda: bool) -> Path:
+    needs_operators = folder / "half-operators"
+    try:
+        extra = _HALF_OPERATORS if needs_operators.exists() else []
+        return _run_ninja(folder, name, files, extra + flags, with_cuda)
+    except RuntimeError as error:
+        output = str(error).removeprefix(f"Error building extension '{name}': ")
+    except OSError as error:
+        cause = str(error.__cause__ or error).replace(f"{folder / name}.so: ", "")
+        hint = "; name every source, as in a.cpp+b.cu" if "undefined symbol" in cause else ""
+        raise ProviderError(f"it does not load: {cause}{hint}") from None
+    if re.search(r"\b(__half|__nv_bfloat16)", output) and not needs_operators.exists():
+        needs_operators.touch()
+        return _compile_and_load(folder, name, files, flags, with_cuda)
+    ours = f"from {folder}"
+    lines = [line for line in output.splitlines() if not _NINJA_LINE.match(line) and ours not in line]
+    first = next((at for at, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
+    shown = "\n".join(lines[max(first - 8, 0) :] if first > 20 else lines) or output
+    raise ProviderError("it does not compile:\n" + shown[:_MOST_ERROR_CHARACTERS])
+
+
+def _module_of(library: Path, operators: set[str]) -> ModuleType:
+    module = ModuleType(library.stem)
+    if entry := re.search(rb"\0PyInit_(\w+)\0", library.read_bytes()):
+        # pybind11 remembers modules by name, and the file may have chosen its own.
+        spec = importlib.util.spec_from_file_location(f"{library.stem}.{entry[1].decode()}", library)
+        assert spec is not None and spec.loader is not None
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    for operator in operators:
+        namespace, name = operator.partition(".")[0].split("::")
+        vars(module).setdefault(name, getattr(getattr(torch.ops, namespace), name))
+    return module
+
+
+def build(
+    sources: Sequence[Path],
+    *,
+    name: str,
+    flags: Sequence[str] = (),
+    include_dirs: Sequence[Path] = (),
+    private_operators: bool = False,
+) -> ModuleType:
+    """Gives a module with the functions that the sources export, through pybind11 or as operators.
+
+    The flags go to nvcc if there is a .cu file, and otherwise to the C++ compiler. Work on the default stream
+    is moved to PyTorch's current one. With `private_operators`, operators are registered under a namespace of
+    this build's own, so that two versions can be loaded. Raises ProviderError with the compiler's lines.
+    """
+    words = [_absolute(flag) for flag in (*flags, *(f"-I{folder}" for folder in include_dirs))]
+    given = [*sources, *(word for word in words if word.endswith(_SOURCES) and word[0] != "-")]
+    files = [Path(file).resolve() for file in given]
+    words = [word for word in words if not word.endswith(_SOURCES) or word[0] == "-"]
+    texts = _texts_of(files, [Path(word[2:]) for word in words if word.startswith("-I")])
+    if any(file.suffix == ".cu" for file in files):
+        if not torch.version.cuda:
+            raise NotImplementedError("a .cu file needs a CUDA build of PyTorch; name one with --python")
+        words = _architecture(words) + words
+    with_cuda = bool(torch.version.cuda) and any(
+        file.suffix == ".cu" or "cuda" in " ".join(_INCLUDE.findall(text)) for file, text in texts.items()
+    )
+    setup = [torch.__version__, torch.__file__, sys.version, *map(os.environ.get, _ENVIRONMENT)]
+    digest = hashlib.sha256(ascii((texts, words, setup, private_operators)).encode()).hexdigest()[:16]
+    name = re.sub(r"\W", "_", f"ext_{name}_{digest}", flags=re.ASCII)
+    if name in _modules:
+        return _modules[name]
+
+    before = set(torch._C._dispatch_get_all_op_names())
+    namespaces = {found for text in texts.values() for found in _NAMESPACE.findall(text)}
+    renamed = {old: f"{old}_{digest}" for old in namespaces - {"TORCH_EXTENSION_NAME"} if private_operators}
+    for taken in {operator.partition("::")[0] for operator in before} & (namespaces - set(renamed)):
+        # PyTorch would end the process.
+        if any(re.search(rf"TORCH_LIBRARY\s*\(\s*{taken}\s*,", text) for text in texts.values()):
+            raise ProviderError(f"another library has registered torch.ops.{taken}; run the two separately")
+    stand_ins = {f"{i}{file.suffix}": _stand_in(file, texts[file], renamed) for i, file in enumerate(files)}
+    if with_cuda:
+        stand_ins["stream.cpp"] = _DEFAULT_STREAM.read_text().replace("#pragma once", "") + _CURRENT_STREAM
+    if renamed:
+        words += [f"-I{file.parent}" for file in files]
+
+    folder = cache_folder() / name
+    folder.mkdir(exist_ok=True)
+    with (folder / "builder").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for file, text in stand_ins.items():
+            if not (folder / file).exists() or (folder / file).read_text("latin-1") != text:
+                (folder / file).write_text(text, "latin-1")
+        library = _compile_and_load(folder, name, [folder / file for file in stand_ins], words, with_cuda)
+    if with_cuda:
+        _call_listeners.append(ctypes.CDLL(str(library)).gpubench_begin_call)
+    _modules[name] = _module_of(library, set(torch._C._dispatch_get_all_op_names()) - before)
+    return _modules[name]
