@@ -39,7 +39,8 @@ def _failure(error: BaseException) -> tuple[Status, str]:
     if "torch" in sys.modules and isinstance(error, sys.modules["torch"].cuda.OutOfMemoryError):
         return Status.OUT_OF_MEMORY, str(error).partition(". GPU ")[0]
     if isinstance(error, NotImplementedError):
-        return Status.DECLINED, str(error) or "it is not implemented"
+        # The dispatcher goes on to list every backend.
+        return Status.DECLINED, str(error).partition(" This could be because")[0] or "it is not implemented"
     if isinstance(error, WrongResultError):
         return Status.WRONG, str(error)
     return Status.FAILED, str(error) if isinstance(error, ProviderError) else _traceback_text(error)
@@ -133,7 +134,7 @@ class Interpreter:
     def grade(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> list[dict[str, Any]]:
         return self._oracles[handle].grade(addresses.contents)
 
-    def prepare(self, handle: int, source: str, request: str) -> dict[str, bool]:
+    def prepare(self, handle: int, source: str, request: str) -> dict[str, Any]:
         require("torch", "torch")
         from gpubench._prepared import Prepared
         from gpubench._providers import compiling_every_shape, problem_of, solve
@@ -146,7 +147,7 @@ class Interpreter:
             self._compiler_is_set = True
             self._lasting.enter_context(compiling_every_shape())
         self._prepared[handle] = Prepared(problem, solution)
-        return {"dependent_launch": solution.dependent_launch, "in_place": solution.in_place}
+        return {name: getattr(solution, name) for name in ("dependent_launch", "in_place", "assumption")}
 
     def bind(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> None:
         self._prepared[handle].bind(addresses.contents)

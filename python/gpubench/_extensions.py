@@ -41,6 +41,7 @@ extern "C" __attribute__((visibility("default"))) void gpubench_begin_call() { g
 """
 
 _modules: dict[str, ModuleType] = {}
+_failures: dict[str, str] = {}  # Each case of a sweep would repeat the build.
 _call_listeners: list[Callable[[], None]] = []
 
 
@@ -205,6 +206,8 @@ def build(
     name = re.sub(r"\W", "_", f"ext_{name}_{digest}", flags=re.ASCII)
     if name in _modules:
         return _modules[name]
+    if name in _failures:
+        raise ProviderError(_failures[name])
 
     before = set(torch._C._dispatch_get_all_op_names())
     namespaces = {found for text in texts.values() for found in _NAMESPACE.findall(text)}
@@ -226,7 +229,11 @@ def build(
         for file, text in stand_ins.items():
             if not (folder / file).exists() or (folder / file).read_text("latin-1") != text:
                 (folder / file).write_text(text, "latin-1")
-        library = _compile_and_load(folder, name, [folder / file for file in stand_ins], words, with_cuda)
+        try:
+            library = _compile_and_load(folder, name, [folder / file for file in stand_ins], words, with_cuda)
+        except ProviderError as error:
+            _failures[name] = str(error)
+            raise
     if with_cuda:
         _call_listeners.append(ctypes.CDLL(str(library)).gpubench_begin_call)
     _modules[name] = _module_of(library, set(torch._C._dispatch_get_all_op_names()) - before)

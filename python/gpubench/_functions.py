@@ -15,7 +15,7 @@ from gpubench._problem import FILLED, Function, Problem, Solution, Tensors
 from gpubench._user_op import OpError, load_module
 
 _OUTPUT_NAMES = ("out", "output", "result")
-_GRADIENT_NAMES = ("dy", "grad_output", "grad_out", "grad_outputs", "dout", "grad")
+GRADIENT_NAMES = ("dy", "grad_output", "grad_out", "grad_outputs", "dout", "grad")
 
 # A file that imports one of these is only unsupported without it. Any other missing module is a mistake.
 _OPTIONAL_PACKAGES = {
@@ -101,7 +101,7 @@ def _gradient_parameters(signature: _Signature, problem: Problem) -> list[str]:
     names = [p.name for p in signature.parameters if p.name not in operands]
     if gradients and set(gradients) <= set(names):
         return gradients
-    return [name for name in _GRADIENT_NAMES if name in names][:1]
+    return [name for name in GRADIENT_NAMES if name in names][:1]
 
 
 def _assign(names: list[str], tensors: Tensors) -> dict[str, Any]:

@@ -77,6 +77,7 @@ class Solution:
     forward_only: bool = False  # Autograd supplies its backward.
     dependent_launch: bool = False
     in_place: bool = False  # It may overwrite its inputs, and return views of them.
+    assumption: str = ""  # how gpubench chose to call it, which its row adds to a failure
     details: Callable[[], dict[str, str]] = field(default=dict)
 
 

@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from gpubench import _extension_provider
 from gpubench._functions import find_function, solve_with
 from gpubench._problem import Function, Problem, Solution
 
@@ -20,6 +21,9 @@ _ADAPTERS = _GENERAL_ADAPTERS | {
     "flashinfer": "flashinfer_kernels",
     "flashinfer_pdl": "flashinfer_kernels",
     "liger": "liger_kernels",
+    "vllm": "vllm_kernels",
+    "sglang": "sglang_kernels",
+    "sglang_pdl": "sglang_kernels",
 }
 
 
@@ -38,6 +42,8 @@ def solve(source: str | Function | Solution, problem: Problem) -> Solution:
         return source
     if not isinstance(source, str):
         return solve_with(source, problem)
+    if source.startswith(_extension_provider.PREFIX):
+        return _extension_provider.solve_extension(source, problem)
     if source not in _ADAPTERS:
         return solve_with(find_function(source), problem)
     if problem.family == "python" and source not in _GENERAL_ADAPTERS:

@@ -12,6 +12,7 @@
 #include "cuda/cuda_device.h"
 #include "interpreter/python_provider.h"
 #include "ops/python/family.h"
+#include "providers/extension.h"
 #include "providers/source.h"
 #include "results/json.h"
 #include "results/summary.h"
@@ -37,7 +38,9 @@ WorkerParts parts_in(const Callbacks& python) {
     return python::make_op(source, ask(python.describe_op, source.c_str()), &python);
   });
   const auto resolve = [&python, catalogue](const ProviderSpec& spec) {
-    if (!needs_python(spec.source)) return native_provider(spec, *catalogue);
+    if (const std::optional<std::string> extension = describe_extension(spec))
+      return python_provider(python, "extension " + *extension, false);
+    if (!needs_python(spec)) return native_provider(spec, *catalogue);
     return python_provider(python, spec.source, kind_of_source(spec.source) == SourceKind::python_built_in);
   };
   return {borrow_device, catalogue, resolve};

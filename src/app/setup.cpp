@@ -42,15 +42,18 @@ ProviderSource find_provider(const Given& given, const std::string& text) {
     given.fail(unknown_name_message("provider", text, names) +
                ", FILE.cu, FILE.cpp, FILE.so, FILE.py:FUNCTION, MODULE:FUNCTION");
   }
-  const std::string file = file_of_source(text);
-  return {given.readable_file(file).string() + text.substr(file.size()), false,
-          kind == SourceKind::cuda_file || kind == SourceKind::cpp_file};
+  SourceParts parts = parts_of_source(text);
+  for (std::string& file : parts.files) file = given.readable_file(file);
+  return {join(parts.files, "+") + parts.ending, false, kind == SourceKind::compiled};
 }
 
 WorkerEntry choose_worker(const std::vector<Job>& jobs, const Options& run) {
-  const auto has_python = [](const Job& job) {
-    return !job.op->info().built_in() ||
-           std::ranges::any_of(job.providers, needs_python, &ProviderSpec::source);
+  std::vector<ProviderSpec> seen;  // Each is asked once, since that reads its files.
+  const auto is_new_python = [&seen](const ProviderSpec& spec) {
+    return std::ranges::count(seen, spec) == 0 && needs_python(seen.emplace_back(spec));
+  };
+  const auto has_python = [&](const Job& job) {
+    return !job.op->info().built_in() || std::ranges::any_of(job.providers, is_new_python);
   };
   const std::string python = python_program(run);
   if (std::ranges::any_of(jobs, has_python) && find_program(python)) return python_worker(python);

@@ -55,7 +55,9 @@ std::vector<std::string> input_files(const Request& request, const std::vector<J
   }
   for (const Job& job : jobs) {
     sources.insert(job.op->info().source);
-    for (const ProviderSpec& provider : job.providers) sources.insert(file_of_source(provider.source));
+    for (const ProviderSpec& provider : job.providers) {
+      for (const std::string& file : parts_of_source(provider.source).files) sources.insert(file);
+    }
   }
   sources.erase("");
   return {sources.begin(), sources.end()};

@@ -23,6 +23,9 @@ struct Launcher {
 
   // The rest are optional, and never timed.
 
+  std::string assumption;  // how the harness chose to call it, which its row adds to a failure
+  std::string warning;     // for its row if it does not fail
+
   // Called after the first launch, which may have tuned it.
   std::function<Details()> details;
 

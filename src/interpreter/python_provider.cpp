@@ -31,6 +31,7 @@ Provider python_provider(const Callbacks& python, const std::string& source, boo
                     .dependent_launch = reply.root()["dependent_launch"].boolean(),
                     .compiles_at_first_launch = compiles,
                     .in_place = reply.root()["in_place"].boolean(),
+                    .assumption = reply.root()["assumption"].text(),
                     .details = details,
                     .bind = with_tensors(&Callbacks::bind),
                     .collect = [prepared](Stream) { prepared->ask(&Callbacks::collect); }};

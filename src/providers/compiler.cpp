@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <functional>
 #include <sstream>
 
 #include "base/embedded.h"
@@ -23,12 +24,6 @@ namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
 constexpr std::size_t kMostErrorBytes = 8000;
-
-std::string contents_of(const fs::path& path) {
-  std::ostringstream text;
-  text << std::ifstream(path, std::ios::binary).rdbuf();
-  return text.str();
-}
 
 // A folder of this process alone, so that several runs can share a cache.
 class Scratch {
@@ -127,11 +122,6 @@ std::string digest_of_files(const std::string& paths) {
   return digest_of(digests);
 }
 
-bool is_source_file(const std::string& word) {
-  return !word.starts_with('-') && std::ranges::count(Words{".c", ".cc", ".cpp", ".cxx", ".cu"},
-                                                      fs::path(word).extension().string()) > 0;
-}
-
 std::string run_compiler(const Words& command) {
   const ProgramRun run = run_program(command);
   if (!run.succeeded) throw ProviderError("it does not compile:\n" + run.output.substr(0, kMostErrorBytes));
@@ -165,6 +155,18 @@ void store(const fs::path& file, const std::string& text) {
   }
 }
 
+fs::path write_headers(const fs::path& cache) {
+  std::string texts;
+  for (const EmbeddedFile& header : plugin_files()) texts += header.text;
+  const fs::path folder = cache / ("include-" + digest_of(texts));
+  fs::create_directories(folder / "gpubench");
+  for (const EmbeddedFile& header : plugin_files()) {
+    const fs::path file = folder / "gpubench" / header.name;
+    if (contents_of(file) != header.text) store(file, std::string(header.text));
+  }
+  return folder;
+}
+
 // The largest of each figure over the file's kernels.
 Details resources_in(const std::string& log) {
   Details details;
@@ -181,13 +183,34 @@ Details resources_in(const std::string& log) {
 
 }  // namespace
 
+std::string contents_of(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path, std::ios::binary).rdbuf();
+  return text.str();
+}
+
+bool is_source_file(const std::string& word) {
+  return !word.starts_with('-') && std::ranges::count(Words{".c", ".cc", ".cpp", ".cxx", ".cu"},
+                                                      fs::path(word).extension().string()) > 0;
+}
+
+fs::path cached_file(const std::string& text, const std::string& extension) {
+  const fs::path file = cache_folder() / ("adapter-" + digest_of(text) + extension);
+  if (contents_of(file) != text) store(file, text);
+  return file;
+}
+
+Words default_stream_flags() {
+  Words flags;
+  for (const std::string& line : split(text_of(plugin_files(), "_default_stream.h"), '\n')) {
+    if (line.starts_with("GPUBENCH_WRAP(")) flags.push_back("-Xlinker=--wrap=" + split(line, ',')[1]);
+  }
+  return flags;
+}
+
 Compiled compile_cached(const fs::path& source, const Words& flags, const DeviceInfo& device) {
   const fs::path cache = cache_folder();
-  const std::string header = text_of(plugin_files(), "plugin.h");
-  const fs::path headers = cache / ("include-" + digest_of(header));
-  fs::create_directories(headers / "gpubench");
-  if (contents_of(headers / "gpubench/plugin.h") != header) store(headers / "gpubench/plugin.h", header);
-
+  const fs::path headers = write_headers(cache);
   Words command = compiler_command(device);
   const auto compiler_age = fs::last_write_time(command[0]).time_since_epoch().count();
   // The user's flags come last, where libraries must stand and where they override ours.
@@ -204,12 +227,14 @@ Compiled compile_cached(const fs::path& source, const Words& flags, const Device
 
   if (!fs::exists(used) || !fs::exists(product(".so"))) {
     const Scratch scratch(cache);
-    const std::string before = contents_of(source);
+    Words sources = command;
+    std::erase_if(sources, std::not_fn(is_source_file));
+    const std::string before = digest_of_files(join(sources, "\n"));
     Words building = command;
     building.insert(building.end(),
                     {"-MD", "-MF", scratch.path() / "rule", "-o", scratch.path() / "library.so"});
     const std::string log = run_compiler(building);
-    if (contents_of(source) != before)
+    if (digest_of_files(join(sources, "\n")) != before)
       throw ProviderError("it changed while it was being compiled; run again");
     store(used, files_used(command, scratch.path() / "rule"));
     store(product(".log"), log);

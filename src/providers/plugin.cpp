@@ -110,7 +110,11 @@ class PluginCase {
 
 Provider load_plugin(const std::filesystem::path& library, const Details& details) {
   const SharedLibrary loaded({std::filesystem::absolute(library)});
-  if (!loaded.loaded()) throw ProviderError("it does not load: " + loaded.error());
+  if (!loaded.loaded()) {
+    const bool incomplete = loaded.error().find("undefined symbol") != std::string::npos;
+    throw ProviderError("it does not load: " + loaded.error() +
+                        (incomplete ? "; name every source, as in a.cpp+b.cu" : ""));
+  }
   const Plugin plugin{loaded.find<decltype(gpubench_launch)>("gpubench_launch"),
                       loaded.find<decltype(gpubench_workspace_bytes)>("gpubench_workspace_bytes"),
                       loaded.find<decltype(gpubench_dependent_launch)>("gpubench_dependent_launch"),
@@ -118,8 +122,8 @@ Provider load_plugin(const std::filesystem::path& library, const Details& detail
   auto* version = loaded.find<decltype(gpubench_abi_version)>("gpubench_abi_version");
   if (version == nullptr || plugin.launch == nullptr) {
     throw ProviderError(
-        "it must include <gpubench/plugin.h> and define gpubench_launch; `gpubench new OP` prints an "
-        "example");
+        "it must include <gpubench/plugin.h> and define gpubench_launch, or be a source with a function that "
+        "takes pointers or tensors; `gpubench new OP` prints an example");
   }
   if (version() > GPUBENCH_ABI_VERSION) {
     throw ProviderError(fmt::format("it has plug-in ABI {}, and this gpubench only {}; upgrade gpubench",

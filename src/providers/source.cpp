@@ -3,30 +3,37 @@
 #include <algorithm>
 
 #include "providers/compiler.h"
+#include "providers/extension.h"
+#include "providers/launcher.h"
 #include "providers/plugin.h"
 
 namespace gpubench {
 namespace {
 
-Provider load_source_file(const ProviderSpec& spec, DeviceKind runs_on, const DeviceInfo& device) {
-  if (device.id.kind == runs_on) {
-    const Compiled compiled = compile_cached(spec.source, spec.compiler_flags, device);
-    return load_plugin(compiled.library, compiled.details);
-  }
-  require_that_it_compiles(spec.source, spec.compiler_flags, runs_on);
-  return [runs_on](const Problem&, Device&) {
-    return Unsupported{runs_on == DeviceKind::cuda ? "a .cu file needs a CUDA device"
-                                                   : "a .cpp file needs --device host"};
+constexpr const char* kNoPython = "there is no python3 on PATH; name an interpreter with --python";
+
+Provider unsupported(const std::string& reason) {
+  return [reason](const Problem&, Device&) { return Unsupported{reason}; };
+}
+
+Provider load_on(const Sources& sources, const DeviceInfo& device) {
+  if (device.id.kind == sources.runs_on) return load_sources(sources, device);
+  require_that_it_compiles(sources.files[0], sources.flags_beside(sources.files[0], false), sources.runs_on);
+  return unsupported(sources.runs_on == DeviceKind::cuda ? "a .cu file needs a CUDA device"
+                                                         : "a .cpp file needs --device host");
+}
+
+Provider compiled_provider(const Sources& sources) {
+  return [sources, loaded = Provider()](const Problem& problem, Device& device) mutable {
+    if (!loaded) loaded = lazy_provider([sources, info = device.info()] { return load_on(sources, info); });
+    return loaded(problem, device);
   };
 }
 
-Provider compiled_provider(const ProviderSpec& spec, DeviceKind runs_on) {
-  return [spec, runs_on, loaded = Provider()](const Problem& problem, Device& device) mutable {
-    if (!loaded)
-      loaded = lazy_provider(
-          [spec, runs_on, info = device.info()] { return load_source_file(spec, runs_on, info); });
-    return loaded(problem, device);
-  };
+// Where the function's name starts, with its colon. It may hold `::`.
+std::size_t start_of_ending(const std::string& source) {
+  const std::size_t colon = source.find(':', source.rfind('/') + 1);
+  return is_source_file(source) || colon == std::string::npos ? source.size() : colon;
 }
 
 const BuiltinProvider* find_builtin_provider(std::string_view name) {
@@ -57,15 +64,20 @@ const std::vector<BuiltinProvider>& builtin_providers() {
       {"triton", "our own autotuned Triton kernel", false, {"torch", "triton"}},
       {"flashinfer", "the installed FlashInfer", false, {"torch", "flashinfer"}},
       {"flashinfer_pdl", "the same with dependent launch", false, {"torch", "flashinfer"}},
-      {"liger", "the installed Liger Kernel", false, {"torch", "liger_kernel"}}};
+      {"liger", "the installed Liger Kernel", false, {"torch", "liger_kernel"}},
+      {"vllm", "the installed vLLM's operators", true, {"torch", "vllm"}},
+      {"sglang", "the installed SGLang's operators", false, {"torch", "sgl_kernel"}},
+      {"sglang_pdl",
+       "the kernels that SGLang compiles at run time, with dependent launch",
+       false,
+       {"torch", "sglang"}}};
   return providers;
 }
 
 SourceKind kind_of_source(const std::string& source) {
   if (const BuiltinProvider* provider = find_builtin_provider(source))
     return provider->packages.empty() ? SourceKind::built_in : SourceKind::python_built_in;
-  if (source.ends_with(".cu")) return SourceKind::cuda_file;
-  if (source.ends_with(".cpp") || source.ends_with(".cc")) return SourceKind::cpp_file;
+  if (is_source_file(source.substr(0, start_of_ending(source)))) return SourceKind::compiled;
   if (source.ends_with(".so")) return SourceKind::library;
   const std::size_t colon = source.rfind(':');
   if (colon == std::string::npos || colon == 0 || colon + 1 == source.size()) return SourceKind::unknown;
@@ -73,33 +85,61 @@ SourceKind kind_of_source(const std::string& source) {
   return source.find('/') == std::string::npos ? SourceKind::python_module : SourceKind::unknown;
 }
 
-bool needs_python(const std::string& source) {
-  const SourceKind kind = kind_of_source(source);
+bool needs_python(const ProviderSpec& spec) {
+  const SourceKind kind = kind_of_source(spec.source);
   return kind == SourceKind::python_built_in || kind == SourceKind::python_file ||
-         kind == SourceKind::python_module;
+         kind == SourceKind::python_module || describe_extension(spec);
 }
 
-std::string file_of_source(const std::string& source) {
+SourceParts parts_of_source(const std::string& source) {
   const SourceKind kind = kind_of_source(source);
-  if (kind == SourceKind::python_file) return source.substr(0, source.rfind(':'));
-  return kind == SourceKind::cuda_file || kind == SourceKind::cpp_file || kind == SourceKind::library ? source
-                                                                                                      : "";
+  if (kind == SourceKind::library) return {{source}};
+  if (kind == SourceKind::python_file)
+    return {{source.substr(0, source.rfind(':'))}, source.substr(source.rfind(':'))};
+  if (kind != SourceKind::compiled) return {};
+  const std::size_t end = start_of_ending(source);
+  SourceParts parts{{""}, source.substr(end)};
+  // A path may hold `+` too, but hardly after a source's extension.
+  for (const char letter : source.substr(0, end)) {
+    if (letter == '+' && is_source_file(parts.files.back())) {
+      parts.files.emplace_back();
+    } else {
+      parts.files.back() += letter;
+    }
+  }
+  return parts;
+}
+
+std::vector<std::string> Sources::flags_beside(const std::filesystem::path& file, bool has_adapter) const {
+  std::vector<std::string> words(files.begin(), files.end());
+  std::erase(words, file.string());
+  if (has_adapter && runs_on == DeviceKind::cuda)
+    std::ranges::copy(default_stream_flags(), std::back_inserter(words));
+  std::ranges::copy(flags, std::back_inserter(words));
+  return words;
+}
+
+Sources sources_of(const ProviderSpec& spec) {
+  const SourceParts parts = parts_of_source(spec.source);
+  Sources sources{{parts.files.begin(), parts.files.end()},
+                  parts.ending.substr(parts.ending.empty() ? 0 : 1),
+                  spec.compiler_flags};
+  for (const std::filesystem::path& file : sources.files) {
+    if (file.extension() == ".cu") sources.runs_on = DeviceKind::cuda;
+  }
+  return sources;
 }
 
 Provider native_provider(const ProviderSpec& spec, const Catalogue& catalogue) {
   switch (kind_of_source(spec.source)) {
     case SourceKind::built_in:
       return provider_of_op(*find_builtin_provider(spec.source), catalogue);
-    case SourceKind::cuda_file:
-      return compiled_provider(spec, DeviceKind::cuda);
-    case SourceKind::cpp_file:
-      return compiled_provider(spec, DeviceKind::host);
+    case SourceKind::compiled:
+      return needs_python(spec) ? unsupported(kNoPython) : compiled_provider(sources_of(spec));
     case SourceKind::library:
       return load_plugin(spec.source, {});
     default:
-      return [](const Problem&, Device&) {
-        return Unsupported{"there is no python3 on PATH; name an interpreter with --python"};
-      };
+      return unsupported(kNoPython);
   }
 }
 

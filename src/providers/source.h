@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -8,24 +9,34 @@
 
 namespace gpubench {
 
-enum class SourceKind {
-  built_in,
-  python_built_in,
-  cuda_file,
-  cpp_file,
-  library,
-  python_file,
-  python_module,
-  unknown
-};
+enum class SourceKind { built_in, python_built_in, compiled, library, python_file, python_module, unknown };
 
 // By its spelling alone.
 SourceKind kind_of_source(const std::string& source);
 
-bool needs_python(const std::string& source);
+// Whether it is a Python provider, or a PyTorch extension, which its files tell.
+bool needs_python(const ProviderSpec& spec);
 
-// Empty if it names no file.
-std::string file_of_source(const std::string& source);
+// `a.cpp+b.cu:f` has two files, and the ending ":f".
+struct SourceParts {
+  std::vector<std::string> files;
+  std::string ending;
+};
+
+SourceParts parts_of_source(const std::string& source);
+
+// All that a compiled provider is made from.
+struct Sources {
+  std::vector<std::filesystem::path> files;
+  std::string function;  // empty if it names none
+  std::vector<std::string> flags;
+  DeviceKind runs_on = DeviceKind::host;
+
+  // For compiling one of the files, or an adapter that includes it.
+  std::vector<std::string> flags_beside(const std::filesystem::path& file, bool has_adapter) const;
+};
+
+Sources sources_of(const ProviderSpec& spec);
 
 struct BuiltinProvider {
   std::string name;

@@ -12,6 +12,7 @@ CaseRunner::CaseRunner(Device& device, Settings settings, Listeners listeners)
       settings_(std::move(settings)),
       log_(std::move(listeners.activity)),
       resolved_(std::move(listeners.resolved)),
+      assumed_(std::move(listeners.assumed)),
       arena_(device),
       hard_arena_(device),
       sampler_(settings_, device) {}
@@ -56,8 +57,15 @@ void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<Pen
 
   // This comes before any provider compiles or allocates for a case that cannot run.
   BatchPlan plan = plan_within_memory(problem, problem.works_in_place());
-  for (PendingRow& row : rows)
+  for (PendingRow& row : rows) {
     row.attempt(Step::preparing, [&] { with_all_memory([&] { row.launcher = prepare(row, problem); }); });
+    if (!row.launcher.warning.empty()) row.warnings.push_back(row.launcher.warning);
+    if (assumed_ && !row.launcher.assumption.empty())
+      assumed_({.problem = problem,
+                .provider = row.provider,
+                .status = Status::error,
+                .message = row.launcher.assumption});
+  }
   if (!any_running(rows)) return;
   if (any_works_in_place(rows)) plan = plan_within_memory(problem, true);
 

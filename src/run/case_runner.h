@@ -14,10 +14,11 @@ namespace gpubench {
 // Checks and times cases on one device, in this process.
 class CaseRunner {
  public:
-  // Both are optional.
+  // All are optional.
   struct Listeners {
     ActivityLog::Listener activity;
     std::function<void(const Problem&)> resolved;  // once a case, before any provider runs
+    std::function<void(const Row&)> assumed;  // with a launcher's assumption as the message, before it runs
   };
 
   CaseRunner(Device& device, Settings settings, Listeners listeners = {});
@@ -48,6 +49,7 @@ class CaseRunner {
   Settings settings_;
   ActivityLog log_;
   std::function<void(const Problem&)> resolved_;
+  std::function<void(const Row&)> assumed_;
   Arena arena_;
   Arena hard_arena_;
   Sampler sampler_;

@@ -8,9 +8,15 @@
 
 namespace gpubench {
 
+std::string with_assumption(Status status, const std::string& cause, const std::string& assumption) {
+  const bool blames = status != Status::unsupported && status != Status::skipped;
+  return blames && !assumption.empty() ? cause + "\n" + assumption : cause;
+}
+
 void PendingRow::fail(Status failure, const std::string& cause) {
   status = failure;
-  message = cause;
+  message = with_assumption(failure, cause, launcher.assumption);
+  std::erase(warnings, launcher.warning);
 }
 
 void PendingRow::record(const CheckResult& result) {

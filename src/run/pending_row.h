@@ -27,6 +27,9 @@ struct PendingRow : Row {
   Step first_step() const { return launcher.compiles_at_first_launch ? Step::preparing : Step::checking; }
 };
 
+// A message that blames a provider also says what the harness assumed of it.
+std::string with_assumption(Status status, const std::string& cause, const std::string& assumption);
+
 bool any_running(const std::vector<PendingRow>& rows);
 bool any_works_in_place(const std::vector<PendingRow>& rows);
 

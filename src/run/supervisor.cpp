@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "results/json.h"
 #include "results/summary.h"
+#include "run/pending_row.h"
 #include "run/worker_process.h"
 
 namespace gpubench {
@@ -31,6 +32,7 @@ struct Station {
   std::vector<ProviderSpec> running;  // the job's providers that have not ended a worker
   std::vector<Row> received;          // from this worker
   std::vector<Row> failed;
+  std::map<std::string, std::string> assumptions;  // by the provider's label
 };
 
 class Supervisor {
@@ -78,6 +80,9 @@ class Supervisor {
         send_job(station);
       } else if (line->starts_with(protocol::kProblem)) {
         station.problem = problem_from_json(payload);
+      } else if (line->starts_with(protocol::kAssumed)) {
+        const Row row = row_from_json(payload);
+        station.assumptions[row.provider] = row.message;
       } else {
         station.received.push_back(row_from_json(payload));
         // JSON may have respelt the label, by which the row is found again.
@@ -136,6 +141,7 @@ class Supervisor {
     }
     station.received.clear();
     station.problem.reset();
+    station.assumptions.clear();
     mark_variants(run_.jobs[job], rows);
     run_.finished(job, std::move(rows));
   }
@@ -169,6 +175,7 @@ class Supervisor {
         row.status = Status::wrong;
         row.message = "it reads past the end of an input: " + row.message;
       }
+      if (culprit) row.message = with_assumption(status, row.message, station.assumptions[row.provider]);
       row.op_error = in_reference && !job.op->info().built_in();
       if (!row.op_error) continue;
       row.status = Status::skipped;

@@ -32,7 +32,8 @@ class Worker {
       ++board_->steps;
     };
     const auto resolved = [this](const Problem& problem) { send(protocol::kProblem, to_json_line(problem)); };
-    CaseRunner runner(*device_, settings_from_json(receive().value()), {post, resolved});
+    const auto assumed = [this](const Row& row) { send(protocol::kAssumed, to_json_line(row)); };
+    CaseRunner runner(*device_, settings_from_json(receive().value()), {post, resolved, assumed});
     ProviderPool providers(parts_.resolve_provider);
     send(protocol::kReady, to_json_line(device_->info()));
     while (const std::optional<std::string> line = receive()) {

@@ -13,6 +13,8 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 
 #include "base/error.h"
 #include "measure/sampler.h"
@@ -62,6 +64,22 @@ int wait_for_end(pid_t child) {
   return status;
 }
 
+// Whether a build is running in this group of processes.
+bool has_compiler(pid_t group) {
+  constexpr std::array<std::string_view, 8> kPrograms = {"ninja", "nvcc", "ptxas",   "c++",
+                                                         "g++",   "gcc",  "cc1plus", "clang++"};
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
+    const auto process = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
+    std::string name;
+    if (process > 0 && getpgid(process) == group && std::ifstream(entry.path() / "comm") >> name &&
+        std::ranges::count(kPrograms, name) > 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 WorkerProcess::WorkerProcess(const WorkerEntry& entry) : asked_ms_(steady_now_ms()) {
@@ -96,7 +114,7 @@ WorkerProcess::~WorkerProcess() {
 // A worker that has died is noticed when its socket is read.
 void WorkerProcess::send(const std::string& line) {
   write_all(socket_.get(), line + "\n");
-  idle_ms_ = 0;
+  idle_ms_ = looked_at_ms_ = 0;
 }
 
 std::string WorkerProcess::hard_case() const {
@@ -114,7 +132,13 @@ double WorkerProcess::idle_s() {
   const double now_ms = steady_now_ms();
   idle_ms_ += std::min(now_ms - std::exchange(asked_ms_, now_ms), kLongestGapMs);
   const std::uint64_t steps = board_->steps;
-  if (std::exchange(steps_seen_, steps) != steps) idle_ms_ = 0;
+  if (std::exchange(steps_seen_, steps) != steps) idle_ms_ = looked_at_ms_ = compiling_ms_ = 0;
+  constexpr double kLookEveryMs = 250;
+  constexpr double kLongestBuildMs = 3'600'000;
+  if (idle_ms_ - looked_at_ms_ > kLookEveryMs) {
+    if (compiling_ms_ < kLongestBuildMs && has_compiler(pid_)) compiling_ms_ += std::exchange(idle_ms_, 0);
+    looked_at_ms_ = idle_ms_;
+  }
   return idle_ms_ / 1e3;
 }
 

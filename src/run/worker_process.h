@@ -29,7 +29,7 @@ class WorkerProcess {
   std::string hard_case() const;  // only after reap()
 
   // Since the worker last began a step or was sent anything. It must be asked every few milliseconds: a long
-  // gap means that the run was paused, and does not count.
+  // gap means that the run was paused, and does not count. Nor does a step's first hour of compiling.
   double idle_s();
 
   // Even while a child of the worker keeps the socket open.
@@ -50,6 +50,8 @@ class WorkerProcess {
   std::uint64_t steps_seen_ = 0;
   double asked_ms_ = 0;
   double idle_ms_ = 0;
+  double looked_at_ms_ = 0;  // the idle time when it last looked for a compiler
+  double compiling_ms_ = 0;
 };
 
 }  // namespace gpubench

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/job.h"
+
+namespace gpubench {
+
+// If the provider is a PyTorch extension's sources, what python/gpubench/_extension_provider needs to know of
+// them, as JSON.
+std::optional<std::string> describe_extension(const ProviderSpec& spec);
+
+}  // namespace gpubench

@@ -1,0 +1,126 @@
+#include "providers/launcher.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "providers/binding.h"
+#include "providers/compiler.h"
+#include "providers/plugin.h"
+
+namespace gpubench {
+namespace {
+
+using Functions = std::vector<const Function*>;
+
+std::string names_of(const Functions& functions) {
+  Tokens names;
+  for (const Function* function : functions) {
+    if (std::ranges::count(names, function->name) == 0) names.push_back(function->name);
+  }
+  return join(names, ", ");
+}
+
+Functions functions_called(const Code& code, const std::string& name) {
+  Functions found;
+  for (const Function& function : code.functions) {
+    if (function.kind != Function::Kind::other && function.is_called(name)) found.push_back(&function);
+  }
+  if (!found.empty()) return found;
+  const std::string others = names_of(code.entries());
+  throw ProviderError(fmt::format("it defines no host function or kernel `{}`{}", shortened(name),
+                                  others.empty() ? "" : "; it has " + others));
+}
+
+// A launcher or a kernel, or several of which a problem's tensors may leave one.
+class BareFunctions {
+ public:
+  BareFunctions(Sources sources, Code code, DeviceInfo device)
+      : sources_(std::move(sources)), code_(std::move(code)), device_(std::move(device)) {
+    candidates_ = sources_.function.empty() ? code_.entries() : functions_called(code_, sources_.function);
+  }
+
+  Prepared prepare(const Problem& problem, Device& device) {
+    Functions fitting;
+    std::vector<Binding> bindings;
+    std::string reason;
+    for (const Function* function : candidates_) {
+      try {
+        bindings.push_back(bind_function(code_, *function, problem));
+        fitting.push_back(function);
+      } catch (const Declined& declined) {
+        reason = (candidates_.size() > 1 ? function->name + ": " : "") + declined.what();
+      }
+    }
+    if (fitting.empty()) return Unsupported{reason};
+    if (names_of(fitting) != fitting[0]->name) {
+      throw ProviderError(
+          fmt::format("it has several functions that could be meant: {}; name one, as in {}:{}",
+                      names_of(fitting), fitting[0]->source.filename().string(), fitting[0]->name));
+    }
+    // Of overloads, the one with the fewest doubts.
+    const auto best =
+        std::ranges::min_element(bindings, {}, [](const Binding& one) { return one.doubts.size(); });
+    return prepare_bound(*fitting[best - bindings.begin()], *best, problem, device);
+  }
+
+ private:
+  Prepared prepare_bound(const Function& function, const Binding& binding, const Problem& problem,
+                         Device& device) {
+    const std::string to_paste =
+        fmt::format("at the end of {}:\n{}", function.source.filename().string(), binding.adapter);
+    if (!binding.doubts.empty()) {
+      throw ProviderError(
+          fmt::format("gpubench cannot tell from `{}` {}. Check these lines, and paste them {}",
+                      function.name, join(binding.doubts, ", or "), to_paste));
+    }
+    Provider& adapted = adapted_[binding.adapter];
+    if (!adapted) adapted = lazy_provider([this, &function, binding] { return compile(function, binding); });
+    Launcher launcher = std::get<Launcher>(adapted(problem, device));
+    launcher.assumption = "gpubench called it as " + binding.call;
+    if (function.kind == Function::Kind::kernel) {
+      launcher.warning = "it has no launcher, so gpubench chose the launch: " + binding.call;
+      launcher.assumption = fmt::format(
+          "gpubench guessed the launch {}. If that is the fault, correct these lines and paste them {}",
+          binding.call, to_paste);
+    }
+    return launcher;
+  }
+
+  Provider compile(const Function& function, const Binding& binding) const {
+    // The digest keeps a build that an edit overtook from standing for the edited file.
+    const std::filesystem::path adapter = cached_file(
+        fmt::format("// {}\n#include \"{}\"\n{}", code_.digest, function.source.string(), binding.adapter),
+        sources_.runs_on == DeviceKind::cuda ? ".cu" : ".cpp");
+    try {
+      Compiled compiled = compile_cached(adapter, sources_.flags_beside(function.source, true), device_);
+      compiled.details["call"] = binding.call;
+      return load_plugin(compiled.library, compiled.details);
+    } catch (const ProviderError& error) {
+      throw ProviderError(fmt::format("called as {}, {}", binding.call, error.what()));
+    }
+  }
+
+  Sources sources_;
+  Code code_;
+  DeviceInfo device_;
+  Functions candidates_;
+  std::map<std::string, Provider> adapted_;  // by the adapter's text
+};
+
+}  // namespace
+
+Provider load_sources(const Sources& sources, const DeviceInfo& device) {
+  Code code = read_code(sources.files, sources.flags);
+  const Compiled compiled =
+      compile_cached(sources.files[0], sources.flags_beside(sources.files[0], code.includes_adapter), device);
+  const bool is_plugin =
+      code.is_plugin || contents_of(compiled.library).find("gpubench_launch") != std::string::npos;
+  if (is_plugin || (sources.function.empty() && code.entries().empty()))
+    return load_plugin(compiled.library, compiled.details);
+  return [functions = std::make_shared<BareFunctions>(sources, std::move(code), device)](
+             const Problem& problem, Device& on) { return functions->prepare(problem, on); };
+}
+
+}  // namespace gpubench

@@ -1,0 +1,92 @@
+"""`vllm` and `sglang`, on stand-ins that register the same schemas as the real packages."""
+
+import sys
+
+import pytest
+
+VLLM = """
+import torch
+from torch.nn.functional import gelu, silu
+
+library = torch.library.Library("_C", "FRAGMENT")
+
+def define(schema, function):
+    def kernel(out, *arguments):
+        out.copy_(function(*arguments))
+    library.define(schema + " -> ()")
+    library.impl(schema.partition("(")[0], kernel, "CPU")
+
+def gated(function):
+    return lambda x, *values: function(*x.float().chunk(2, -1), *values)
+
+def oai(x, alpha=1.702, limit=7.0):
+    gate, up = x[:, ::2].float().clamp(max=limit), x[:, 1::2].float().clamp(-limit, limit)
+    return gate * torch.sigmoid(alpha * gate) * (up + 1)
+
+def per_block(out, x, scales, group, *_):
+    y = gated(lambda g, u: silu(g) * u)(x).view(*scales.shape, group)
+    scales.copy_((y.abs().amax(-1) / 448).clamp(min=1 / (448 * 512)))
+    out.copy_((y / scales[..., None]).clamp(-448, 448).view(out.shape))
+
+define("silu_and_mul(Tensor! result, Tensor input)", gated(lambda g, u: silu(g) * u))
+define("mul_and_silu(Tensor! out, Tensor input)", gated(lambda u, g: silu(g) * u))
+define("fatrelu_and_mul(Tensor! out, Tensor input, float threshold)", gated(lambda g, u, t: g * (g > t) * u))
+define("swigluoai_and_mul(Tensor! out, Tensor input, float alpha=1.702, float limit=7.0)", oai)
+define("gelu_quick(Tensor! out, Tensor input)", lambda x: x.float() * torch.sigmoid(1.702 * x.float()))
+define("silu_and_mul_quant(Tensor! result, Tensor input, Tensor scale)",
+       gated(lambda g, u, scale: (silu(g) * u / scale).clamp(-448, 448)))
+library.define("silu_and_mul_per_block_quant(Tensor! out, Tensor input, Tensor! scales, int group_size, "
+               "Tensor? scale_ub=None, bool is_scale_transposed=False) -> ()")
+library.impl("silu_and_mul_per_block_quant", per_block, "CPU")
+"""
+SGL_KERNEL = """
+import torch
+
+library = torch.library.Library("sgl_kernel", "FRAGMENT")
+library.define("gelu_and_mul(Tensor! out, Tensor input) -> ()")
+library.impl("gelu_and_mul", lambda out, x: None, "CUDA")
+
+def silu_and_mul(input, out=None):
+    gate, up = input.float().chunk(2, -1)
+    return out.copy_(torch.nn.functional.silu(gate) * up)
+
+def gelu_and_mul(input, out=None):
+    torch.ops.sgl_kernel.gelu_and_mul.default(out, input)
+"""
+RUNS = """
+import gpubench
+
+def outcome(provider, op, **options):
+    (row,) = gpubench.run([provider], op=op, **{"sizes": "3x128", "budget": 2, "device": "host"} | options)
+    return row["status"] + ": " + row.get("message", "")
+
+for op, param in [("silu_and_mul", []), ("mul_and_silu", []), ("quick_gelu", []),
+                  ("fatrelu_and_mul", ["threshold=0.5"]), ("swigluoai_and_mul", ["alpha=1.5", "limit=2"]),
+                  ("silu_and_mul_fp8", ["scale=static"]), ("silu_and_mul_fp8", ["scale=block", "group=64"])]:
+    assert (found := outcome("vllm", op, **{"param": param} if param else {})) == "ok: ", (op, found)
+assert outcome("sglang", "silu_and_mul") == "ok: "
+
+for provider, op, options, reason in [
+    ("vllm", "relu2", {}, "this vLLM has no operator relu_squared"),
+    ("vllm", "silu", {}, "only the forward of"),
+    ("vllm", "silu_and_mul", {"mode": "bwd"}, "only the forward of"),
+    ("vllm", "silu_and_mul", {"layout": "split"}, "only the packed layout"),
+    ("vllm", "silu_and_mul", {"row_pad": 8}, "contiguous"),
+    ("vllm", "silu_and_mul", {"offset": 1}, "aligned"),
+    ("vllm", "silu_and_mul_fp8", {"param": "scale=token"}, "only a static scale"),
+    ("sglang", "silu_and_mul", {"sizes": "3x12"}, "a multiple of 8"),
+    ("sglang", "gelu_and_mul", {}, "from the 'CPU' backend."),
+    ("sglang_pdl", "silu_and_mul", {}, "does not load: built for another PyTorch"),
+]:
+    found = outcome(provider, op, **options)
+    assert found.startswith("unsupported") and reason in found and len(found) < 300, (op, options, found)
+"""
+
+
+@pytest.mark.usefixtures("with_torch")
+def test_each_engine_gets_its_own_arguments_and_declines_what_it_cannot_take(cli):
+    cli.write("vllm/__init__.py", "")
+    cli.write("vllm/_C.py", VLLM)
+    cli.write("sgl_kernel/__init__.py", SGL_KERNEL)
+    cli.write("sglang/__init__.py", "raise ImportError('built for another PyTorch')")
+    cli.run_script(sys.executable, cli.write("runs.py", RUNS))

@@ -1,0 +1,1 @@
+gpubench_tests(providers SOURCES binding_test.cpp USES ops providers)
