@@ -190,9 +190,9 @@ def build(
     this build's own, so that two versions can be loaded. Raises ProviderError with the compiler's lines.
     """
     words = [_absolute(flag) for flag in (*flags, *(f"-I{folder}" for folder in include_dirs))]
-    given = [*sources, *(word for word in words if word.endswith(_SOURCES) and word[0] != "-")]
-    files = [Path(file).resolve() for file in given]
-    words = [word for word in words if not word.endswith(_SOURCES) or word[0] == "-"]
+    among_flags = [word for word in words if word.endswith(_SOURCES) and word[0] != "-"]
+    files = [file.resolve() for file in (*sources, *map(Path, among_flags))]
+    words = [word for word in words if word not in among_flags]
     texts = _texts_of(files, [Path(word[2:]) for word in words if word.startswith("-I")])
     if any(file.suffix == ".cu" for file in files):
         if not torch.version.cuda:

@@ -47,7 +47,8 @@ def passed_parameters(function: Declaration) -> list[Declaration]:
 def glue_for(function: Declaration) -> str:
     tensor = "torch::stable::Tensor" if is_stable(function) else "at::Tensor"
     passed = passed_parameters(function)
-    declared, schema, arguments = [], [], []
+    declared: list[str] = []
+    schema, arguments = [], []
     for parameter in function["parameters"]:
         default = parameter["default"]
         if not any(parameter is one for one in passed):
