@@ -68,7 +68,8 @@ Section list_providers(const Options& options) {
     section.rows.push_back({{provider.name}, {state}, {provider.summary}});
   }
   section.notes = {
-      {"Your own: FILE.cu, FILE.cpp, FILE.so, FILE.py:FUNCTION or MODULE:FUNCTION. `gpubench new OP` prints "
+      {"Your own: FILE.cu[:FUNCTION], FILE.cpp[:FUNCTION], FILE.so, FILE.py:FUNCTION or MODULE:FUNCTION. "
+       "`gpubench new OP` prints "
        "a start."}};
   return section;
 }

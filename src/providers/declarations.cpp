@@ -189,10 +189,15 @@ bool Parameter::is_stream() const {
 
 bool Parameter::is_tensor() const { return type == "Tensor" || type.ends_with("::Tensor"); }
 
-bool Code::takes_tensors() const {
-  return has_binding_block || std::ranges::any_of(functions, [](const Function& function) {
-           return std::ranges::any_of(function.parameters, &Parameter::is_tensor);
-         });
+bool Code::is_extension() const {
+  // Text that was written for load_inline leaves the include to it.
+  const auto is_pytorchs = [&](const Parameter& parameter) {
+    return includes_torch ? parameter.is_tensor() : is_one_of(parameter.type, "torch::Tensor at::Tensor");
+  };
+  const auto takes_one = [&](const Function& function) {
+    return std::ranges::any_of(function.parameters, is_pytorchs);
+  };
+  return !is_plugin && ((includes_torch && has_binding_block) || std::ranges::any_of(functions, takes_one));
 }
 
 Tokens Code::reach_of(const Function& function) const {
@@ -226,8 +231,12 @@ std::vector<const Function*> Code::entries() const {
   prefer([](const Function& function) { return !function.in_header; });
   prefer([&](const Function& function) {
     const Tokens reach = reach_of(function);
-    return std::ranges::any_of(
-        reach, [](const std::string& word) { return word == "<<<" || word.starts_with("cudaLaunch"); });
+    const auto launches = [](const std::string& word) {
+      return word == "<<<" || word.starts_with("cudaLaunch");
+    };
+    // One that copies both ways takes the host's pointers.
+    return std::ranges::any_of(reach, launches) &&
+           !(has_phrase(reach, "cudaMemcpyHostToDevice") && has_phrase(reach, "cudaMemcpyDeviceToHost"));
   });
   prefer([](const Function& function) { return function.kind == Function::Kind::kernel; });
   std::set<std::string> called;

@@ -52,8 +52,7 @@ struct Code {
   bool includes_torch = false;
   std::string digest;
 
-  bool is_extension() const { return includes_torch && !is_plugin && takes_tensors(); }
-  bool takes_tensors() const;
+  bool is_extension() const;
 
   // The function's body, and those of all that it uses.
   Tokens reach_of(const Function& function) const;

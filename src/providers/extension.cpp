@@ -71,10 +71,10 @@ std::optional<std::string> describe_extension(const ProviderSpec& spec) {
   const auto described = [&](const Function& function) { return json_of_function(code, function); };
   const auto name_of_entry = [](const Function* function) { return json_text(function->name); };
   return fmt::format(
-      R"({{"sources": {}, "flags": {}, "function": {}, "has_binding_block": {}, "exports": {}, "functions": {}, "entries": {}, "digest": "{}"}})",
+      R"({{"sources": {}, "flags": {}, "function": {}, "has_binding_block": {}, "exports": {}, "functions": {}, "entries": {}, "includes_torch": {}, "digest": "{}"}})",
       json_list(sources.files, json_text), json_list(sources.flags, json_text), json_text(sources.function),
       code.has_binding_block, json_list(code.exports, described), json_list(functions, described),
-      json_list(code.entries(), name_of_entry), code.digest);
+      json_list(code.entries(), name_of_entry), code.includes_torch, code.digest);
 }
 
 }  // namespace gpubench

@@ -33,6 +33,12 @@ Functions functions_called(const Code& code, const std::string& name) {
                                   others.empty() ? "" : "; it has " + others));
 }
 
+bool is_adapted(const Code& code, const std::string& name) {
+  return std::ranges::any_of(code.functions, [&](const Function& function) {
+    return function.name == "gpubench_adapter" && has_phrase(function.body, name);
+  });
+}
+
 // A launcher or a kernel, or several of which a problem's tensors may leave one.
 class BareFunctions {
  public:
@@ -117,6 +123,11 @@ Provider load_sources(const Sources& sources, const DeviceInfo& device) {
       compile_cached(sources.files[0], sources.flags_beside(sources.files[0], code.includes_adapter), device);
   const bool is_plugin =
       code.is_plugin || contents_of(compiled.library).find("gpubench_launch") != std::string::npos;
+  if (is_plugin && !sources.function.empty() && !is_adapted(code, sources.function)) {
+    throw ProviderError(
+        fmt::format("it has a gpubench_launch or an adapter, which is what would run; leave out `:{}`",
+                    shortened(sources.function)));
+  }
   if (is_plugin || (sources.function.empty() && code.entries().empty()))
     return load_plugin(compiled.library, compiled.details);
   return [functions = std::make_shared<BareFunctions>(sources, std::move(code), device)](

@@ -114,7 +114,9 @@ PointerRoles assign_pointers(const std::vector<Parameter>& pointers, std::vector
   const auto reads = [&](const Parameter& pointer) { return pointer.constant && !is_spare(pointer); };
   const auto writes = [&](const Parameter& pointer) { return !pointer.constant && !is_spare(pointer); };
   const auto named_as_output = [&](const Parameter& pointer) {
-    return writes(pointer) && has_word(pointer.name, "out output result dst y dx");
+    const bool has_z = std::ranges::count(pointers, "z", &Parameter::name) > 0;
+    return writes(pointer) &&
+           (has_word(pointer.name, "out output result dst dx") || has_word(pointer.name, has_z ? "z" : "y"));
   };
   const auto any = [](const Parameter&) { return true; };
 

@@ -22,7 +22,8 @@ std::string subject_of(const std::string& name) {
 
 constexpr std::string_view kRows = "row nrow m token ntoken batch b bs t bt height outer seq_len";
 constexpr std::string_view kWidth =
-    "d c h col ncol column width w weight hidden dim dim_size model feature channel inner intermediate half "
+    "d c h ff col ncol column width w weight hidden dim dim_size model feature channel inner intermediate "
+    "half "
     "half_d "
     "half_hidden embed row_len row_length";
 constexpr std::string_view kCount = "n num count size len length";
@@ -117,7 +118,14 @@ class ScalarBinder {
   // "rows", "d", "elements", "count" for a name that could be any of them, or nothing.
   std::string size_named(std::size_t place) const {
     const std::string& name = parameters_[place].name;
+    const auto is_beside = [&](std::string_view others) {
+      return std::ranges::any_of(parameters_, [&](const Parameter& other) {
+        return other.is_integer() && is_one_of(canonical_name(other.name), others);
+      });
+    };
     if (is_one_of(plain_name(name), "row_size row_dim")) return "d";
+    if (plain_name(name) == "h" && is_beside("w")) return "rows";
+    if (plain_name(name) == "k") return is_beside("m") != is_beside("n") ? "d" : "";
     for (const auto& [meaning, names] : {std::pair("rows", kRows), std::pair("d", kWidth),
                                          std::pair("count", kCount), std::pair("elements", kElements)}) {
       if (is_one_of(subject_of(name), names)) return meaning;
@@ -136,8 +144,7 @@ class ScalarBinder {
     if (has_meaning("rows") && !has_meaning("d")) return "d";
     if (sizes.size() == 1 && is_form(Geometry::Form::block_a_row)) return "d";
     if (sizes.size() == 1) return is_elementwise() ? "elements" : "";
-    if (!has_meaning("d")) return "";
-    if (has_meaning("rows")) return "elements";
+    if (!has_meaning("d") || has_meaning("rows")) return "";
     const std::string& n = parameters_[place].name;
     const std::string& d =
         parameters_[std::ranges::find(arguments_, "d", &Argument::meaning) - arguments_.begin()].name;
@@ -167,6 +174,7 @@ class ScalarBinder {
         std::string meaning = size_named(place);
         if ((meaning == "count") != counts) continue;
         if (counts) meaning = meaning_of_count(place, sizes);
+        if (sizes.size() == 1 && result().spec.shape.size() == 1 && is_elementwise()) meaning = "elements";
         if (!meaning.empty() && !has_meaning(meaning)) give_size(place, meaning);
         if (arguments_[place].meaning == "d") check_width(place);
       }
@@ -208,7 +216,9 @@ class ScalarBinder {
     if (name.find("block") != std::string::npos || name.find("thread") != std::string::npos) {
       arguments_[place] = {kUsualBlock, kUsualBlock};
     } else if (!sized) {
-      arguments_[place] = {"0", "0"};
+      // Rows that are counted twice are one batch of them, and what a matrix product has left is K.
+      const char* guess = size_named(place) == "rows" ? "1" : name == "k" ? "call.input(0).size(-1)" : "0";
+      arguments_[place] = {guess, guess};
     } else if (sizes == 1) {
       give_size(place, is_form(Geometry::Form::block_a_row) ? "d" : "elements");
     } else {

@@ -12,6 +12,7 @@ OPERATORS = """
 
 at::Tensor returned(const at::Tensor& x) { return x.mul(x.sigmoid()); }
 at::Tensor apart(at::Tensor up, at::Tensor gate) { return returned(gate).mul(up); }
+at::Tensor x_and_y(at::Tensor x, at::Tensor y) { return apart(y, x); }
 void output_last(at::Tensor a, at::Tensor b) { b.copy_(returned(a)); }
 void overwrites(at::Tensor x) { x.mul_(x.sigmoid()); }
 void packed(at::Tensor& a, const at::Tensor& b) {
@@ -30,6 +31,7 @@ at::Tensor unknown(at::Tensor x, int64_t mode) { return x; }
 TORCH_LIBRARY(mine, m) {
   m.def("forward", &returned);
   m.def("apart", &apart);
+  m.def("x_and_y", &x_and_y);
   m.def("output_last", &output_last);
   m.def("overwrites", &overwrites);
   m.def("mine::packed(Tensor! a, Tensor b) -> ()");
@@ -52,7 +54,7 @@ def outcomes(functions, op, **options):
 
 assert outcomes("forward output_last overwrites", "silu") == ["ok"] * 3
 assert outcomes("forward", "silu", mode="bwd") == ["ok"]
-assert outcomes("packed apart", "silu_and_mul") == ["ok"] * 2
+assert outcomes("packed apart x_and_y", "silu_and_mul") == ["ok"] * 3
 assert outcomes("packed apart", "silu_and_mul", layout="split") == [
     "it takes 2 tensors, and this op and layout have 3", "ok"]
 assert "see --dtype" in outcomes("packed", "silu_and_mul", dtype="bf16")[0]

@@ -86,6 +86,8 @@ def test_a_doubt_gives_an_adapter_that_works_once_pasted(cli):
         assert (rows[function]["status"], doubt in rows[function]["message"]) == ("error", True)
     pasted = [f"{with_pasted_adapter(cli, function, *SILU)}:{function}" for function in doubts]
     cli.assert_all_right(*SILU, "--providers", ",".join(pasted))
+    other = cli.rows(*SILU, "--providers", "k=unmarked_launchers.cpp:flat", status=1)["k"]
+    assert "leave out `:flat`" in other["message"]
 
 
 def test_a_failure_says_how_the_function_was_called(cli):

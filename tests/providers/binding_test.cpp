@@ -77,6 +77,10 @@ TEST(Binding, AnNIsWhatTheOtherSizesLeave) {
   const std::string head = "void f(const float* x, float* y, ";
   EXPECT_EQ(bound(head + "int M, int N) {}"), "f(x, y = out, M = rows, N = d)");
   EXPECT_EQ(bound(head + "int N, int C) { g(N * C); }"), "f(x, y = out, N = rows, C = d)");
+  EXPECT_EQ(bound(head + "int N, int K) { g(N * K); }"), "f(x, y = out, N = rows, K = d)");
+  EXPECT_EQ(bound(head + "int H, int W) {}"), "f(x, y = out, H = rows, W = d)");
+  EXPECT_EQ(bound(head + "int M, int N, int K) {}"), "? what `K` is");
+  EXPECT_EQ(bound(head + "int B, int T, int C) {}"), "? what `T` is");
   EXPECT_EQ(bound(head + "int n, int d) { g(n / d); }"), "? what `n` is");
   EXPECT_EQ(bound(head + "int n) {}", "silu_and_mul"), "? what `n` is");
   EXPECT_EQ(bound(head + "int rows, int cols) { g(cols / 2); }", "silu_and_mul"), "? what `cols` is");
@@ -93,6 +97,7 @@ TEST(Binding, TheLauncherIsFoundAmongAProgramsFunctions) {
     const char* usage = R"(void quoted(float* a) {)";
     __global__ void k(const float* x, float* y, int n) {}
     void on_cpu(const float* x, float* y, int n) {}
+    void round_trip(float* x, float* y, int n) { f(cudaMemcpyHostToDevice); RUN(x, y); f(cudaMemcpyDeviceToHost); }
     static void inner(const float* x, float* y, int n) { RUN(x, y); }
     #ifdef __cplusplus
     extern "C" {
@@ -125,6 +130,8 @@ TEST(Binding, ABindingBlockLendsItsFunctionsNames) {
       m.def("other", [](at::Tensor input, float eps) { return input; });
     })text");
   ASSERT_TRUE(code.is_extension());
+  EXPECT_TRUE(code_of("torch::Tensor f(torch::Tensor x) {}").is_extension());
+  EXPECT_FALSE(code_of("void f(cute::Tensor x) {}").is_extension());
   std::vector<std::string> found;
   for (const Function& function : code.exports)
     found.push_back(function.name + " " + function.parameters[1].name);

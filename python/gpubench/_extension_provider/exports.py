@@ -35,6 +35,7 @@ class Sources:
         self.flags: list[str] = read["flags"]
         self.wanted: str = read["function"]
         self.has_binding_block: bool = read["has_binding_block"]
+        self.includes_torch: bool = read["includes_torch"]
         self.exports: list[Declaration] = read["exports"]
         self.functions: list[Declaration] = read["functions"]
         self.entries: list[str] = read["entries"]
@@ -50,6 +51,7 @@ class Export:
     needs_contiguous: bool  # It takes pointers, and neither reads strides nor makes its own copies.
     reads_host_memory: bool
     lacks_autograd: bool
+    overwrites: list[Parameter]  # as its schema declares
 
 
 def _only(names: list[str], sources: Sources) -> str:
@@ -72,7 +74,7 @@ def _exported(sources: Sources) -> dict[str, Any]:
 
 def _glued(sources: Sources, declaration: Declaration) -> Function:
     source = Path(declaration["source"])
-    text = glue.glue_for(declaration)
+    text = ("" if sources.includes_torch else "#include <torch/types.h>\n") + glue.glue_for(declaration)
     file = cache_folder() / f"glue-{hashlib.sha256(text.encode()).hexdigest()[:16]}{source.suffix}"
     if not file.exists():
         draft = file.with_suffix(f".{os.getpid()}")
@@ -122,6 +124,7 @@ def load_export(description: str) -> Export:
         lacks_autograd = not any(
             torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key) for key in keys
         )
+    overwrites = [parameter for parameter in parameters if parameter.written]
     add_declared(parameters, declaration.get("parameters", []))
     return Export(
         name,
@@ -131,4 +134,5 @@ def load_export(description: str) -> Export:
         needs_contiguous=declaration.get("needs_contiguous", False),
         reads_host_memory=declaration.get("reads_host_memory", False) and not sources.has_cu_file,
         lacks_autograd=lacks_autograd,
+        overwrites=overwrites,
     )

@@ -15,8 +15,9 @@ from gpubench._extension_provider.parameters import Parameter
 from gpubench._functions import GRADIENT_NAMES, solve_with
 from gpubench._problem import Problem, Solution
 
-_OUTPUT = re.compile(r"(.+_)?(out|output|result|dst)(_.+)?|o|y|dx|grad_in|grad_input|grad_x")
+_OUTPUT = re.compile(r"(.+_)?(out|output|result|dst)(_.+)?|dx|grad_in|grad_input|grad_x")
 _SYNONYMS = {"epsilon": "eps", "input": "x", "w": "weight", "gamma": "weight", "g": "gate", "u": "up"}
+_SIZES = {"rows num_rows num_tokens": slice(1), "d cols hidden_size": slice(1, 2), "numel": slice(2)}
 _OTHER_DTYPE = re.compile(r"expected scalar type \w+ but found \w+|.* not implemented for '\w+'")
 
 
@@ -29,29 +30,21 @@ class _Fit:
         self._export, self._problem = export, problem
         self._names: dict[Parameter, str] = {}  # in the new signature, and in its order
         self._fixed: dict[Parameter, Any] = {}
+        operands = [spec.name for spec in problem.inputs[: len(problem.inputs) - problem.dy_count]]
+        self._operands = [_plain(name) for name in operands]
         tensors = [p for p in export.parameters if p.kind == "tensor"]
-        self._gradients = [
-            p
-            for p in tensors
-            if p.name in GRADIENT_NAMES and p.name not in self._input_names()[: self._operand_count()]
-        ]
+        self._gradients = [p for p in tensors if p.name in GRADIENT_NAMES and p.name not in operands]
         tensors = [p for p in tensors if p not in self._gradients]
         self._outputs = self._find_outputs(tensors)
-        self._inputs = self._order_inputs([p for p in tensors if p not in self._outputs])
+        self._inputs = self._find_inputs([p for p in tensors if p not in self._outputs])
         self._name_parameters()
-
-    def _input_names(self) -> list[str]:
-        return [spec.name for spec in self._problem.inputs]
-
-    def _operand_count(self) -> int:
-        return len(self._problem.inputs) - self._problem.dy_count
 
     def _find_outputs(self, tensors: list[Parameter]) -> list[Parameter]:
         problem = self._problem
         count = len(problem.outputs) if self._gradients or problem.mode == "fwd" else 1
-        others = [p for p in tensors if _plain(p.name) not in map(_plain, self._input_names())]
+        others = [p for p in tensors if _plain(p.name) not in self._operands]
         named = [p for p in others if _OUTPUT.fullmatch(p.name.lower())]
-        spare = sum(not p.optional for p in tensors) - self._operand_count()
+        spare = sum(not p.optional for p in tensors) - len(self._operands)
         if self._export.returns:
             # What it returns is the result, and it may be given tensors to put that in.
             named = [p for p in named if not p.optional]
@@ -59,16 +52,17 @@ class _Fit:
         if not count or (spare == 0 and not named and (len(tensors) == 1 or problem.family == "python")):
             return []
         if spare < count:
-            needed = self._operand_count() + count
+            needed = len(self._operands) + count
             raise NotImplementedError(
                 f"it takes {len(tensors)} tensors, and this op and layout have {needed}"
             )
-        candidates = ([p for p in tensors if p.written], [p for p in others if p.written], named, others)
+        written = [p for p in tensors if p.written]
+        candidates = (written, [p for p in written if p in others], named, others)
         return next((found for found in candidates if len(found) == count), tensors[-count:])
 
-    def _order_inputs(self, tensors: list[Parameter]) -> list[Parameter]:
+    def _find_inputs(self, tensors: list[Parameter]) -> dict[Parameter, str]:
         """Those that have an input's name take its place, and the others fill the gaps in order."""
-        wanted = [_plain(name) for name in self._input_names()[: self._operand_count()]]
+        wanted = self._operands
         required = [p for p in tensors if not p.optional or _plain(p.name) in wanted]
         needed = required + [p for p in tensors if p not in required][: max(len(wanted) - len(required), 0)]
         needed = [p for p in tensors if p in needed]
@@ -80,8 +74,7 @@ class _Fit:
             )
         by_name = {_plain(p.name): p for p in needed if _plain(p.name) in wanted}
         rest = iter(p for p in needed if p not in by_name.values())
-        self._meanings = wanted
-        return [by_name.get(name) or next(rest) for name in wanted]
+        return {by_name.get(name) or next(rest): name for name in wanted}
 
     def _name_parameters(self) -> None:
         problem = self._problem
@@ -89,18 +82,12 @@ class _Fit:
         keywords = {_plain(name): name for name in problem.keywords}
         matched = {p: keywords.pop(_plain(p.name)) for p in scalars if _plain(p.name) in keywords}
         left = [p for p in scalars if p not in matched and not (p.has_default or p.optional)]
-        # The op's `inputs` may give numbers among its tensors.
-        inputs = iter(self._inputs)
-        for argument in (
-            problem.arguments([torch.empty(0)] * len(self._inputs)) if problem.family == "python" else []
-        ):
-            if not isinstance(argument, torch.Tensor) and not left:
-                self._names[Parameter("", "", "other")] = f"_{len(self._names)}"
-                continue
-            self._names[next(inputs) if isinstance(argument, torch.Tensor) else left.pop(0)] = (
-                f"_{len(self._names)}"
-            )
-        self._names |= {p: f"_in{i}" for i, p in enumerate(inputs)}
+        positional = list(self._inputs)
+        # The op's `inputs` may give numbers among its tensors. One that the function lacks goes nowhere.
+        for place, argument in enumerate(problem.arguments([torch.empty(0)] * len(positional))):
+            if not isinstance(argument, torch.Tensor):
+                positional.insert(place, left.pop(0) if left else Parameter("", "", "other"))
+        self._names |= {p: f"argument_{place + 1}" for place, p in enumerate(positional)}
         self._names |= {p: p.name for p in self._gradients}
         output_names = ["out"] if len(self._outputs) == 1 else [spec.name for spec in problem.outputs]
         self._names |= dict(zip(self._outputs, output_names, strict=False)) | matched
@@ -112,14 +99,9 @@ class _Fit:
                 self._fixed[parameter] = self._size_called(parameter)
 
     def _size_called(self, parameter: Parameter) -> int:
-        shape = self._problem.shape
-        for names, size in {
-            "rows num_rows num_tokens": shape[:1],
-            "d cols hidden_size": shape[1:],
-            "numel": shape,
-        }.items():
-            if parameter.kind == "int" and parameter.name in names.split() and len(shape) == 2:
-                return math.prod(size)
+        for names, axes in _SIZES.items():
+            if parameter.kind == "int" and parameter.name in names.split() and len(self._problem.shape) == 2:
+                return math.prod(self._problem.shape[axes])
         known = ", ".join(self._problem.keywords) or "none"
         raise ProviderError(
             f"gpubench cannot tell what `{parameter.name}` is. The op's parameters are: {known}. Give it a "
@@ -149,31 +131,31 @@ class _Fit:
         export, problem = self._export, self._problem
         if problem.mode != "fwd" and not self._gradients and export.lacks_autograd:
             raise NotImplementedError("it has no autograd formula; a backward function takes `dy`")
-        # A function that neither returns nor takes the output leaves it in an input.
-        overwritten = next((p for p in self._inputs if p.written), self._inputs[0])
-        in_place = bool(problem.outputs) and not export.returns and not self._outputs
-        if (
-            in_place
-            and problem.outputs[0].shape not in [spec.shape for spec in problem.inputs]
-            and len(self._inputs) == self._operand_count()
-        ):
+        apart = len(self._inputs) > len(self._operands)
+        # A function that neither returns the output nor takes it leaves it in an input.
+        leaves_output = bool(problem.outputs) and not export.returns and not self._outputs
+        holder = next((p for p in self._inputs if p.written), next(iter(self._inputs), None))
+        if leaves_output and problem.outputs[0].shape not in [spec.shape for spec in problem.inputs]:
             raise NotImplementedError("it returns nothing, and takes no tensor for the output")
+        overwrites = sum(p in export.overwrites for p in self._inputs) > sum(
+            s.in_place for s in problem.inputs
+        )
 
         def function(*arguments: Any) -> Any:
             values = self._fixed | dict(zip(self._names, arguments, strict=True))
             if export.needs_contiguous and not all(values[p].is_contiguous() for p in self._inputs):
-                hint = "; give --layout split" if len(self._inputs) > self._operand_count() else ""
+                hint = "; give --layout split" if apart else ""
                 raise NotImplementedError(f"it takes pointers and no strides, and these rows have gaps{hint}")
             result = self._call(values)
-            return values[overwritten] if in_place else result
+            return values[holder] if leaves_output and holder else result
 
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         vars(function).update(
             __signature__=inspect.Signature([inspect.Parameter(name, kind) for name in self._names.values()]),
-            in_place=in_place or export.name.endswith("_"),
+            in_place=leaves_output or overwrites or export.name.endswith("_"),
         )
         solution = solve_with(function, problem)
-        meanings = self._names | dict(zip(self._inputs, self._meanings, strict=True)) | self._fixed
+        meanings = self._names | self._inputs | self._fixed
         given = [(p.name, meanings[p]) for p in export.parameters if p in meanings]
         call = f"{export.name}({', '.join(a if a == b else f'{a} = {b}' for a, b in given)})"
         solution.assumption = f"gpubench called it as {call}"
