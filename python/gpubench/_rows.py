@@ -36,6 +36,7 @@ class Row(TypedDict):
     cache: str
     params: dict[str, Any]
     op_digest: str | None
+    calls: int | None
     measurements: dict[str, float]
 
 
@@ -70,5 +71,6 @@ def flat_row(row: dict[str, Any], results: dict[str, Any]) -> Row:
         cache=results["settings"]["cache"],
         params=row["params"],
         op_digest=row.get("op_digest"),
+        calls=row.get("calls"),
         measurements={name: float(item["value"]) for name, item in row.get("measurements", {}).items()},
     )

@@ -3,9 +3,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <array>
-
-#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/shared_library.h"
 
@@ -19,7 +16,9 @@ Result call_zlib(const char* name, Arguments... arguments) {
   return zlib.find<Result(Arguments...)>(name)(arguments...);
 }
 
-// These of zlib's functions work on files, and unlike the others they need none of its structures.
+}  // namespace
+
+// Only zlib's functions for files are used, because unlike the others they need none of its structures.
 Descriptor file_in_memory(std::string_view bytes) {
   Descriptor file(memfd_create("gpubench-gzip", MFD_CLOEXEC));
   if (!file || !write_all(file.get(), bytes)) throw MachineError("cannot hold gzip data: " + errno_text());
@@ -27,19 +26,30 @@ Descriptor file_in_memory(std::string_view bytes) {
   return file;
 }
 
-}  // namespace
+GzipReader::GzipReader(const Descriptor& file, std::string source)
+    : stream_(call_zlib<void*>("gzdopen", dup(file.get()), "rb")),
+      source_(std::move(source)),
+      piece_(1 << 16, '\0') {}
+
+GzipReader::~GzipReader() { call_zlib<int>("gzclose", stream_); }
+
+std::string_view GzipReader::next_piece() {
+  constexpr int kSystemError = -1;
+  const int count = call_zlib<int>("gzread", stream_, piece_.data(), static_cast<unsigned>(piece_.size()));
+  if (count > 0) return {piece_.data(), static_cast<std::size_t>(count)};
+  const std::string cause = errno_text();
+  int error = 0;
+  call_zlib<const char*>("gzerror", stream_, &error);
+  if (error == kSystemError) throw UsageError(source_ + ": cannot read: " + cause);
+  if (error != 0 || count < 0) throw UsageError(source_ + ": its gzip data is damaged or cut short");
+  return {};
+}
 
 std::string gunzip(std::string_view bytes, std::int64_t enough_bytes, const std::string& source) {
-  void* stream = call_zlib<void*>("gzdopen", dup(file_in_memory(bytes).get()), "rb");
+  GzipReader reader(file_in_memory(bytes), source);
   std::string text;
-  std::array<char, 1 << 16> piece{};
-  int count = 0;
-  do {
-    text.append(piece.data(), count);
-    count = call_zlib<int>("gzread", stream, piece.data(), static_cast<unsigned>(piece.size()));
-  } while (count > 0 && std::ssize(text) <= enough_bytes);
-  if (call_zlib<int>("gzclose", stream) != 0 || count < 0)
-    throw UsageError(source + ": its gzip data is damaged or cut short");
+  for (std::string_view piece; std::ssize(text) <= enough_bytes && !(piece = reader.next_piece()).empty();)
+    text += piece;
   return text;
 }
 

@@ -22,13 +22,6 @@ std::string item_path(const std::string& parent, std::size_t index) {
   return parent + '[' + std::to_string(index) + ']';
 }
 
-// Without the library's own prefix, which counts lines from the start of this text only.
-std::string cause_of(const Json::exception& error) {
-  const std::string text = error.what();
-  const std::size_t syntax = text.find(" - ");
-  return shortened(text.substr(syntax != std::string::npos ? syntax + 3 : text.find("] ") + 2), 160);
-}
-
 // The last character of the string or comment that starts at `at`; for anything else, `at` itself.
 std::size_t end_of_token(std::string_view text, std::size_t at) {
   if (text.substr(at, 2) == "//") return std::min(text.find('\n', at), text.size());
@@ -51,6 +44,12 @@ void blank_trailing_commas(std::string& text) {
 }
 
 }  // namespace
+
+std::string json_fault(const std::exception& error) {
+  const std::string text = error.what();
+  const std::size_t syntax = text.find(" - ");
+  return shortened(text.substr(syntax != std::string::npos ? syntax + 3 : text.find("] ") + 2), 160);
+}
 
 // The line of every key and nested value, and the first fault of structure or syntax.
 struct JsonDocument::Survey : nlohmann::json_sax<Json> {
@@ -111,7 +110,7 @@ struct JsonDocument::Survey : nlohmann::json_sax<Json> {
            stop(fmt::format("{} is given twice", shortened(key_path)));
   }
   bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) override {
-    return stop("not valid JSON: " + cause_of(error));
+    return stop("not valid JSON: " + json_fault(error));
   }
   bool null() override { return scalar(); }
   bool boolean(bool /*value*/) override { return scalar(); }

@@ -17,6 +17,9 @@ namespace gpubench {
 
 class JsonDocument;
 
+// The library's message without its prefix, which counts lines from the start of the parsed text only.
+std::string json_fault(const std::exception& error);
+
 // A value in a document, which must outlive it.
 class JsonValue {
  public:

@@ -30,10 +30,12 @@ std::string dry_run_text(const std::vector<Job>& jobs, bool as_json) {
     std::vector<std::string> labels;
     labels.reserve(job.providers.size());
     for (const ProviderSpec& provider : job.providers) labels.push_back(provider.label);
-    lines.push_back(as_json ? dry_run_json(job, memory)
-                            : fmt::format("{:<60} {:>9}  {}", job.id(),
-                                          memory ? bytes_to_text(static_cast<double>(*memory)) : "unknown",
-                                          join(labels, ", ")));
+    lines.push_back(
+        as_json ? dry_run_json(job, memory)
+                : fmt::format("{:<60} {:>9}  {}{}", job.id(),
+                              memory ? bytes_to_text(static_cast<double>(*memory)) : "unknown",
+                              join(labels, ", "),
+                              job.point.calls > 0 ? fmt::format("  calls: {}", job.point.calls) : ""));
     rows += labels.size();
     most = std::max(most, memory.value_or(0));
   }
@@ -48,6 +50,8 @@ std::vector<std::string> input_files(const Request& request, const std::vector<J
   std::set<std::string> sources;
   if (const Given* config = request.run.find("config")) sources.insert(config->single());
   for (const Options& sweep : request.sweeps) {
+    const Given& traces = sweep.find_or_empty("trace");
+    for (const std::string& trace : traces.values) sources.insert(traces.path(trace).string());
     const Given* model = sweep.find("model");
     if (model == nullptr) continue;
     const std::filesystem::path file_or_folder = model->path(model->single());

@@ -41,6 +41,7 @@ struct Case {
   std::int64_t offset = 0;   // elements between an aligned address and each tensor
   Params params;             // every parameter of the op, defaults included
   InputValues values;
+  std::int64_t calls = 0;  // how often a trace ran it; 0 if it comes from no trace
   bool operator==(const Case&) const = default;
 
   template <class Value>

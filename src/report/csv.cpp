@@ -73,7 +73,8 @@ std::vector<std::pair<std::string_view, std::string>> fields_of(const Results& r
           {"tags", assignments(results.tags)},
           {"message", row.message},
           {"warnings", join(row.warnings, "; ")},
-          {"op_digest", row.problem.op_digest}};
+          {"op_digest", row.problem.op_digest},
+          {"calls", problem.calls > 0 ? std::to_string(problem.calls) : ""}};
 }
 
 }  // namespace

@@ -19,6 +19,10 @@ struct RowColumn {
 
 Cell number_cell(double value, const std::string& text) { return {text, Tone::plain, value}; }
 
+Cell calls_cell(std::int64_t calls) {
+  return calls > 0 ? number_cell(static_cast<double>(calls), std::to_string(calls)) : Cell{};
+}
+
 Cell shape_cell(const Row& row, const std::vector<TensorSpec>& tensors, bool pair) {
   const Shape& shape = tensors.empty() ? row.problem.shape : tensors[0].shape;
   return number_cell(static_cast<double>(row.problem.traffic.total()),
@@ -76,6 +80,9 @@ std::vector<RowColumn> columns_for(const RowGroup& group, const Settings& settin
       {{"provider"}, [](const Row& row) { return Cell{row.provider}; }}};
   if (group.rows[0]->problem.shape.size() > 2)
     columns[0] = {{"shape", true}, [](const Row& row) { return shape_cell(row, {}, false); }};
+  if (any([](const Row& row) { return row.problem.calls > 0; }))
+    columns.insert(columns.end() - 1,
+                   {{"calls", true}, [](const Row& row) { return calls_cell(row.problem.calls); }});
   const auto add_timed = [&](Metric metric, const std::string& heading,
                              const std::function<Cell(const Row&, const Latency&)>& cell) {
     if (wanted(metric))
@@ -163,6 +170,11 @@ Section summary_section(const Results& results) {
                   {{"op"}, {"provider"}, {"cases", true}, {"geometric mean", true}, {"total time", true}}};
   section.repeated_columns = 1;
   const auto times = [](double value) { return number_cell(value, fmt::format("{:.3f}×", value)); };
+  const bool traced = std::ranges::any_of(results.rows, [](const Row& row) { return row.problem.calls > 0; });
+  if (traced) {
+    section.columns.back() = {"total time, by calls", true};
+    section.columns.push_back({"calls", true});
+  }
   for (const Summary& summary : summarize(results)) {
     if (summary.provider == results.settings.baseline) continue;
     section.rows.push_back({{join({summary.op, name_of(summary.mode), name_of(summary.dtype)}, " ")},
@@ -170,6 +182,7 @@ Section summary_section(const Results& results) {
                             number_cell(summary.cases, std::to_string(summary.cases)),
                             times(summary.geomean_speedup),
                             times(summary.total_time_speedup)});
+    if (traced) section.rows.back().push_back(calls_cell(summary.calls));
   }
   return section;
 }

@@ -69,6 +69,7 @@ Case read_case(const JsonValue& json) {
   read_if(json, "offset", problem.offset, count);
   read_if(json, "distribution", problem.values.distribution, &JsonValue::named<Distribution>);
   read_if(json, "input_scale", problem.values.scale, &JsonValue::number);
+  read_if(json, "calls", problem.calls, count);
   return problem;
 }
 

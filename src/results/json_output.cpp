@@ -40,6 +40,7 @@ void add_case(Json& json, const Case& problem, Numbers numbers = Numbers::shorte
   json["offset"] = problem.offset;
   json["distribution"] = name_of(problem.values.distribution);
   json["input_scale"] = problem.values.scale;
+  if (problem.calls > 0) json["calls"] = problem.calls;
 }
 
 Json tensors_json(const std::vector<TensorSpec>& tensors) {
@@ -142,13 +143,15 @@ Json header_json(const Results& results) {
 }
 
 std::string summary_line(const Summary& summary) {
-  return json_line({{"op", summary.op},
-                    {"mode", name_of(summary.mode)},
-                    {"dtype", name_of(summary.dtype)},
-                    {"provider", summary.provider},
-                    {"cases", summary.cases},
-                    {"geomean_speedup", json_number(summary.geomean_speedup)},
-                    {"total_time_speedup", json_number(summary.total_time_speedup)}});
+  Json json = {{"op", summary.op},
+               {"mode", name_of(summary.mode)},
+               {"dtype", name_of(summary.dtype)},
+               {"provider", summary.provider},
+               {"cases", summary.cases},
+               {"geomean_speedup", json_number(summary.geomean_speedup)},
+               {"total_time_speedup", json_number(summary.total_time_speedup)}};
+  if (summary.calls > 0) json.update({{"calls", summary.calls}, {"total_us", json_number(summary.total_us)}});
+  return json_line(json);
 }
 
 }  // namespace

@@ -22,7 +22,6 @@ std::vector<Summary> summarize(const Results& results) {
   struct Sums {
     Summary summary;
     double log_speedup = 0;
-    double own_us = 0;
     double baseline_us = 0;
   };
   std::unordered_map<std::string, double> baseline_us;
@@ -41,13 +40,15 @@ std::vector<Summary> summarize(const Results& results) {
     Sums& sums = all[at->second];
     ++sums.summary.cases;
     sums.log_speedup += std::log(row.speedup->value);
-    sums.own_us += row.timing->latency_us.median;
-    sums.baseline_us += baseline_us[row.problem.id];
+    sums.summary.calls += std::min(problem.calls, INT64_MAX - sums.summary.calls);
+    const auto weight = static_cast<double>(std::max<std::int64_t>(problem.calls, 1));
+    sums.summary.total_us += weight * row.timing->latency_us.median;
+    sums.baseline_us += weight * baseline_us[row.problem.id];
   }
   std::vector<Summary> summaries;
   for (Sums& sums : all) {
     sums.summary.geomean_speedup = std::exp(sums.log_speedup / sums.summary.cases);
-    sums.summary.total_time_speedup = sums.baseline_us / sums.own_us;
+    sums.summary.total_time_speedup = sums.baseline_us / sums.summary.total_us;
     summaries.push_back(std::move(sums.summary));
   }
   return summaries;

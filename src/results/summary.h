@@ -16,7 +16,9 @@ struct Summary {
   std::string provider;
   int cases = 0;
   double geomean_speedup = 1;     // every case counts alike
-  double total_time_speedup = 1;  // the long cases count most
+  double total_time_speedup = 1;  // the long cases count most, each as often as it was called
+  std::int64_t calls = 0;         // of the cases that come from a trace
+  double total_us = 0;            // the provider's own total time
 };
 
 std::vector<Summary> summarize(const Results& results);

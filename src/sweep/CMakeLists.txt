@@ -1,4 +1,4 @@
-gpubench_layer(sweep USES base core measure)
+gpubench_layer(sweep USES base core measure trace)
 file(GLOB presets CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench_configs/*.json)
 gpubench_embed(gpubench_sweep presets ${presets})
 gpubench_embed(gpubench_sweep model_tables

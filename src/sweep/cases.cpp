@@ -6,10 +6,12 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "sweep/params.h"
 #include "sweep/sizes.h"
+#include "sweep/traced_cases.h"
 
 namespace gpubench {
 namespace {
@@ -62,7 +64,11 @@ class OpCases {
     cross_option("row-pad", &Case::row_pad, count);
     cross_option("offset", &Case::offset, count);
     cross_option("inputs", &Case::values, parse_inputs);
-    cross(shapes(), [](Case& problem, const Shape& shape) { problem.shape = shape; });
+    if (rules_.traced != nullptr) {
+      cross_traced_calls();
+    } else {
+      cross(shapes(), [](Case& problem, const Shape& shape) { problem.shape = shape; });
+    }
     for (Case& problem : cases_) {
       if (problem.shape.size() == 1) problem.row_pad = 0;  // it has no rows to pad
       if (!problem.shape.empty()) require_size_in_range(problem);
@@ -128,6 +134,19 @@ class OpCases {
         throw UsageError(
             fmt::format("{0} has no default for {1}; give --param {1}=VALUE", info_.name, param.name));
     }
+  }
+
+  void cross_traced_calls() {
+    for (const Case& point : std::exchange(cases_, {})) {
+      std::ranges::move(traced_cases(*rules_.traced, sweep_, info_, point), std::back_inserter(cases_));
+      if (std::ssize(cases_) > kMaxCases)
+        sweep_.find("trace")->fail(fmt::format(
+            "it is over the limit of {} cases; --trace-bins N merges nearby token counts", kMaxCases));
+    }
+    if (sweep_.find("tokens") == nullptr) return;
+    into_.used_tokens = true;
+    const auto rows = std::ranges::find(info_.dimensions, "rows") - info_.dimensions.begin();
+    cross(row_counts(), [&](Case& problem, std::int64_t count) { problem.shape[rows] = count; });
   }
 
   // A user's `inputs` function decides all that these options would.

@@ -6,6 +6,7 @@
 
 #include "core/catalogue.h"
 #include "sweep/options.h"
+#include "trace/trace.h"
 
 namespace gpubench {
 
@@ -16,6 +17,7 @@ bool names_all_ops(const Given& given);
 struct CaseRules {
   DeviceKind device = DeviceKind::cuda;  // the host's default shapes are smaller
   bool lenient = false;                  // what an op lacks is left out and counted, not refused
+  const TracedCalls* traced = nullptr;   // the op's calls, if a trace gives the shapes
 };
 
 struct Expansion {

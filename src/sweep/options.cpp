@@ -45,6 +45,10 @@ const std::vector<OptionInfo>& option_table() {
       {"inputs", "", list, sweep, "KIND", "normal, normal:SCALE, zeros (normal)"},
       {"model", "", one, sweep, "FILE", "Take the op and widths from a Hugging Face config.json"},
       {"tp", "", list, sweep, "N", "Divide the model's widths by this tensor parallelism (1)"},
+      {"trace", "", repeated, sweep, "FILE",
+       "Take the ops, shapes and calls from a PyTorch profiler trace or a CSV; repeatable"},
+      {"trace-bins", "", one, sweep, "N",
+       "Merge a trace's nearby token counts into at most N for each width"},
       {"config", "", one, run, "FILE", "A JSON sweep spec, whose keys are these flags"},
       {"preset", "", one, run, "NAME", "A built-in spec; see `gpubench list presets`"},
       {"baseline", "", one, run, "LABEL",
@@ -176,13 +180,14 @@ std::size_t Options::written_bytes() const {
 Options Options::overridden_by(const Options& later) const {
   // Options that say the same thing in different ways: any later one replaces all earlier ones.
   static const std::vector<std::vector<std::string>> alternatives = {
-      {"sizes", "shape", "model"}, {"device", "devices"}, {"format", "json"}};
+      {"sizes", "shape", "model", "trace"}, {"device", "devices"}, {"format", "json"}};
   Options merged = *this;
   for (const std::vector<std::string>& names : alternatives) {
     if (std::ranges::none_of(names, [&](const std::string& name) { return later.given_.contains(name); }))
       continue;
     for (const std::string& name : names) merged.given_.erase(name);
   }
+  if (later.given_.contains("trace")) merged.given_.erase("tokens");  // A trace gives the rows too.
   for (auto [name, given] : later.given_) {
     // These hold keys of their own, which override one by one.
     if (const Given* earlier = find(name); earlier != nullptr && (name == "param" || name == "tag")) {

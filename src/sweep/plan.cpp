@@ -6,17 +6,20 @@
 #include <map>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "base/error.h"
 #include "measure/probes.h"
 #include "sweep/cases.h"
 #include "sweep/sizes.h"
 #include "sweep/thousands.h"
+#include "sweep/traced_calls.h"
 
 namespace gpubench {
 namespace {
 
 constexpr std::size_t kMostNamedRows = 2'000'000;
+constexpr std::size_t kManyTracedCases = 200;
 
 // Finds the options that were given, and changed nothing in any sweep.
 class IdleOptions {
@@ -37,7 +40,7 @@ class IdleOptions {
   std::map<std::string, bool> used_;
 };
 
-// A case that several sweeps name runs once, with all their providers.
+// A case that several sweeps name runs once, with all their providers and the calls of all their traces.
 void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
               const FindProvider& find_provider, Plan& plan) {
   std::unordered_map<std::string, std::size_t> job_of_case;
@@ -46,14 +49,22 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
   std::set<std::string> code;
   std::set<std::string> doubts;
   IdleOptions idle;
+  Traces traces(plan.notices);
+  std::set<std::string> trace_files;
+  std::set<std::pair<std::size_t, const std::string*>> counted_traces;  // of each job
   std::size_t named_rows = 0;
   for (const Options& options : request.sweeps) {
     check_thousands_separators(options, doubts);
-    const Given& ops = *options.find("op");
-    for (const Op* op : parse_ops(ops, catalogue)) {
+    const Given* trace = options.find("trace");
+    const Given& ops = *options.find(options.find("op") != nullptr ? "op" : "trace");
+    const std::string& files = *trace_files.insert(Traces::files_of(options.find_or_empty("trace"))).first;
+    const auto calls_of_ops = traces.calls_of_ops(options, catalogue);
+    const bool lenient = request.lenient || (&ops == trace ? calls_of_ops.size() > 1 : names_all_ops(ops));
+    for (const auto& [op, calls] : calls_of_ops) {
       if (op_of_name.try_emplace(op->info().name, op).first->second != op)
         ops.fail(fmt::format("two different ops are named {}; rename the file", op->info().name));
-      Expansion expansion = expand_cases(options, *op, {device, request.lenient || names_all_ops(ops)});
+      Expansion expansion =
+          expand_cases(options, *op, {device, lenient, trace != nullptr ? &calls : nullptr});
       const ProviderList list = list_providers(options, op->info(), find_provider);
       left_out.insert(expansion.left_out.begin(), expansion.left_out.end());
       code.insert(list.code_from_spec.begin(), list.code_from_spec.end());
@@ -67,7 +78,10 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
             fmt::format("the sweeps are over the limit of {} rows, repeats included", kMostNamedRows));
       for (Case& point : expansion.cases) {
         const auto [at, added] = job_of_case.emplace(op->case_id(point), plan.jobs.size());
+        const std::int64_t count = std::exchange(point.calls, 0);
         if (added) plan.jobs.push_back({op, std::move(point), list.providers});
+        if (count > 0 && counted_traces.emplace(at->second, &files).second)
+          plan.jobs[at->second].point.calls += count;
         if (plan.jobs[at->second].providers == list.providers) continue;
         for (const ProviderSpec& provider : list.providers)
           add_provider(plan.jobs[at->second].providers, provider);
@@ -81,6 +95,9 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
         fmt::format("no op has what was asked for, such as {}; see `gpubench list ops`", *left_out.begin()));
   plan.notices.insert(plan.notices.end(), doubts.begin(), doubts.end());
   idle.report(plan.notices);
+  if (counted_traces.size() > kManyTracedCases)
+    plan.notices.push_back(fmt::format("the trace gives {} cases; --trace-bins N merges nearby token counts",
+                                       counted_traces.size()));
   if (!left_out.empty())
     plan.notices.push_back(fmt::format("left out {} combinations that do not exist, such as {}",
                                        left_out.size(), *left_out.begin()));
@@ -119,6 +136,7 @@ Shard keep_shard(const Given& given, std::vector<Job>& jobs) {
   std::vector<Job> kept;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
     whole += jobs[i].id();
+    if (jobs[i].point.calls > 0) whole += fmt::format("*{}", jobs[i].point.calls);
     for (const ProviderSpec& provider : jobs[i].providers) whole += "," + provider.label;
     if (static_cast<int>(i) % count == shard.index - 1) kept.push_back(std::move(jobs[i]));
   }

@@ -14,7 +14,7 @@ namespace gpubench {
 // The flags laid over the config, laid over the preset.
 struct Request {
   Options run;                  // what holds for the whole run
-  std::vector<Options> sweeps;  // each has an `op`
+  std::vector<Options> sweeps;  // each has an `op` or a `trace`
   bool lenient = false;         // the user did not choose the ops one by one
   std::vector<std::string> notices;
 };

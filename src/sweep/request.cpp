@@ -90,6 +90,16 @@ void apply_model(Options& sweep, const Options& flags, std::vector<std::string>&
   sweep = from_model.overridden_by(sweep);
 }
 
+void check_trace_options(const Options& sweep) {
+  const Given* trace = sweep.find("trace");
+  if (const Given* bins = sweep.find("trace-bins"); bins != nullptr && trace == nullptr)
+    bins->fail("it needs --trace");
+  for (const char* name : {"sizes", "shape", "model"}) {
+    if (trace != nullptr && sweep.find(name) != nullptr)
+      trace->fail(fmt::format("it gives the shapes, so leave out --{}; --tokens replaces its rows", name));
+  }
+}
+
 }  // namespace
 
 Request read_request(const Options& flags, const Catalogue& catalogue) {
@@ -121,10 +131,12 @@ Request read_request(const Options& flags, const Catalogue& catalogue) {
         if (kept.empty()) continue;
         sweep.set("op", {kept, op_choice->origin});
       }
+      check_trace_options(sweep);
       apply_model(sweep, flags, request.notices);
-      if (sweep.find("op") == nullptr)
+      if (sweep.find("op") == nullptr && sweep.find("trace") == nullptr)
         throw UsageError(
-            "--op is required, unless a config, a preset or a model gives it; see `gpubench list ops`");
+            "--op is required, unless a config, a preset, a model or a trace gives it; see `gpubench list "
+            "ops`");
       request.sweeps.push_back(std::move(sweep));
     }
   }

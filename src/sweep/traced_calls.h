@@ -1,0 +1,36 @@
+#pragma once
+
+// Which of a trace's calls each op of a sweep runs.
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/catalogue.h"
+#include "sweep/options.h"
+#include "trace/trace.h"
+
+namespace gpubench {
+
+// It reads each list of files once, however many sweeps name it.
+class Traces {
+ public:
+  explicit Traces(std::vector<std::string>& notices) : notices_(notices) {}
+
+  // The sweep's ops, or else the trace's, with their calls. It says what it found and what it leaves out.
+  // Without a trace they have no calls. Throws UsageError.
+  std::vector<std::pair<const Op*, TracedCalls>> calls_of_ops(const Options& sweep, Catalogue& catalogue);
+
+  // The same for all sweeps that name the same files.
+  static std::string files_of(const Given& given);
+
+ private:
+  const Trace& read(const Given& given);
+  void note(const Given& given, const std::string& text);
+
+  std::vector<std::string>& notices_;
+  std::map<std::string, Trace> traces_;
+};
+
+}  // namespace gpubench

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "core/op.h"
+#include "sweep/options.h"
+#include "trace/trace.h"
+
+namespace gpubench {
+
+// The cases for an op's calls. `point` has the values of the sweep's options, which replace the trace's.
+// Calls that then differ in nothing are added up. Throws UsageError.
+std::vector<Case> traced_cases(const TracedCalls& calls, const Options& sweep, const OpInfo& op,
+                               const Case& point);
+
+}  // namespace gpubench

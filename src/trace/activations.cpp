@@ -1,0 +1,220 @@
+#include "trace/activations.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+namespace gpubench {
+namespace {
+
+// The most operators that stand between an activation and its gate's product, as with a LoRA's projections.
+constexpr std::size_t kReach = 32;
+
+// Times are rounded, so an operator may seem to outlast its caller by a little.
+bool encloses(const Operator& outer, const Operator& inner) {
+  const bool repeats =
+      outer.step == inner.step && outer.start_us == inner.start_us && outer.end_us == inner.end_us;
+  const double rounding = 2e-3 + 1e-15 * std::abs(outer.end_us);
+  return outer.thread == inner.thread && !repeats && (inner.start_us + inner.end_us) / 2 < outer.end_us &&
+         inner.end_us <= outer.end_us + rounding;
+}
+
+// Leaves each thread's operators in order, without views and without those that another one called.
+void keep_outermost(Timeline& timeline) {
+  std::deque<Operator>& all = timeline.operators;
+  const auto earlier = [](const Operator& a, const Operator& b) {
+    return std::tie(a.thread, a.start_us, b.end_us) < std::tie(b.thread, b.start_us, a.end_us);
+  };
+  if (!std::is_sorted(all.begin(), all.end(), earlier)) std::stable_sort(all.begin(), all.end(), earlier);
+  Operator caller{.thread = -1};
+  Operator node = caller;
+  Operator tanh_module = caller;
+  std::size_t kept = 0;
+  for (Operator op : all) {
+    if (encloses(caller, op)) continue;
+    (op.step == Step::node ? node : op.step == Step::tanh_module ? tanh_module : caller) = op;
+    if (op.backward && encloses(node, op)) op.sequence = node.sequence;
+    if (op.step == Step::gelu && encloses(tanh_module, op)) op.step = Step::gelu_tanh;
+    if (op.step == Step::gelu && timeline.gelu_forms.contains(op.id)) op.step = timeline.gelu_forms[op.id];
+    if (op.step != Step::view && op.step != Step::tanh_module) all[kept++] = op;
+  }
+  all.resize(kept);
+}
+
+TracedCall call_at(const Operator& op, std::string_view name) {
+  return {.op = std::string(name),
+          .mode = op.backward ? Mode::bwd : Mode::fwd,
+          .dtype = op.dtype,
+          .d = op.d,
+          .rows = op.rows};
+}
+
+void add_param(TracedCall& call, std::string_view name, float value) {
+  if (!name.empty() && std::isfinite(value)) call.params.emplace_back(name, fmt::format("{}", value));
+}
+
+class Search {
+ public:
+  Search(std::deque<Operator>& operators, const std::string& source, Trace& trace)
+      : all_(operators), source_(source), trace_(trace) {}
+
+  // A backward pass often has a thread of its own, so it is read once all forward calls are known.
+  void run() {
+    for (std::size_t at = 0; at < all_.size(); ++at) {
+      if (all_[at].step == Step::whole) count_whole(all_[at]);
+      if (!all_[at].backward) count_forward(at);
+    }
+    for (std::size_t at = 0; at < all_.size(); ++at) {
+      if (all_[at].backward) count_backward(at);
+    }
+  }
+
+ private:
+  using Places = std::vector<std::size_t>;
+  using Origin = std::tuple<std::int64_t, std::int64_t, std::int32_t, Step>;
+
+  static Origin origin_of(const Operator& op, std::int32_t sequence) {
+    return {op.rows, op.d, sequence, differentiated_as(op.step).value_or(op.step)};
+  }
+
+  // The next operator on the same shape that `skips` does not pass over, if it is a `wanted`.
+  template <class Skips>
+  std::optional<std::size_t> next(std::size_t from, Step wanted, const Skips& skips) const {
+    for (std::size_t at = from + 1; at < std::min(from + kReach, all_.size()); ++at) {
+      const Operator& op = all_[at];
+      if (op.thread != all_[from].thread || op.step == Step::node || op.backward) break;
+      if (!op.same_shape(all_[from])) continue;
+      if (op.step == wanted) return at;
+      if (!skips(at)) break;
+    }
+    return std::nullopt;
+  }
+
+  Places match(std::size_t start, const Spelling& spelling) const {
+    Places places = {start};
+    for (std::size_t i = 1; i < spelling.steps.size(); ++i) {
+      const std::optional<std::size_t> found = next(
+          places.back(), spelling.steps[i], [&](std::size_t at) { return all_[at].step == Step::scale; });
+      if (!found) return {};
+      places.push_back(*found);
+    }
+    return places;
+  }
+
+  // The other operand is often computed in between, and a bias or an adapter's result added to it.
+  std::optional<std::size_t> gate_after(std::size_t last) const {
+    return next(last, Step::mul, [&](std::size_t at) {
+      const Step step = all_[at].step;
+      return step == Step::product || step == Step::scale ||
+             ((step == Step::add || step == Step::shift) && at > last + 1);
+    });
+  }
+
+  template <class Holds>
+  bool any_before(std::size_t from, std::size_t reach, const Holds& holds) const {
+    for (std::size_t at = from - std::min(from, reach); at < from; ++at) {
+      if (all_[at].thread == all_[from].thread && holds(all_[at])) return true;
+    }
+    return false;
+  }
+
+  // Where the trace has no strides, a split just before says the same.
+  bool is_packed(std::size_t at) const {
+    const Operator& gate = all_[at];
+    return gate.packed || any_before(at, 2, [&](const Operator& op) {
+             return op.step == Step::split && op.rows == gate.rows && op.d / 2 == gate.d;
+           });
+  }
+
+  TracedCall spelt_call(std::size_t start, const Spelling& spelling, bool gated) const {
+    const auto name_in = [&](const Spelling& of) { return gated ? of.gated_op : of.op; };
+    TracedCall call = call_at(all_[start], name_in(spelling));
+    if (spelling.or_else != nullptr) call.or_op = name_in(*spelling.or_else);
+    if ((gated || spelling.gated_op.empty()) && !is_packed(start)) call.layout = Layout::split;
+    add_param(call, spelling.param, all_[start].numbers[0]);
+    return call;
+  }
+
+  void count_whole(const Operator& op) {
+    TracedCall call = call_at(op, op.whole->op);
+    if (op.whole->gated && !op.packed) call.layout = Layout::split;
+    for (std::size_t i = 0; i < op.whole->params.size(); ++i)
+      add_param(call, op.whole->params[i], op.numbers.at(i));
+    if (!op.whole->scale.empty()) call.params.emplace_back("scale", op.whole->scale);
+    trace_.add(call, 1, source_);
+  }
+
+  void count_forward(std::size_t start) {
+    for (const Spelling& spelling : spellings()) {
+      Places places = spelling.steps[0] == all_[start].step ? match(start, spelling) : Places{};
+      if (places.empty()) continue;
+      const std::optional<std::size_t> gate =
+          spelling.gated_op.empty() ? std::nullopt : gate_after(places.back());
+      const TracedCall call = spelt_call(start, spelling, gate.has_value());
+      trace_.add(call, 1, source_);
+      const auto stored = trace_.calls.find(call);
+      if (gate) places.push_back(*gate);
+      for (const std::size_t at : places) {
+        Operator& op = all_[at];
+        if (stored != trace_.calls.end() && differentiated_as(op.step))
+          forward_calls_[origin_of(op, op.sequence)] = forward_calls_[origin_of(op, -1)] = &stored->first;
+        op.step = Step::other;  // so that it starts no second activation
+      }
+      return;
+    }
+  }
+
+  // It is the backward of the call with its sequence number, or else of the last one with its shape.
+  void count_backward(std::size_t at) {
+    const Operator& op = all_[at];
+    for (const std::int32_t sequence : {op.sequence, -1}) {
+      const auto found = forward_calls_.find(origin_of(op, sequence));
+      if (found == forward_calls_.end()) continue;
+      TracedCall call = *found->second;
+      call.mode = Mode::bwd;
+      return trace_.add(call, 1, source_);
+    }
+    // The trace began after the forward pass. A gate's product has then just been differentiated.
+    const bool gated = any_before(
+        at, kReach, [&](const Operator& other) { return other.step == Step::mul && other.same_shape(op); });
+    for (const Spelling& spelling : spellings()) {
+      if (spelling.steps.size() == 1 && spelling.steps[0] == op.step)
+        trace_.add(spelt_call(at, spelling, gated), 1, source_);
+    }
+  }
+
+  std::deque<Operator>& all_;
+  const std::string& source_;
+  Trace& trace_;
+  std::map<Origin, const TracedCall*> forward_calls_;
+};
+
+void note_blind_spots(const Timeline& timeline, const std::string& source, Trace& trace) {
+  const auto note = [&](const std::string& text) { trace.notices.push_back(source + ": " + text); };
+  std::vector<std::string> names;
+  for (const auto& [name, calls] : timeline.unknown_activations)
+    names.push_back(fmt::format("{} ({})", name, counted(calls, "call")));
+  if (!names.empty())
+    note("left out operators whose formula is not known: " + shortened(join(names, ", "), 400));
+  const std::int64_t unseen =
+      timeline.gated_kernels - std::ranges::count(timeline.operators, Step::whole, &Operator::step);
+  if (unseen > 0)
+    note(fmt::format("left out {} that no operator launched, since only operators have shapes",
+                     counted(unseen, "act_and_mul kernel")));
+  if (timeline.graph_launches > 0)
+    note(fmt::format(
+        "left out {}, which run no operators; to count what is in them, record with CUDA graphs off",
+        counted(timeline.graph_launches, "graph replay")));
+}
+
+}  // namespace
+
+void find_activations(Timeline timeline, const std::string& source, Trace& trace) {
+  keep_outermost(timeline);
+  Search(timeline.operators, source, trace).run();
+  note_blind_spots(timeline, source, trace);
+}
+
+}  // namespace gpubench

@@ -1,0 +1,171 @@
+#include "trace/operators.h"
+
+#include <algorithm>
+#include <string>
+#include <unordered_map>
+
+#include "base/names.h"
+
+namespace gpubench {
+namespace {
+
+template <class Value>
+using ByName = std::unordered_map<std::string_view, Value>;
+
+// The names after `aten::`, without the `_` of an in-place form.
+const ByName<Meaning>& aten_operators() {
+  using enum Step;
+  static const ByName<Meaning> table = [] {
+    ByName<Meaning> names = {{"silu", {silu}},       {"silu_backward", {silu, true}},
+                             {"gelu", {gelu}},       {"gelu_backward", {gelu, true}},
+                             {"tanh", {tanh}},       {"tanh_backward", {tanh, true}},
+                             {"sigmoid", {sigmoid}}, {"sigmoid_backward", {sigmoid, true}},
+                             {"relu", {relu}},       {"threshold_backward", {relu, true}},
+                             {"erf", {erf}},         {"threshold", {threshold}}};
+    const auto call = [&](Step step, std::initializer_list<std::string_view> all) {
+      for (const std::string_view name : all) names[name] = {step};
+    };
+    call(mul, {"mul", "multiply"});
+    call(add, {"add"});
+    call(scale, {"div"});
+    call(square, {"square", "pow"});
+    call(clamp, {"clamp", "clip", "clamp_max"});
+    call(product, {"linear", "matmul", "mm"});
+    call(biased_product, {"addmm"});
+    call(Step::split, {"chunk", "split", "split_with_sizes", "tensor_split", "slice", "narrow"});
+    call(view, {"to",      "_to_copy",   "type_as",     "copy",         "clone",   "contiguous", "detach",
+                "alias",   "view",       "view_as",     "_unsafe_view", "reshape", "flatten",    "unflatten",
+                "squeeze", "unsqueeze",  "expand",      "as_strided",   "t",       "transpose",  "permute",
+                "select",  "empty_like", "result_type", "dropout"});
+    static const std::vector<WholeOp> others = {{"celu"},     {"elu"},        {"hardsigmoid"}, {"hardswish"},
+                                                {"hardtanh"}, {"leaky_relu"}, {"mish"},        {"prelu"},
+                                                {"relu6"},    {"selu"},       {"softplus"},    {"glu", true}};
+    for (const WholeOp& op : others) names[op.op] = {whole, false, &op};
+    return names;
+  }();
+  return table;
+}
+
+// vLLM, SGLang, FlashInfer and gpubench agree on these names, so the namespace is left out.
+const ByName<WholeOp>& whole_operators() {
+  static const ByName<WholeOp> table = {
+      {"silu_and_mul", {"silu_and_mul", true}},
+      {"mul_and_silu", {"mul_and_silu", true}},
+      {"gelu_and_mul", {"gelu_and_mul", true}},
+      {"gelu_tanh_and_mul", {"gelu_tanh_and_mul", true}},
+      {"fatrelu_and_mul", {"fatrelu_and_mul", true, {"threshold"}}},
+      {"swigluoai_and_mul", {"swigluoai_and_mul", true, {"alpha", "limit"}}},
+      {"silu_and_mul_quant", {"silu_and_mul_fp8", true, {}, "static"}},
+      {"silu_and_mul_per_block_quant", {"silu_and_mul_fp8", true, {"group"}, "block"}},
+      {"silu", {"silu"}},
+      {"gelu", {"gelu"}},
+      {"gelu_new", {"gelu_new"}},
+      {"gelu_fast", {"gelu_fast"}},
+      {"gelu_quick", {"quick_gelu"}},
+      {"quick_gelu", {"quick_gelu"}},
+      {"relu2", {"relu2"}},
+      {"LigerSiLUMulFunction", {"silu_and_mul", true}},
+      {"LigerGELUMulFunction", {"gelu_tanh_and_mul", true}},
+      {"fused mul silu", {"silu_and_mul", true}},
+      {"fused silu", {"silu"}},
+      {"fused pow relu", {"relu2"}},
+  };
+  return table;
+}
+
+// torch.compile names a kernel after its operators: triton_poi_fused_mul_silu_slice_3 is "fused mul silu".
+std::string arithmetic_of_compiled_kernel(std::string_view name) {
+  constexpr auto kNoArithmetic = name_list("triton", "poi", "slice", "split", "unsafe", "view");
+  std::vector<std::string> words = split(name, '_');
+  std::erase_if(words, [&](const std::string& word) {
+    return std::ranges::count(kNoArithmetic, word) > 0 ||
+           word.find_first_not_of("0123456789") == std::string::npos;
+  });
+  return join(words, " ");
+}
+
+std::optional<Meaning> meaning_of_aten(std::string_view name) {
+  if (name == "_transformer_encoder_layer_fwd" || name == "_addmm_activation") return std::nullopt;
+  if (name.ends_with('_')) name.remove_suffix(1);
+  const auto found = aten_operators().find(name);
+  return found != aten_operators().end() ? found->second : Meaning{};
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+}  // namespace
+
+std::optional<Meaning> meaning_of_operator(std::string_view name) {
+  constexpr std::string_view kAten = "aten::";
+  if (name.starts_with("autograd::")) return std::nullopt;  // It repeats the node within it.
+  name = name.substr(0, name.find('.'));                    // the overload
+  if (name.starts_with(kAten)) return meaning_of_aten(name.substr(kAten.size()));
+  if (name == "ErfBackward0") return Meaning{Step::erf, true};  // It has no operator of its own.
+  if (name.ends_with("Backward0") || name.ends_with("Backward1")) return Meaning{Step::node};
+
+  const std::string compiled = name.starts_with("triton_poi_") ? arithmetic_of_compiled_kernel(name) : "";
+  name = compiled.empty() ? name.substr(name.rfind(':') + 1) : compiled;
+  for (const std::string_view suffix : {"", "Backward", "_backward"}) {
+    const auto found = whole_operators().find(name.substr(0, name.size() - suffix.size()));
+    if (name.ends_with(suffix) && found != whole_operators().end())
+      return Meaning{Step::whole, !suffix.empty(), &found->second};
+  }
+  return std::nullopt;
+}
+
+std::optional<Meaning> meaning_of_python_call(std::string_view name) {
+  if (name.starts_with("nn.Module: ") && contains(name, "GELUTanh_")) return Meaning{Step::tanh_module};
+  return std::nullopt;
+}
+
+// Each form is a lambda of one function, and the tanh form is its first.
+std::optional<Step> form_of_kernel(std::string_view name) {
+  constexpr std::string_view kLambda = "GeluType)::{lambda()#";
+  const std::size_t at = name.find(kLambda);
+  if (at == std::string_view::npos) return std::nullopt;
+  return name.substr(at + kLambda.size()).starts_with('1') ? Step::gelu_tanh : Step::gelu_erf;
+}
+
+bool sounds_like_an_activation(std::string_view name) {
+  const std::string plain = canonical_name(name);
+  return !name.starts_with("autograd::") &&
+         std::ranges::any_of(name_list("silu", "gelu", "relu", "swiglu", "geglu", "_and_mul"),
+                             [&](std::string_view word) { return contains(plain, word); });
+}
+
+const std::vector<Spelling>& spellings() {
+  using enum Step;
+  static const Spelling tanh_form = {{gelu_tanh}, "gelu_new", "gelu_tanh_and_mul"};
+  static const std::vector<Spelling> table = {
+      {{silu}, "silu", "silu_and_mul"},
+      {{gelu}, "gelu", "gelu_and_mul", "", &tanh_form},
+      {{gelu_erf}, "gelu", "gelu_and_mul"},
+      tanh_form,
+      {{erf, shift, mul}, "gelu", "gelu_and_mul"},
+      {{cube, add, tanh, shift, mul}, "gelu_new", "gelu_tanh_and_mul"},
+      {{square, add, tanh, shift, mul}, "gelu_new", "gelu_tanh_and_mul"},  // An old trace has no exponent.
+      {{mul, mul, add, tanh, shift, mul}, "gelu_new", "gelu_tanh_and_mul"},
+      {{mul, shift, mul, tanh, shift, mul}, "gelu_fast", "gelu_tanh_and_mul"},
+      {{clamp, clamp, scale, sigmoid, mul, shift, mul}, "swigluoai_and_mul", "", "limit"},
+      {{clamp, clamp, silu, mul}, "clamped silu_and_mul"},
+      {{scale, sigmoid, mul}, "quick_gelu", "quick_gelu_and_mul"},
+      {{sigmoid, mul}, "sigmoid_and_mul", "silu_and_mul"},  // The first `mul` may be by any tensor.
+      {{relu, square}, "relu2", "relu2_and_mul"},
+      {{relu}, "relu", "relu_and_mul"},
+      {{threshold}, "threshold", "fatrelu_and_mul", "threshold"},
+      {{sigmoid}, "sigmoid", "sigmoid_and_mul"},
+      {{tanh}, "tanh", "tanh_and_mul"},
+  };
+  return table;
+}
+
+std::optional<Step> differentiated_as(Step step) {
+  using enum Step;
+  if (step == gelu_erf || step == gelu_tanh) return gelu;
+  if (step == threshold) return relu;
+  return step >= silu && step <= sigmoid ? std::optional(step) : std::nullopt;
+}
+
+}  // namespace gpubench

@@ -1,0 +1,148 @@
+#include "trace/timeline.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace gpubench {
+namespace {
+
+constexpr std::size_t kMostUnknownNames = 1000;
+
+bool alike(const TraceArgument& a, const TraceArgument& b) {
+  return a.rank > 0 && b.rank > 0 && a.rows == b.rows && a.d == b.d;
+}
+
+bool is_twice_as_wide(const TraceArgument& wide, const TraceArgument& narrow) {
+  return narrow.rank > 0 && wide.rows == narrow.rows && wide.d % 2 == 0 && wide.d / 2 == narrow.d;
+}
+
+std::int32_t small_id(double id) { return id < 0 ? -1 : static_cast<std::int32_t>(std::fmod(id, 0x1p31)); }
+
+std::array<float, 2> numbers_of(const TraceEvent& event) {
+  std::array<float, 2> numbers = {NAN, NAN};
+  std::size_t count = 0;
+  for (const TraceArgument& argument : event.arguments) {
+    const std::string& text = argument.value;
+    if (count < numbers.size() &&
+        std::from_chars(text.data(), text.data() + text.size(), numbers.at(count)).ec == std::errc())
+      ++count;
+  }
+  return numbers;
+}
+
+void take_tensor(Operator& op, const TraceArgument& tensor) {
+  op.rows = tensor.rank > 0 ? tensor.rows : 0;
+  op.d = tensor.d;
+  op.packed = tensor.row_stride % 2 == 0 && tensor.row_stride / 2 == tensor.d;
+  if (op.step != Step::view && op.step != Step::other)
+    op.dtype = find_dtype(std::string_view(tensor.type).substr(tensor.type.rfind(':') + 1));  // "c10::Half"
+}
+
+// Engines pass (out, x), (x, out), (x) or (gate, up), and to a backward dy, alone or beside those.
+void take_gated_operands(Operator& op, const TraceArgument& first, const TraceArgument& second) {
+  const bool second_is_packed = is_twice_as_wide(second, first);
+  take_tensor(op, second_is_packed ? second : first);
+  op.packed = second_is_packed || is_twice_as_wide(first, second) || (!alike(first, second) && !op.backward);
+  if (op.packed) op.d /= 2;
+}
+
+// The arguments say which of several steps a name stands for.
+void take_arguments(Operator& op, const TraceEvent& event) {
+  const bool biased = op.step == Step::biased_product;
+  const TraceArgument& first = event.arguments[biased ? 1 : 0];
+  const TraceArgument& second = event.arguments[biased ? 2 : 1];
+  const bool binary = op.step == Step::mul || op.step == Step::add || op.step == Step::scale;
+  take_tensor(op, binary && second.rank > first.rank ? second : first);
+  op.numbers = numbers_of(event);
+  if (op.whole != nullptr && op.whole->gated) {
+    take_gated_operands(op, first, second);
+  } else if (binary && (first.rank == 0 || second.rank == 0)) {
+    op.step = op.step == Step::add ? Step::shift : Step::scale;
+  } else if (binary && (op.step == Step::scale || !alike(first, second))) {
+    op.step = Step::other;
+  } else if (biased || op.step == Step::product) {
+    op.step = second.rows == second.d ? Step::product : Step::other;
+  } else if (op.step == Step::square && !std::isnan(op.numbers[0]) && op.numbers[0] != 2) {
+    op.step = op.numbers[0] == 3 ? Step::cube : Step::other;
+  } else if (op.step == Step::gelu) {
+    // PyTorch 2.13 still records no string, but another writer may.
+    const std::string& approximate = event.arguments[op.backward ? 2 : 1].value;
+    if (approximate.find("tanh") != std::string::npos) op.step = Step::gelu_tanh;
+    if (approximate.find("none") != std::string::npos) op.step = Step::gelu_erf;
+  }
+}
+
+class TimelineBuilder {
+ public:
+  void take(const TraceEvent& event) {
+    const std::string category = canonical_name(event.category);
+    if (category == "kernel") {
+      if (const std::optional<Step> form = form_of_kernel(event.name); form && event.id > 0)
+        timeline_.gelu_forms[small_id(event.id)] = *form;
+      timeline_.gated_kernels += event.name.find("act_and_mul") != std::string::npos ? 1 : 0;
+    } else if (category == "python_function") {
+      if (const std::optional<Meaning> meaning = meaning_of_python_call(event.name)) add(event, *meaning);
+    } else if (event.name.find("GraphLaunch") != std::string::npos) {
+      ++timeline_.graph_launches;
+    } else if (category == "cpu_op" || category == "operator" || (category.empty() && event.has_shapes)) {
+      take_operator(event);
+    }
+  }
+
+  Timeline finish(const std::string& source) {
+    if (any_shapes_) return std::move(timeline_);
+    throw UsageError(
+        fmt::format("{}: the trace {}; record it under `with torch.profiler.profile(record_shapes=True) as "
+                    "p:`, with the CPU among "
+                    "its activities, and then call `p.export_chrome_trace(FILE)`",
+                    source, any_operator_ ? "was recorded without shapes" : "has no PyTorch operators"));
+  }
+
+ private:
+  void take_operator(const TraceEvent& event) {
+    any_operator_ = true;
+    any_shapes_ |= event.has_shapes;
+    auto& unknown = timeline_.unknown_activations;
+    if (const std::optional<Meaning> meaning = meaning_of_operator(event.name)) {
+      add(event, *meaning);
+    } else if (sounds_like_an_activation(event.name)) {
+      if (unknown.size() < kMostUnknownNames || unknown.contains(shortened(event.name)))
+        ++unknown[shortened(event.name)];
+    }
+  }
+
+  void add(const TraceEvent& event, const Meaning& meaning) {
+    const auto thread = threads_.try_emplace(event.process + '/' + event.thread, threads_.size()).first;
+    Operator op{.start_us = event.start_us,
+                .end_us = event.start_us + event.duration_us,
+                .whole = meaning.whole,
+                .sequence = small_id(event.sequence),
+                .id = small_id(event.id),
+                .thread = thread->second,
+                .step = meaning.step,
+                .backward = meaning.backward};
+    take_arguments(op, event);
+    if (op.rows > 0 || op.step == Step::node || op.step == Step::tanh_module)
+      timeline_.operators.push_back(op);
+  }
+
+  Timeline timeline_;
+  std::unordered_map<std::string, std::int32_t> threads_;
+  bool any_operator_ = false;
+  bool any_shapes_ = false;
+};
+
+}  // namespace
+
+Timeline read_timeline(const NextPiece& next_piece, const std::string& source) {
+  TimelineBuilder builder;
+  read_events(next_piece, source, [&](const TraceEvent& event) { builder.take(event); });
+  return builder.finish(source);
+}
+
+}  // namespace gpubench
