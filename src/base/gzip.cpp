@@ -27,19 +27,19 @@ Descriptor file_in_memory(std::string_view bytes) {
 }
 
 GzipReader::GzipReader(const Descriptor& file, std::string source)
-    : stream_(call_zlib<void*>("gzdopen", dup(file.get()), "rb")),
+    : stream_(call_zlib<void*>("gzdopen", dup(file.get()), "rb"),
+              [](void* stream) { call_zlib<int>("gzclose", stream); }),
       source_(std::move(source)),
       piece_(1 << 16, '\0') {}
 
-GzipReader::~GzipReader() { call_zlib<int>("gzclose", stream_); }
-
 std::string_view GzipReader::next_piece() {
   constexpr int kSystemError = -1;
-  const int count = call_zlib<int>("gzread", stream_, piece_.data(), static_cast<unsigned>(piece_.size()));
+  const int count =
+      call_zlib<int>("gzread", stream_.get(), piece_.data(), static_cast<unsigned>(piece_.size()));
   if (count > 0) return {piece_.data(), static_cast<std::size_t>(count)};
   const std::string cause = errno_text();
   int error = 0;
-  call_zlib<const char*>("gzerror", stream_, &error);
+  call_zlib<const char*>("gzerror", stream_.get(), &error);
   if (error == kSystemError) throw UsageError(source_ + ": cannot read: " + cause);
   if (error != 0 || count < 0) throw UsageError(source_ + ": its gzip data is damaged or cut short");
   return {};

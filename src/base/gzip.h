@@ -4,6 +4,7 @@
 // These throw MachineError where it is missing.
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -17,15 +18,12 @@ inline bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1F\x8B
 class GzipReader {
  public:
   GzipReader(const Descriptor& file, std::string source);
-  ~GzipReader();
-  GzipReader(const GzipReader&) = delete;
-  GzipReader& operator=(const GzipReader&) = delete;
 
   // It is empty at the end, and lasts until the next call. Throws UsageError, which starts with `source`.
   std::string_view next_piece();
 
  private:
-  void* stream_;
+  std::shared_ptr<void> stream_;
   std::string source_;
   std::string piece_;
 };

@@ -62,6 +62,10 @@ class Search {
 
   // A backward pass often has a thread of its own, so it is read once all forward calls are known.
   void run() {
+    for (const Operator& op : all_) {
+      if (op.backward)
+        forward_calls_[origin_of(op, op.sequence)] = forward_calls_[origin_of(op, -1)] = nullptr;
+    }
     for (std::size_t at = 0; at < all_.size(); ++at) {
       if (all_[at].step == Step::whole) count_whole(all_[at]);
       if (!all_[at].backward) count_forward(at);
@@ -76,7 +80,7 @@ class Search {
   using Origin = std::tuple<std::int64_t, std::int64_t, std::int32_t, Step>;
 
   static Origin origin_of(const Operator& op, std::int32_t sequence) {
-    return {op.rows, op.d, sequence, differentiated_as(op.step).value_or(op.step)};
+    return {op.rows, op.d, sequence, differentiated_as(op.step)};
   }
 
   // The next operator on the same shape that `skips` does not pass over, if it is a `wanted`.
@@ -158,8 +162,10 @@ class Search {
       if (gate) places.push_back(*gate);
       for (const std::size_t at : places) {
         Operator& op = all_[at];
-        if (stored != trace_.calls.end() && differentiated_as(op.step))
-          forward_calls_[origin_of(op, op.sequence)] = forward_calls_[origin_of(op, -1)] = &stored->first;
+        for (const std::int32_t sequence : {op.sequence, -1}) {
+          const auto wanted = forward_calls_.find(origin_of(op, sequence));
+          if (wanted != forward_calls_.end() && stored != trace_.calls.end()) wanted->second = &stored->first;
+        }
         op.step = Step::other;  // so that it starts no second activation
       }
       return;
@@ -170,9 +176,9 @@ class Search {
   void count_backward(std::size_t at) {
     const Operator& op = all_[at];
     for (const std::int32_t sequence : {op.sequence, -1}) {
-      const auto found = forward_calls_.find(origin_of(op, sequence));
-      if (found == forward_calls_.end()) continue;
-      TracedCall call = *found->second;
+      const TracedCall* forward = forward_calls_.at(origin_of(op, sequence));
+      if (forward == nullptr) continue;
+      TracedCall call = *forward;
       call.mode = Mode::bwd;
       return trace_.add(call, 1, source_);
     }
@@ -188,7 +194,7 @@ class Search {
   std::deque<Operator>& all_;
   const std::string& source_;
   Trace& trace_;
-  std::map<Origin, const TracedCall*> forward_calls_;
+  std::map<Origin, const TracedCall*> forward_calls_;  // only those that a backward operator asks for
 };
 
 void note_blind_spots(const Timeline& timeline, const std::string& source, Trace& trace) {

@@ -60,6 +60,11 @@ std::optional<Cells> take_record(std::string_view& text, char separator) {
   return quoted ? std::nullopt : std::optional(cells);
 }
 
+// A spreadsheet's #N/A or #### in a row's first cell is none.
+bool is_comment(const Cells& cells) {
+  return cells[0].starts_with("# ") || (cells.size() == 1 && cells[0].starts_with('#'));
+}
+
 // "SiLU and mul" as a flag would have it.
 std::string as_name(std::string_view cell) { return canonical_name(join(split(cell, ' '), "_")); }
 
@@ -97,7 +102,7 @@ class CsvReader {
       const std::optional<Cells> cells = take_record(text_, separator_);
       if (!cells) fail("a quote is not closed");
       next_line += static_cast<int>(std::ranges::count(before.substr(0, before.size() - text_.size()), '\n'));
-      if (cells->empty() || *cells == header_ || cells->front().starts_with('#')) continue;
+      if (cells->empty() || *cells == header_ || is_comment(*cells)) continue;
       read_row(*cells);
       any_row = true;
     }

@@ -161,11 +161,9 @@ const std::vector<Spelling>& spellings() {
   return table;
 }
 
-std::optional<Step> differentiated_as(Step step) {
-  using enum Step;
-  if (step == gelu_erf || step == gelu_tanh) return gelu;
-  if (step == threshold) return relu;
-  return step >= silu && step <= sigmoid ? std::optional(step) : std::nullopt;
+Step differentiated_as(Step step) {
+  if (step == Step::gelu_erf || step == Step::gelu_tanh) return Step::gelu;
+  return step == Step::threshold ? Step::relu : step;
 }
 
 }  // namespace gpubench

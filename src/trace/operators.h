@@ -62,7 +62,7 @@ struct Spelling {
 // One that starts with another comes before it.
 const std::vector<Spelling>& spellings();
 
-// The step whose backward operator also serves `step`, or nothing if that operator says too little.
-std::optional<Step> differentiated_as(Step step);
+// The step whose backward operator also serves `step`.
+Step differentiated_as(Step step);
 
 }  // namespace gpubench

@@ -48,6 +48,9 @@ void take_gated_operands(Operator& op, const TraceArgument& first, const TraceAr
   const bool second_is_packed = is_twice_as_wide(second, first);
   take_tensor(op, second_is_packed ? second : first);
   op.packed = second_is_packed || is_twice_as_wide(first, second) || (!alike(first, second) && !op.backward);
+  const bool fits = second.rank == 0 || op.backward || alike(first, second) || second_is_packed ||
+                    is_twice_as_wide(first, second);
+  if (!fits || (op.packed && op.d % 2 != 0)) op.step = Step::other;
   if (op.packed) op.d /= 2;
 }
 
@@ -107,16 +110,17 @@ class TimelineBuilder {
   void take_operator(const TraceEvent& event) {
     any_operator_ = true;
     any_shapes_ |= event.has_shapes;
+    const std::optional<Meaning> meaning = meaning_of_operator(event.name);
+    const Step step = meaning ? add(event, *meaning) : Step::other;
+    const bool understood = meaning && (meaning->whole == nullptr || step == Step::whole);
+    if (understood || !sounds_like_an_activation(event.name)) return;
     auto& unknown = timeline_.unknown_activations;
-    if (const std::optional<Meaning> meaning = meaning_of_operator(event.name)) {
-      add(event, *meaning);
-    } else if (sounds_like_an_activation(event.name)) {
-      if (unknown.size() < kMostUnknownNames || unknown.contains(shortened(event.name)))
-        ++unknown[shortened(event.name)];
-    }
+    const std::string name = shortened(event.name);
+    if (unknown.size() < kMostUnknownNames || unknown.contains(name)) ++unknown[name];
   }
 
-  void add(const TraceEvent& event, const Meaning& meaning) {
+  // Returns the step that its arguments make it.
+  Step add(const TraceEvent& event, const Meaning& meaning) {
     const auto thread = threads_.try_emplace(event.process + '/' + event.thread, threads_.size()).first;
     Operator op{.start_us = event.start_us,
                 .end_us = event.start_us + event.duration_us,
@@ -129,6 +133,7 @@ class TimelineBuilder {
     take_arguments(op, event);
     if (op.rows > 0 || op.step == Step::node || op.step == Step::tanh_module)
       timeline_.operators.push_back(op);
+    return op.step;
   }
 
   Timeline timeline_;

@@ -25,8 +25,8 @@ struct Operator {
   std::int32_t id = -1;        // which the kernels that it launches have too
   std::int32_t thread = 0;
   std::array<float, 2> numbers{};  // its first scalar arguments, or NaN
-  Step step = Step::other;
   std::optional<DType> dtype;
+  Step step = Step::other;
   bool backward = false;
   bool packed = false;  // Its gate is half of a wider tensor.
 

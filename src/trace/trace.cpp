@@ -47,7 +47,11 @@ void Trace::add(const TracedCall& call, std::int64_t count, const std::string& s
         fmt::format("{}: it is over the limit of {} different shapes", source, kMaxTracedShapes));
 }
 
-void read_trace(const Descriptor& file, const std::string& source, Trace& trace) {
+void read_trace(const std::filesystem::path& path, Trace& trace) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string cause = errno_text();
+  const std::string source = shortened(as_utf8(path.string()), 200);
+  if (!file) throw UsageError(fmt::format("{}: cannot read: {}", source, cause));
   GzipReader reader(file, source);
   std::string text(reader.next_piece());
   const std::string_view start = std::string_view(text).substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
@@ -66,14 +70,6 @@ void read_trace(const Descriptor& file, const std::string& source, Trace& trace)
   text = decode_text(text, source);
   if (starts_like_json(text)) return read_profile(text, reader, source, trace);
   read_csv(text, source, trace);
-}
-
-void read_trace(const std::filesystem::path& path, Trace& trace) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  const std::string cause = errno_text();
-  const std::string source = shortened(as_utf8(path.string()), 200);
-  if (!file) throw UsageError(fmt::format("{}: cannot read: {}", source, cause));
-  read_trace(file, source, trace);
 }
 
 }  // namespace gpubench

@@ -10,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "base/descriptor.h"
 #include "core/case.h"
 
 namespace gpubench {
@@ -28,7 +27,7 @@ struct TracedCall {
   std::vector<std::pair<std::string, std::string>> params;  // as they would follow --param
   std::int64_t d = 0;
   std::int64_t rows = 0;
-  auto operator<=>(const TracedCall&) const = default;
+  auto operator<=>(const TracedCall&) const = default;  // NOLINT(modernize-use-nullptr): it misreads this
 };
 
 using TracedCalls = std::map<TracedCall, std::int64_t>;
@@ -45,8 +44,7 @@ struct Trace {
 // "1 call", "2 calls"
 std::string counted(std::int64_t count, std::string_view noun);
 
-// These add a file's calls to `trace`. Its contents say which format it has. They throw UsageError.
+// Adds a file's calls to `trace`. Its contents say which format it has. Throws UsageError.
 void read_trace(const std::filesystem::path& path, Trace& trace);
-void read_trace(const Descriptor& file, const std::string& source, Trace& trace);
 
 }  // namespace gpubench

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/gzip.h"
 #include "base/text_file.h"
 #include "ops/builtin.h"
 #include "report/report.h"
@@ -29,13 +30,24 @@ void read_as_results(const std::string& text) {
   }
 }
 
+void plan_with(const Options& options) {
+  static Catalogue catalogue(builtin_ops());
+  plan_run(read_request(options, catalogue), catalogue, DeviceKind::host, true,
+           [](const Given&, const std::string& source) { return ProviderSource{source}; });
+}
+
 void read_as_spec(const std::string& text) {
   const Spec spec = parse_spec(decode_text(text, "fuzz"), "fuzz");
-  static Catalogue catalogue(builtin_ops());
-  const Request request =
-      read_request(spec.sweeps.empty() ? spec.shared : spec.shared.overridden_by(spec.sweeps[0]), catalogue);
-  plan_run(request, catalogue, DeviceKind::host, true,
-           [](const Given&, const std::string& source) { return ProviderSource{source}; });
+  plan_with(spec.sweeps.empty() ? spec.shared : spec.shared.overridden_by(spec.sweeps[0]));
+}
+
+// As a profiler's trace or as a CSV.
+void read_as_trace(const std::string& text) {
+  const Descriptor file = file_in_memory(text);
+  Options options;
+  options.set("trace", {{"/proc/self/fd/" + std::to_string(file.get())}});
+  options.set("trace-bins", {{"2"}});
+  plan_with(options);
 }
 
 void read_as_sizes(const std::string& text) { parse_shapes({}, text); }
@@ -47,7 +59,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   using namespace gpubench;
   const std::string text(data, data + size);
   bool accepted = false;
-  for (const auto read : {read_as_results, read_as_spec, read_as_sizes}) {
+  for (const auto read : {read_as_results, read_as_spec, read_as_trace, read_as_sizes}) {
     try {
       read(text);
       accepted = true;
