@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gpubench._prepared import Prepared
 
 _PACKAGE = str(Path(__file__).parent)
-_MUCH_MEMORY = 1 << 32
+MUCH_MEMORY = 1 << 32
 
 
 def _traceback_text(error: BaseException) -> str:
@@ -119,6 +119,8 @@ class Interpreter:
     def open_oracle(self, handle: int, source: str, request: str) -> dict[str, Any]:
         from gpubench._oracle import Oracle
 
+        if source not in self._ops:  # It was described as a member of its folder.
+            self.describe_op(source)
         self._oracles[handle] = Oracle(self._ops[source], json.loads(request))
         return self._oracles[handle].describe()
 
@@ -159,7 +161,7 @@ class Interpreter:
         self._prepared[handle].collect()
 
     def details(self, handle: int) -> dict[str, str]:
-        return self._prepared[handle].solution.details()
+        return self._prepared[handle].details()
 
     def release(self, handle: int) -> None:
         held = bool(self._oracles or self._prepared)
@@ -169,7 +171,7 @@ class Interpreter:
             return
         # The next case may need the memory, and so may the next provider of a huge case.
         cuda = sys.modules["torch"].cuda
-        if not (self._oracles or self._prepared) or cuda.memory_reserved() > _MUCH_MEMORY:
+        if not (self._oracles or self._prepared) or cuda.memory_reserved() > MUCH_MEMORY:
             cuda.empty_cache()
 
     def poll(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gpubench._abi import Addresses
+from gpubench._callbacks import MUCH_MEMORY
 from gpubench._ops import UserOp, tensors_json
 from gpubench._tensors import device_of, on_stream, torch_dtype, view_of
 from gpubench._user_op import INPUT_SETS
@@ -27,10 +29,18 @@ def _strict_json(value: Any) -> Any:
     return value
 
 
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
 class Oracle:
     def __init__(self, op: UserOp, request: dict[str, Any]) -> None:
         case, settings = request["problem"], request["settings"]
         self._device, self._needed = device_of(request["device"]), settings["accuracy"]
+        # PyTorch's default stream is apart from the engine's, unless the engine has taken that one.
+        shares_default = self._device.type == "cuda" and not request["stream"]
+        self._stream = _side_stream(self._device).cuda_stream if shares_default else 0
         sizes = {"rows": 1, "d": 1} | dict(zip(op.describe()["dimensions"], case["shape"], strict=True))
         with self._apart_from_providers():
             self._instance = op.instance(
@@ -44,19 +54,26 @@ class Oracle:
                 tolerance=(settings["rtol"], settings["atol"]) if "rtol" in settings else None,
             )
         self.problem = op.problem(request, self._instance)
+        self._return_much_memory()
+
+    def _return_much_memory(self) -> None:
+        """The engine and the providers allocate next. No graph has been recorded yet."""
+        if self._device.type == "cuda" and torch.cuda.memory_reserved(self._device) > MUCH_MEMORY:
+            torch.cuda.empty_cache()
 
     @contextlib.contextmanager
     def _apart_from_providers(self) -> Iterator[None]:
         """Whatever allocates stays off the engine's stream.
 
         PyTorch keeps a pool of memory for each stream, and the providers' graphs go on writing to the
-        temporaries that they have freed into the engine's.
+        temporaries that they have freed into the engine's. Nor can they then find a right answer in `empty`.
         """
         if self._device.type != "cuda":
             yield
             return
         torch.cuda.synchronize(self._device)
-        yield
+        with on_stream(self._stream):
+            yield
         torch.cuda.synchronize(self._device)
 
     def describe(self) -> dict[str, Any]:
@@ -71,7 +88,10 @@ class Oracle:
 
     def choose_inputs(self, name: str) -> bool:
         with self._apart_from_providers():
-            return self._instance.choose(name)
+            applies = self._instance.choose(name)
+        if name == "given":
+            self._return_much_memory()
+        return applies
 
     def _in_slots(self, addresses: Addresses, index: int) -> Tensor:
         """The input or output with this index among all the tensors, in every slot."""
@@ -95,7 +115,10 @@ class Oracle:
     def changed_elements(self, addresses: Addresses, index: int) -> int:
         with self._apart_from_providers():
             held, value = self._input_and_value(addresses, index)
-            return int(torch.count_nonzero(held != value))
+            if torch.equal(held, value.expand_as(held)):
+                return 0
+            # Counting takes eight bytes for each element.
+            return sum(int(part.count_nonzero()) for part in (held != value).reshape(-1).split(1 << 26))
 
     def grade(self, addresses: Addresses) -> list[dict[str, Any]]:
         """Gives the accuracy of the first slot, and of each other that differs from it."""

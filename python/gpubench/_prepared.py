@@ -15,6 +15,8 @@ from gpubench._problem import FILLED, Problem, Solution, Tensors
 from gpubench._tensors import on_stream, view_of
 from gpubench._user_op.layout import bits_of, distinct
 
+_LARGE_RESULT = 1 << 30
+
 
 @dataclass
 class _Slot:
@@ -80,6 +82,12 @@ class Prepared:
             for slot in self._slots.values():
                 if slot.returned is not FILLED:
                     self._copy_returned(slot)
+                    # No graph records the default stream, so nothing will write these again.
+                    if not self._problem.stream and sum(out.nbytes for out in slot.outputs) > _LARGE_RESULT:
+                        slot.returned = FILLED
+
+    def details(self) -> dict[str, str]:
+        return self.solution.details() | self._problem.details
 
     def _copy_returned(self, slot: _Slot) -> None:
         problem, targets = self._problem, slot.outputs

@@ -35,6 +35,7 @@ class Problem:
         self.dy_count = 0 if self.mode == "fwd" else 1  # They are the last inputs.
         self.device = device_of(request["device"])
         self.stream: int = request["stream"]
+        self.details: dict[str, str] = {}  # for each of its rows
 
     @property
     def on_gpu(self) -> bool:

@@ -64,6 +64,7 @@ class _UnjudgedInstance:
     read_bytes: int
     write_bytes: int
     flops: int
+    remark: str = ""
 
     def __post_init__(self) -> None:
         self.outputs: list[Spec] = []

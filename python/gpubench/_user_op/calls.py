@@ -20,7 +20,7 @@ from gpubench._user_op.definition import (
     positional_names,
 )
 from gpubench._user_op.errors import blaming, host_memory_ceiling, host_memory_in_use
-from gpubench._user_op.layout import copy_of
+from gpubench._user_op.layout import Spec, copy_of
 from gpubench._user_op.loading import siblings_of
 from gpubench._user_op.parameters import Scalar
 from gpubench._user_op.seeding import seeded
@@ -51,9 +51,10 @@ class Calls:
         self._device: torch.device = axes["device"]
         in_use = host_memory_in_use() if self._device.type == "cpu" else None
         self._ceiling = None if in_use is None else in_use + free_bytes
-        self.arguments = self.make_arguments(seed)
+        self.arguments = self._make_arguments(seed, copied=True)
         self._positions = [index for index, item in enumerate(self.arguments) if isinstance(item, Tensor)]
         self.tensors: list[Tensor] = [self.arguments[position] for position in self._positions]
+        self.varying_count = len(self.tensors) - definition.weight_count
         self.argument_names = _argument_names(definition.reference, len(self.arguments))
         self.tensor_names = [self.argument_names[position] for position in self._positions]
         self._keywords = self._keywords_for(definition.reference)
@@ -77,7 +78,14 @@ class Calls:
                 # A fault in a kernel would otherwise surface in a provider's turn.
                 torch.cuda.synchronize(self._device)
 
-    def make_arguments(self, seed: int) -> list[Any]:
+    def tensors_like_the_given(self, seed: int, *, copied: bool = True) -> list[Tensor] | None:
+        """None if another seed changes what a provider has been bound to, such as a shape."""
+        arguments = self._make_arguments(seed, copied=copied)
+        if list(map(_outline, arguments)) != list(map(_outline, self.arguments)):
+            return None
+        return [item for item in arguments if isinstance(item, Tensor)]
+
+    def _make_arguments(self, seed: int, *, copied: bool) -> list[Any]:
         inputs = self._definition.inputs
         place = self._definition.place(inputs)
         with self.running("inputs", seed):
@@ -90,7 +98,7 @@ class Calls:
             arguments = [made] if isinstance(made, Tensor) else list(made)
             for position, item in enumerate(arguments):
                 if isinstance(item, Tensor) and is_plain(item):
-                    arguments[position] = copy_of(item, self._device)
+                    arguments[position] = copy_of(item, self._device) if copied else item
                 elif any(isinstance(leaf, Tensor) for leaf in tree_leaves(item)):
                     raise place.error(
                         f"`inputs` must return dense tensors, each on its own; item {position} is not"
@@ -157,6 +165,10 @@ class Calls:
                     shapes = f"{list(mask.shape)} for `{spec.name}`, whose shape is {list(spec.shape)}"
                     raise place.error(f"`specified` returns a mask of shape {shapes}")
             return masks
+
+
+def _outline(argument: object) -> object:
+    return Spec.of("", argument) if isinstance(argument, Tensor) else repr(argument)
 
 
 def _expanded(mask: Tensor, shape: tuple[int, ...]) -> Tensor | None:

@@ -36,14 +36,15 @@ class Definition:
     specified: Function | None
     bytes: Function | None
     flops: Function | None
+    weight_count: int = 0  # This many of the last tensors are the same in every set of inputs.
 
     @staticmethod
-    def load(path: str) -> Definition:
+    def load(path: str, name: str = "") -> Definition:
         module = load_module(path)
-        functions = {name: vars(module).get(name) for name in _FUNCTIONS}
+        functions = {role: vars(module).get(role) for role in _FUNCTIONS}
         with blaming(Place(path), "reading the file"):
             digest = digest_of_file(path, _FUNCTIONS)
-        return _define(Path(path).stem, path, functions, digest, module.__doc__)
+        return _define(name or Path(path).stem, path, functions, digest, module.__doc__)
 
     @staticmethod
     def of(
@@ -92,7 +93,10 @@ def _nameable(function: Function) -> list[inspect.Parameter]:
 def _define(name: str, path: str, functions: dict[str, Any], digest: str, doc: str | None) -> Definition:
     for role, function in functions.items():
         if function is None and role in _REQUIRED:
-            raise Place(path).error(f"no function `{role}`: an op needs `inputs` and `reference`")
+            raise Place(path).error(
+                f"no function `{role}`: an op needs `inputs` and `reference`, "
+                "and a KernelBench problem `Model` and `get_inputs`"
+            )
         if function is not None and not callable(function):
             raise Place(path, _line_of(role, path)).error(
                 f"`{role}` must be a function, but its type is {type(function).__name__}"

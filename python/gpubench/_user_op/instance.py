@@ -13,9 +13,12 @@ from gpubench._user_op import grading
 from gpubench._user_op.calls import Calls, python_params
 from gpubench._user_op.definition import Definition, Function
 from gpubench._user_op.input_sets import DERIVATIONS
+from gpubench._user_op.large import LargeOracle
 from gpubench._user_op.layout import Spec
-from gpubench._user_op.oracle import Oracle
+from gpubench._user_op.oracle import WholeOracle
 from gpubench._user_op.parameters import Scalar
+from gpubench._user_op.pieces import choose_cut
+from gpubench._user_op.runs import Runner
 from gpubench._user_op.signature import OnTensors, find_gradients, survey, unique
 
 # A backward pass does about twice the arithmetic of its forward pass.
@@ -37,7 +40,7 @@ class Instance:
         free_bytes: int,
         tolerance: tuple[float, float] | None,
     ) -> None:
-        self._definition, self._mode, self._tolerance = definition, mode, tolerance
+        self.definition, self._mode, self._tolerance = definition, mode, tolerance
         self.params = python_params(definition, params)
         axes = {"rows": rows, "d": d, "dtype": dtype, "device": device}
         self._calls = calls = Calls(definition, self.params, axes, seed, free_bytes)
@@ -46,15 +49,20 @@ class Instance:
         self.changed, self.returned_aliases = self._signature.changed, self._signature.returned_aliases
         inputs, outputs = self._describe_tensors()
         graded = [*outputs, *(spec for spec in inputs if spec.in_place)]
-        self._oracle = Oracle(definition, calls, self._signature, graded, mode=mode, device=device, seed=seed)
-        partial = {target.name for target in self._oracle.given.targets if target.unspecified is not None}
+        runner = Runner(definition, calls, self._signature, graded, mode=mode, device=device)
+        given = runner.run(calls.tensors, seed)
+        cut = choose_cut(runner, given, free_bytes)
+        self._oracle = LargeOracle(runner, given, seed, cut) if cut else WholeOracle(runner, given, seed)
+        self.remark = self._oracle.remark
+        self._graded = [(spec.dtype, spec.shape) for spec in graded]
+        partial = {name for name, mask in zip(runner.names, given.specified, strict=True) if mask is not None}
         self.inputs = [replace(spec, partly_specified=spec.name in partial) for spec in inputs]
         self.outputs = [replace(spec, partly_specified=spec.name in partial) for spec in outputs]
-        self._count()
-        self._chosen, self._truth = "given", self._oracle.given
+        self._count(given.tape.flops)
+        self._chosen = "given"
 
     def _survey(self) -> None:
-        calls, place = self._calls, self._definition.place(self._definition.reference)
+        calls, place = self._calls, self.definition.place(self.definition.reference)
         with calls.running("reference"):
             self._signature = survey(calls.reference, calls.tensors, calls.tensor_names, place)
             reason = (
@@ -83,7 +91,7 @@ class Instance:
         specs = [replace(spec, name=name) for spec, name in zip(specs, names, strict=True)]
         return specs[: len(inputs)], specs[len(inputs) :]
 
-    def _count(self) -> None:
+    def _count(self, counted_flops: int) -> None:
         """`bytes` and `flops` describe the forward pass. Other modes are scaled to match."""
         self.read_bytes = _bytes(self.inputs)
         self.write_bytes = _bytes([*self.outputs, *(spec for spec in self.inputs if spec.in_place)])
@@ -94,11 +102,11 @@ class Instance:
             self.read_bytes = total * self.read_bytes // max(usual, 1)
             self.write_bytes = total - self.read_bytes
         stated = self._calls.count("flops")
-        self.flops = self._oracle.flops if stated is None else stated * _FLOPS_OVER_FORWARD[self._mode]
+        self.flops = counted_flops if stated is None else stated * _FLOPS_OVER_FORWARD[self._mode]
 
     @property
     def values(self) -> list[Tensor]:
-        return self._truth.values
+        return self._oracle.values
 
     def forward(
         self, function: OnTensors, tensors: Sequence[Tensor]
@@ -113,20 +121,16 @@ class Instance:
         """Makes `values` and the truth those of the set. If it does not apply, they are the given ones."""
         if input_set == self._chosen:
             return True
-        self._chosen, self._truth = "given", self._oracle.given
-        if input_set != "given":
-            self._truth.release()
-            truth = self._oracle.fresh() if input_set == "fresh" else self._oracle.derived(input_set)
-            if truth is None:
-                return False
-            self._chosen, self._truth = input_set, truth
+        self._chosen = "given"
+        if not self._oracle.choose(input_set):
+            return False
+        self._chosen = input_set
         return True
 
     def grade(self, got: Sequence[Tensor], needed: str) -> dict[str, Any]:
         """Grades the outputs, followed by the in-place inputs. Then it zeroes their unspecified elements."""
-        expected = [(target.real.dtype, target.real.shape) for target in self._truth.targets]
-        if [(tensor.dtype, tensor.shape) for tensor in got] != expected:
-            raise ValueError(f"the graded tensors must be {expected}")
+        if [(tensor.dtype, tensor.shape) for tensor in got] != self._graded:
+            raise ValueError(f"the graded tensors must be {self._graded}")
         derivation = DERIVATIONS.get(self._chosen)
         rules = grading.Rules(
             tolerance=self._tolerance,
@@ -134,8 +138,8 @@ class Instance:
             is_derived=derivation is not None,
             is_enlarged=derivation is not None and derivation.enlarges,
         )
-        with self._calls.guarding("grading", self._definition.reference), torch.no_grad():
-            return grading.grade(self._truth, [spec.name for spec in self.inputs], got, needed, rules)
+        with self._calls.guarding("grading", self.definition.reference), torch.no_grad():
+            return self._oracle.grade([spec.name for spec in self.inputs], got, needed, rules)
 
 
 def _bytes(specs: Sequence[Spec]) -> int:

@@ -1,75 +1,71 @@
-"""Runs the reference on each set of inputs, and makes the truth for it."""
+"""Makes the truth for each set of inputs, and grades against the one that is chosen."""
 
 from __future__ import annotations
 
-import contextlib
+import abc
 from collections.abc import Sequence
+from typing import Any
 
-import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from gpubench._user_op import analysis, input_sets
-from gpubench._user_op.calls import Calls
-from gpubench._user_op.definition import Definition
+from gpubench._user_op import analysis, grading, input_sets
 from gpubench._user_op.errors import OpError, OpTooLarge
-from gpubench._user_op.formats import lifted
-from gpubench._user_op.layout import Spec, copy_of
-from gpubench._user_op.signature import Signature, returned_tensors
-from gpubench._user_op.tape import Recorder, Tape
-from gpubench._user_op.truth import Truth, agree
+from gpubench._user_op.input_sets import Derivation
+from gpubench._user_op.runs import Run, Runner
+from gpubench._user_op.truth import Truth
 
-_FRESH_SEED = 0x5EED
-_DY_SEED = 0xD1
+FRESH_SEED = 0x5EED
 # A derived set is made gentler if the reference is inaccurate in more than this share of an output.
 _INACCURATE_SHARE = 0.05
 
 
-class Oracle:
-    def __init__(
-        self,
-        definition: Definition,
-        calls: Calls,
-        signature: Signature,
-        graded: Sequence[Spec],
-        *,
-        mode: str,
-        device: torch.device,
-        seed: int,
-    ) -> None:
-        self._definition, self._calls, self._signature, self._graded = definition, calls, signature, graded
-        self._mode, self._device, self._seed = mode, device, seed
+class Oracle(abc.ABC):
+    values: list[Tensor]  # those of the chosen set
+    remark = ""  # how the truth falls short of the usual one
+
+    def __init__(self, runner: Runner, given: Run, sample: Truth, seed: int) -> None:
+        """`sample` is the truth on the given inputs, or on a piece of them."""
+        self._runner, self._seed = runner, seed
+        self._nonfinite_shares = [target.nonfinite_share for target in sample.targets]
         self._intensities: dict[str, tuple[float, ...]] = {}
-        self.given, tape = self._truth(calls.tensors, seed, is_given=True)
-        self.flops = tape.flops
-        self._require_determinism(tape)
-        is_safe = not analysis.may_fault_on_other_values(tape)
-        self._alterable = input_sets.alterable(calls.tensors) if is_safe else []
+        is_safe = not analysis.may_fault_on_other_values(given.tape)
+        varying = sample.values[: runner.calls.varying_count]
+        self._alterable = input_sets.alterable(varying) if is_safe else []
 
-    def fresh(self) -> Truth:
-        seed = self._seed + _FRESH_SEED
-        arguments = self._calls.make_arguments(seed)
-        if list(map(_outline, arguments)) != list(map(_outline, self._calls.arguments)):
-            return self.given
-        tensors = [item for item in arguments if isinstance(item, Tensor)]
-        return self._truth_if_defined(tensors, seed) or self.given
+    @abc.abstractmethod
+    def choose(self, input_set: str) -> bool:
+        """If the set does not apply, the given one is chosen."""
 
-    def derived(self, name: str) -> Truth | None:
+    @abc.abstractmethod
+    def grade(
+        self, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: grading.Rules
+    ) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def _altered(self, derivation: Derivation, intensity: float) -> Truth | None:
+        """None if the reference refuses these inputs."""
+
+    def _run_if_defined(self, tensors: Sequence[Tensor], seed: int) -> Run | None:
+        try:
+            return self._runner.run(tensors, seed)
+        except OpTooLarge:
+            raise
+        except OpError:
+            return None
+
+    def _derived(self, name: str) -> Truth | None:
         derivation = input_sets.DERIVATIONS[name]
         intensities = self._intensities.get(name, derivation.intensities) if self._alterable else ()
         for intensity in intensities:
-            with self._calls.guarding("the truth", self._definition.reference):
-                tensors = input_sets.derive(
-                    derivation, intensity, self._calls.tensors, self._alterable, self._seed
-                )
-                truth = self._truth_if_defined(tensors, self._seed)
+            with self._runner.guarding("the truth"):
+                truth = self._altered(derivation, intensity)
                 if truth is None:
                     continue
                 for target in truth.targets:
                     target.judge_only_where_accurate()
                 is_inaccurate = any(
-                    target.inaccurate_share > _INACCURATE_SHARE + given.nonfinite_share
-                    for target, given in zip(truth.targets, self.given.targets, strict=True)
+                    target.inaccurate_share > _INACCURATE_SHARE + share
+                    for target, share in zip(truth.targets, self._nonfinite_shares, strict=True)
                 )
                 if intensity == intensities[-1] or not (is_inaccurate or truth.is_near_overflow()):
                     self._intensities[name] = (intensity,)
@@ -78,95 +74,48 @@ class Oracle:
         self._intensities[name] = ()
         return None
 
-    def _truth_if_defined(self, tensors: list[Tensor], seed: int) -> Truth | None:
-        try:
-            return self._truth(tensors, seed, is_given=False)[0]
-        except OpTooLarge:
-            raise
-        except OpError:
-            return None
 
-    def _truth(self, tensors: list[Tensor], seed: int, *, is_given: bool) -> tuple[Truth, Tape]:
-        masks = self._calls.masks(self._signature, tensors)
-        with self._calls.running("reference"):
-            values = [*tensors, *self._dys(masks, seed)]
-            copies = [copy_of(tensor) for tensor in values]
-            recorder = Recorder(copies)
-            real = self._run(copies, recorder)
-            tape = recorder.finish(real)
-            del copies
-        with self._calls.guarding("the truth in fp64", self._definition.reference):
-            # The reference may return a buffer that it keeps, and writes again in its next run.
-            real = [copy_of(tensor, self._device) for tensor in real]
-            names = [spec.name for spec in self._graded]
-            truth = Truth(tape, values, real, names, self._graded_masks(masks, real), checks_bias=is_given)
-        return truth, tape
+class WholeOracle(Oracle):
+    """Keeps the truth for the given inputs, and for one other set."""
 
-    def _dys(self, masks: Sequence[Tensor | None], seed: int) -> list[Tensor]:
-        generator = torch.Generator(self._device).manual_seed((seed + _DY_SEED) % 2**63)
-        dys = []
-        for index in self._signature.differentiable:
-            spec, mask = self._signature.results[index], masks[index]
-            drawn_as = lifted(spec.dtype) if spec.dtype.is_complex else torch.float32
-            dy = torch.randn(spec.shape, generator=generator, dtype=drawn_as, device=self._device)
-            dys.append((dy if mask is None else dy.masked_fill_(~mask, 0)).to(spec.dtype))
-        return dys
+    def __init__(self, runner: Runner, given: Run, seed: int) -> None:
+        self._runner = runner
+        self._given = self._truth_of(given, is_given=True)
+        super().__init__(runner, given, self._given, seed)
+        runner.require_determinism(given, seed, [list], is_explained=self._given.is_explained)
+        self._use(self._given)
 
-    def _graded_masks(self, masks: list[Tensor | None], real: Sequence[Tensor]) -> list[Tensor | None]:
-        if self._mode == "fwd":
-            return masks
-        gradients = real[-len(self._signature.leaves) :]
-        is_partial = any(masks[index] is not None for index in self._signature.differentiable)
-        # A gradient that no specified element contributes to is not specified either.
-        live = [(gradient != 0) & ~gradient.isnan() if is_partial else None for gradient in gradients]
-        return [*(masks if self._mode == "fwd_bwd" else []), *live]
+    def _use(self, truth: Truth) -> None:
+        self._truth, self.values = truth, truth.values
 
-    def _run(self, values: list[Tensor], recorder: Recorder | None = None) -> list[Tensor]:
-        """The graded tensors, from the reference in the case's dtypes. It may change `values`."""
-        count = len(self._calls.tensors)
-        # The fused attention kernels have no fp64, and would hide their steps.
-        with sdpa_kernel(SDPBackend.MATH), recorder or contextlib.nullcontext(), torch.no_grad():
-            if self._mode == "fwd":
-                graded = self._signature.results_of(returned_tensors(self._calls.reference(values)), values)
-            else:
-                results, outputs, leaves = self._signature.forward(self._calls.reference, values[:count])
-                if recorder and self._mode == "bwd":
-                    recorder.tape.flops = 0
-                gradients = torch.autograd.grad(outputs, leaves, values[count:], materialize_grads=True)
-                graded = [
-                    *(results if self._mode == "fwd_bwd" else []),
-                    *(item.to_dense() for item in gradients),
-                ]
-        if [(item.dtype, tuple(item.shape)) for item in graded] != [(s.dtype, s.shape) for s in self._graded]:
-            raise self._not_deterministic(
-                recorder.tape if recorder else Tape(), "the shapes of its outputs change"
+    def choose(self, input_set: str) -> bool:
+        self._use(self._given)
+        if input_set == "given":
+            return True
+        self._given.release()
+        truth = self._fresh() if input_set == "fresh" else self._derived(input_set)
+        self._use(truth or self._given)
+        return truth is not None
+
+    def grade(
+        self, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: grading.Rules
+    ) -> dict[str, Any]:
+        return grading.grade(self._truth, input_names, got, needed, rules)
+
+    def _fresh(self) -> Truth:
+        seed = self._seed + FRESH_SEED
+        tensors = self._runner.calls.tensors_like_the_given(seed)
+        run = None if tensors is None else self._run_if_defined(tensors, seed)
+        return self._truth_of(run) if run else self._given
+
+    def _altered(self, derivation: Derivation, intensity: float) -> Truth | None:
+        given = self._runner.calls.tensors
+        tensors = input_sets.derive(derivation, intensity, given, self._alterable, self._seed)
+        run = self._run_if_defined(tensors, self._seed)
+        return self._truth_of(run) if run else None
+
+    def _truth_of(self, run: Run, *, is_given: bool = False) -> Truth:
+        with self._runner.guarding("the truth in fp64"):
+            return Truth(
+                run.tape, run.values, run.real, self._runner.names, run.specified, checks_bias=is_given
             )
-        return graded
-
-    def _require_determinism(self, tape: Tape) -> None:
-        with self._calls.running("reference", self._seed + 1):
-            again = self._run([copy_of(tensor) for tensor in self.given.values])
-            again = [tensor.detach().to(self._device) for tensor in again]
-            atomics = analysis.may_use_narrow_atomics(tape) or not self.given.is_explained
-            for target, tensor in zip(self.given.targets, again, strict=True):
-                if tape.first_random_call is None:
-                    is_same = agree(target.real, tensor, target.specified, narrow_atomics=atomics)
-                else:
-                    is_same = target.is_repeated_by(tensor)
-                if not is_same:
-                    raise self._not_deterministic(
-                        tape, f"two runs on the same inputs differ in `{target.name}`"
-                    )
-
-    def _not_deterministic(self, tape: Tape, evidence: str) -> OpError:
-        place = self._definition.place(self._definition.reference)
-        if tape.first_random_call is None:
-            return place.error(f"`reference` is not deterministic: {evidence}")
-        return place.innermost(tape.first_random_call).error(
-            f"`reference` is not deterministic: {evidence}; draw these random numbers in `inputs`"
-        )
-
-
-def _outline(argument: object) -> object:
-    """What must stay the same in other inputs, because a provider has been bound to it."""
-    return Spec.of("", argument) if isinstance(argument, Tensor) else repr(argument)

@@ -129,13 +129,19 @@ class Truth:
 
 def agree(first: Tensor, second: Tensor, specified: Tensor | None, *, narrow_atomics: bool) -> bool:
     """Whether two runs gave the same, but for the order of their additions."""
+    format = format_of(first.dtype)
+    share = min(max(256 * format.eps, 1e-4), 0.25) if format and narrow_atomics else 1e-4
+    return is_close(first, second, specified, share)
+
+
+def is_close(first: Tensor, second: Tensor, specified: Tensor | None, share: float) -> bool:
+    """Whether they differ by no more than roundings, and `share` of a row's largest value."""
     if same_bits(first, second):
         return True
     target = Target("", first, first, specified)
     error = target.error(second)
     if target.format is None:
         return not error.any()
-    share = min(max(256 * target.format.eps, 1e-4), 0.25) if narrow_atomics else 1e-4
     return bool(
         (error <= 2 * target.ulp + share * target.row_largest.clamp(min=target.typical_largest)).all()
     )

@@ -23,6 +23,7 @@ class UserProblem(Problem):
         self.keywords = {
             name: value for name, value in instance.params.items() if name not in instance.argument_names
         }
+        self.details = {"truth": instance.remark} if instance.remark else {}
         self.dy_count = len(self.inputs) - sum(isinstance(item, Tensor) for item in instance.arguments)
 
     def eager(self, wrap: Callable[[Function], Function]) -> Callable[[Tensors], Any]:

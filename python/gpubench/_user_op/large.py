@@ -1,0 +1,130 @@
+"""The oracle of a case whose truth does not fit in memory at once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from gpubench._user_op import grading, input_sets
+from gpubench._user_op.input_sets import Derivation
+from gpubench._user_op.layout import bits_of, copy_of, distinct, same_bits
+from gpubench._user_op.oracle import FRESH_SEED, Oracle
+from gpubench._user_op.pieces import Cut, truth_of_piece
+from gpubench._user_op.runs import Run, Runner
+from gpubench._user_op.truth import Truth
+
+
+class LargeOracle(Oracle):
+    """Keeps one set of inputs and the reference's output, and makes each piece's truth when it is needed.
+
+    Another set overwrites the inputs. A varied set repeats one piece, and only that piece is graded.
+    """
+
+    def __init__(self, runner: Runner, given: Run, seed: int, cut: Cut) -> None:
+        with runner.guarding("the truth in fp64"):
+            first = truth_of_piece(runner, given, cut, 0, checks_bias=True)
+        super().__init__(runner, given, first, seed)
+        parts = (functools.partial(cut.of_outputs, start=start) for start in cut.starts)
+        runner.require_determinism(given, seed, parts, is_explained=first.is_explained)
+        self.remark = (
+            f"in fp64, in {len(cut.starts)} pieces"
+            if first.is_explained
+            else "the reference's own output, since fp64 does not fit in memory"
+        )
+        self._cut = cut
+        self._unaltered: list[Tensor] = []
+        self._varied: Truth | None = None
+        self._use(given, is_given=True)
+
+    def _use(self, run: Run | None, *, is_given: bool = False) -> None:
+        self._run, self._is_given = run, is_given
+        self._own_report: dict[str, Any] | None = None  # for the reference's own output
+        self.values = run.values if run else []
+
+    def _load(self, seed: int) -> bool:
+        calls = self._runner.calls
+        self._use(None)
+        self._unaltered = []
+        tensors = calls.tensors_like_the_given(seed, copied=False)
+        while tensors:  # Each is freed as it is copied.
+            _overwrite(calls.tensors[len(tensors) - 1], tensors.pop())
+        is_given = seed == self._seed
+        self._use(
+            (self._runner.run if is_given else self._run_if_defined)(calls.tensors, seed), is_given=is_given
+        )
+        return self._run is not None
+
+    def choose(self, input_set: str) -> bool:
+        self._varied = None
+        if input_set == "fresh" and self._load(self._seed + FRESH_SEED):
+            return True
+        if input_set not in ("given", "fresh"):
+            self._varied = self._derived(input_set)
+        if self._varied is None and not self._is_given:
+            self._load(self._seed)
+        return self._varied is not None or input_set in ("given", "fresh")
+
+    def _altered(self, derivation: Derivation, intensity: float) -> Truth | None:
+        cut, tensors = self._cut, self._runner.calls.tensors
+        self._use(None)
+        if not self._unaltered:
+            self._unaltered = [copy_of(tensor) for tensor in cut.of_inputs(tensors, 0)]
+        piece = input_sets.derive(derivation, intensity, self._unaltered, self._alterable, self._seed)
+        for index in self._alterable:
+            if index not in cut.inputs:
+                _overwrite(tensors[index], piece[index])
+                continue
+            for start in cut.starts:
+                held = cut.narrow(tensors[index], start)
+                _overwrite(held, piece[index].narrow(cut.dim, 0, held.shape[cut.dim]))
+        self._use(self._run_if_defined(tensors, self._seed))
+        return truth_of_piece(self._runner, self._run, cut, 0, checks_bias=False) if self._run else None
+
+    def grade(
+        self, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: grading.Rules
+    ) -> dict[str, Any]:
+        assert self._run is not None
+        cut = self._cut
+        if self._varied:
+            report = grading.grade(self._varied, input_names, cut.of_outputs(got, 0), needed, rules)
+            report.pop("failures", None)
+        elif any(mask is not None for mask in self._run.specified) or not all(
+            map(same_bits, got, self._run.real)
+        ):
+            report = self._grade_pieces(self._run, input_names, got, needed, rules)
+        else:
+            report = self._own_report or self._grade_pieces(self._run, input_names, got, needed, rules)
+            self._own_report = report
+        return report
+
+    def _grade_pieces(
+        self, run: Run, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: grading.Rules
+    ) -> dict[str, Any]:
+        """It stops at the first piece that fails. A pattern in that one would say nothing of the whole."""
+        cut, reports = self._cut, []
+        for start in cut.starts:
+            piece = cut.of_outputs(got, start)
+            if start and not any(tensor.numel() for tensor in piece):
+                break
+            truth = truth_of_piece(self._runner, run, cut, start, checks_bias=self._is_given)
+            reports.append(grading.grade(truth, input_names, piece, needed, rules))
+            del truth
+            for element in filter(None, (reports[-1]["worst"], reports[-1]["first_bad"])):
+                if start:
+                    element["index"][cut.dim] += start
+            if reports[-1]["first_bad"]:
+                break
+        return {
+            "grade": max((report["grade"] for report in reports), key=grading.GRADES.index),
+            **{key: max(report[key] for report in reports) for key in ("max_ulp", "max_abs", "max_rel")},
+            "worst": max(reports, key=lambda report: report["max_ulp"])["worst"],
+            **{key: reports[-1][key] for key in ("first_bad", "bad_elements")},
+        }
+
+
+def _overwrite(held: Tensor, new: Tensor) -> None:
+    once = distinct(held)
+    bits_of(once).copy_(bits_of(new[tuple(slice(size) for size in once.shape)]))

@@ -1,0 +1,145 @@
+"""Runs the reference in the case's dtypes, and records what it does."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from gpubench._user_op import analysis
+from gpubench._user_op.calls import Calls
+from gpubench._user_op.definition import Definition
+from gpubench._user_op.errors import OpError
+from gpubench._user_op.formats import lifted
+from gpubench._user_op.layout import Spec, copy_of, same_bits
+from gpubench._user_op.signature import Signature, returned_tensors
+from gpubench._user_op.tape import Recorder, Tape
+from gpubench._user_op.target import Target
+from gpubench._user_op.truth import agree
+
+_DY_SEED = 0xD1
+# The reference gets a larger input itself, unless it is known to change it.
+_LARGEST_COPY = 1 << 28
+
+# Takes the same part of the graded tensors, or of their masks.
+Part = Callable[[Sequence[Tensor | None]], list[Tensor | None]]
+
+
+@dataclass
+class Run:
+    values: list[Tensor]  # the inputs, and then each dy
+    real: list[Tensor]  # the graded tensors
+    specified: list[Tensor | None]
+    tape: Tape
+
+
+class Runner:
+    def __init__(
+        self,
+        definition: Definition,
+        calls: Calls,
+        signature: Signature,
+        graded: Sequence[Spec],
+        *,
+        mode: str,
+        device: torch.device,
+    ) -> None:
+        self.calls, self.names = calls, [spec.name for spec in graded]
+        self._definition, self._signature, self._graded = definition, signature, graded
+        self._mode, self._device = mode, device
+
+    def guarding(self, what: str) -> contextlib.AbstractContextManager[None]:
+        return self.calls.guarding(what, self._definition.reference)
+
+    def run(self, tensors: Sequence[Tensor], seed: int) -> Run:
+        masks = self.calls.masks(self._signature, tensors)
+        with self.calls.running("reference"):
+            values = [*tensors, *self._dys(masks, seed)]
+        real, tape = self.record(values)
+        self._require_shapes(real, tape)
+        return Run(values, real, self._graded_masks(masks, real), tape)
+
+    def record(self, values: Sequence[Tensor]) -> tuple[list[Tensor], Tape]:
+        """The graded tensors for values of any shape."""
+        with self.calls.running("reference"):
+            copies = self._copies(values)
+            recorder = Recorder(copies)
+            real = self._call(copies, recorder)
+            tape = recorder.finish(real)
+            del copies
+            # The reference may return a buffer that it keeps, and writes again in its next run.
+            return [copy_of(tensor, self._device) for tensor in real], tape
+
+    def _copies(self, values: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            copy_of(tensor) if tensor.nbytes <= _LARGEST_COPY or index in self._signature.changed else tensor
+            for index, tensor in enumerate(values)
+        ]
+
+    def _dys(self, masks: Sequence[Tensor | None], seed: int) -> list[Tensor]:
+        generator = torch.Generator(self._device).manual_seed((seed + _DY_SEED) % 2**63)
+        dys = []
+        for index in self._signature.differentiable:
+            spec, mask = self._signature.results[index], masks[index]
+            drawn_as = lifted(spec.dtype) if spec.dtype.is_complex else torch.float32
+            dy = torch.randn(spec.shape, generator=generator, dtype=drawn_as, device=self._device)
+            dys.append((dy if mask is None else dy.masked_fill_(~mask, 0)).to(spec.dtype))
+        return dys
+
+    def _graded_masks(self, masks: list[Tensor | None], real: Sequence[Tensor]) -> list[Tensor | None]:
+        if self._mode == "fwd":
+            return masks
+        gradients = real[-len(self._signature.leaves) :]
+        is_partial = any(masks[index] is not None for index in self._signature.differentiable)
+        # A gradient that no specified element contributes to is not specified either.
+        live = [(gradient != 0) & ~gradient.isnan() if is_partial else None for gradient in gradients]
+        return [*(masks if self._mode == "fwd_bwd" else []), *live]
+
+    def _call(self, values: list[Tensor], recorder: Recorder | None = None) -> list[Tensor]:
+        """It may change `values`."""
+        count, reference = len(self.calls.tensors), self.calls.reference
+        # The fused attention kernels have no fp64, and would hide their steps.
+        with sdpa_kernel(SDPBackend.MATH), recorder or contextlib.nullcontext(), torch.no_grad():
+            if self._mode == "fwd":
+                return self._signature.results_of(returned_tensors(reference(values)), values)
+            results, outputs, leaves = self._signature.forward(reference, values[:count])
+            if recorder and self._mode == "bwd":
+                recorder.tape.flops = 0
+            gradients = torch.autograd.grad(outputs, leaves, values[count:], materialize_grads=True)
+            return [*(results if self._mode == "fwd_bwd" else []), *(item.to_dense() for item in gradients)]
+
+    def _require_shapes(self, graded: Sequence[Tensor], tape: Tape) -> None:
+        if [(item.dtype, tuple(item.shape)) for item in graded] != [(s.dtype, s.shape) for s in self._graded]:
+            raise self._not_deterministic(tape, "the shapes of its outputs change")
+
+    def require_determinism(self, run: Run, seed: int, parts: Iterable[Part], *, is_explained: bool) -> None:
+        with self.calls.running("reference", seed + 1):
+            again = [tensor.detach().to(self._device) for tensor in self._call(self._copies(run.values))]
+            self._require_shapes(again, Tape())
+            if all(map(same_bits, run.real, again)):
+                return
+            atomics = analysis.may_use_narrow_atomics(run.tape) or not is_explained
+            for part in parts:
+                for name, first, second, specified in zip(
+                    self.names, part(run.real), part(again), part(run.specified), strict=True
+                ):
+                    assert first is not None and second is not None
+                    if run.tape.first_random_call is None:
+                        is_same = agree(first, second, specified, narrow_atomics=atomics)
+                    else:
+                        is_same = Target(name, first, first, specified).is_repeated_by(second)
+                    if not is_same:
+                        evidence = f"two runs on the same inputs differ in `{name}`"
+                        raise self._not_deterministic(run.tape, evidence)
+
+    def _not_deterministic(self, tape: Tape, evidence: str) -> OpError:
+        place = self._definition.place(self._definition.reference)
+        if tape.first_random_call is None:
+            return place.error(f"`reference` is not deterministic: {evidence}")
+        return place.innermost(tape.first_random_call).error(
+            f"`reference` is not deterministic: {evidence}; draw these random numbers in `inputs`"
+        )
