@@ -74,6 +74,8 @@ class Device {
   virtual std::optional<DeviceState> state() = 0;
   virtual int sm_clock_mhz() = 0;  // cheap enough to poll; 0 where it is not known
   virtual Stream stream() const = 0;
+  // Makes that CUDA's default stream, which no graph can capture, or else the device's own again.
+  virtual void use_default_stream(bool /*wanted*/) {}
 
   virtual std::int64_t free_bytes() = 0;
   virtual Buffer allocate(std::int64_t bytes) = 0;  // throws OutOfMemory
@@ -87,6 +89,9 @@ class Device {
   // Keeps the stream from starting anything until `enqueue` has returned, so that work which `enqueue` puts
   // on another stream runs too early.
   virtual void hold_stream(const std::function<void()>& enqueue) = 0;
+
+  // Waits for the stream and then for all others, and says whether they were busy for much longer.
+  virtual bool others_outlast_stream() { return false; }
 
   // Host memory that the device can write, through which a scan's totals come back; see verify/scan.h.
   virtual std::span<std::byte> scan_totals() { return {}; }

@@ -1,6 +1,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 
 #include "base/error.h"
@@ -24,20 +25,27 @@ class CudaDevice : public Device {
   explicit CudaDevice(DeviceInfo info)
       : info_(std::move(info)),
         nvml_(info_.id.index),
-        hold_(stream_.get()),
+        hold_(stream_),
         scan_totals_(make_pinned(kScanTotalsBytes)),
-        resources_{stream_.get(), hold_, [this](Traffic traffic) { evict(traffic); }} {
+        resources_{stream_, hold_, [this](Traffic traffic) { evict(traffic); }} {
     info_.driver = nvml_.driver_version().empty() ? info_.driver : nvml_.driver_version();
     check(cudaGetLastError(), "launching a kernel");
     eviction_ = CudaDevice::allocate(eviction_bytes());
     // Zeros would let a memory that compresses them off lightly.
-    fill_with_noise(eviction_.get(), eviction_bytes(), stream_.get());
+    fill_with_noise(eviction_.get(), eviction_bytes(), stream_);
   }
 
   const DeviceInfo& info() const override { return info_; }
   std::optional<DeviceState> state() override { return nvml_.state(); }
   int sm_clock_mhz() override { return nvml_.sm_clock_mhz(); }
-  Stream stream() const override { return stream_.get(); }
+  Stream stream() const override { return stream_; }
+
+  void use_default_stream(bool wanted) override {
+    if (wanted == (stream_ == nullptr)) return;
+    synchronize();
+    resources_.stream = stream_ = wanted ? nullptr : own_stream_.get();
+    hold_.move_to(stream_);
+  }
 
   std::int64_t free_bytes() override {
     std::size_t free = 0;
@@ -64,8 +72,8 @@ class CudaDevice : public Device {
   }
 
   void copy(void* to, const void* from, std::int64_t bytes) override {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "copying");
-    check(cudaStreamSynchronize(stream_.get()), "copying");
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "copying");
+    check(cudaStreamSynchronize(stream_), "copying");
   }
 
   void synchronize() override {
@@ -75,14 +83,22 @@ class CudaDevice : public Device {
 
   void hold_stream(const std::function<void()>& enqueue) override { hold_.during(enqueue); }
 
+  bool others_outlast_stream() override {
+    constexpr std::chrono::microseconds kLongestIdleWait{200};
+    check(cudaStreamSynchronize(stream_), "running");
+    const auto start = std::chrono::steady_clock::now();
+    synchronize();
+    return std::chrono::steady_clock::now() - start > kLongestIdleWait;
+  }
+
   std::span<std::byte> scan_totals() override {
     return {static_cast<std::byte*>(scan_totals_.get()), kScanTotalsBytes};
   }
 
-  void launch_empty_kernel() override { gpubench::launch_empty_kernel(stream_.get()); }
+  void launch_empty_kernel() override { gpubench::launch_empty_kernel(stream_); }
 
   void move_bytes(void* to, const void* from, Traffic traffic, LimitShape shape) override {
-    launch_limit(to, from, traffic, stream_.get(), shape);
+    launch_limit(to, from, traffic, stream_, shape);
   }
 
   std::vector<LimitShape> limit_shapes(bool dependent_launch) const override {
@@ -96,15 +112,14 @@ class CudaDevice : public Device {
 
   double matrix_tflops(DType dtype) override {
     double& rate = matrix_tflops_[dtype];
-    if (rate == 0) rate = measure_matrix_tflops(info_, dtype, stream_.get());
+    if (rate == 0) rate = measure_matrix_tflops(info_, dtype, stream_);
     return rate;
   }
 
   std::unique_ptr<Batch> record(const BatchSpec& spec) override {
     // A window that one provider left on the stream must not help or hinder the next.
     const cudaStreamAttrValue no_window{};
-    if (cudaStreamSetAttribute(stream_.get(), cudaStreamAttributeAccessPolicyWindow, &no_window) !=
-        cudaSuccess)
+    if (cudaStreamSetAttribute(stream_, cudaStreamAttributeAccessPolicyWindow, &no_window) != cudaSuccess)
       cudaGetLastError();
     // Loading a kernel waits for the device, so each runs once before it runs on a held stream.
     if (spec.cache == CacheMode::cold) evict(spec.traffic);
@@ -132,7 +147,8 @@ class CudaDevice : public Device {
 
   DeviceInfo info_;
   Nvml nvml_;
-  OwnedStream stream_ = make_stream();
+  OwnedStream own_stream_ = make_stream();
+  cudaStream_t stream_ = own_stream_.get();
   StreamHold hold_;
   PinnedMemory scan_totals_;
   Buffer eviction_;

@@ -16,6 +16,8 @@ class StreamHold {
   // waits for the stream would otherwise wait for ever.
   bool during(const std::function<void()>& enqueue);
 
+  void move_to(cudaStream_t stream) { stream_ = stream; }
+
  private:
   cudaStream_t stream_;
   PinnedMemory flags_;

@@ -79,6 +79,18 @@ CheckResult Checker::check_launch(const Launcher& launcher) {
   return inspect(launcher, 1, filled);
 }
 
+// A launcher that waits for the device gets its inputs in time, whichever stream it then uses.
+bool Checker::always_outlasts_stream(const Launcher& launcher) {
+  constexpr int kTrials = 5;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    fill(1);
+    slots_filled_ = 0;
+    launch_once(launcher, true);
+    if (!memory_.device().others_outlast_stream()) return false;
+  }
+  return true;
+}
+
 CheckResult Checker::check_late_inputs(const Launcher& launcher) {
   slots_filled_ = 0;
   memory_.paint_inputs(1);
@@ -86,7 +98,10 @@ CheckResult Checker::check_late_inputs(const Launcher& launcher) {
     oracle_.fill(memory_.slots(1));
     launch_once(launcher, false);
   });
+  const bool outlasted = memory_.device().others_outlast_stream();
   CheckResult result = inspect(launcher, 1, 1);
+  if (result.passed() && outlasted && always_outlasts_stream(launcher))
+    result.fault = "its work is not ordered on the stream that it was given: it goes on after that is idle";
   if (result.passed() || (result.accuracy && result.accuracy->grade != Grade::wrong)) return result;
   result.fault =
       (check_launch(launcher).passed() ? "its work is not ordered on the stream that it was given: "
