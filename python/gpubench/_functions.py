@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
@@ -26,17 +28,30 @@ _OPTIONAL_PACKAGES = {
     **{name: name.replace("_", "-") for name in ("liger_kernel", "sgl_kernel", "flash_attn", "flag_gems")},
     "flashinfer": "flashinfer-python",
     "cutlass": "nvidia-cutlass-dsl",
+    **dict.fromkeys(("cuda", "cuda.tile"), "cuda-tile"),
+    "cudnn": "nvidia-cudnn-frontend",
 }
 
 
-def _load_file(path: str) -> Any:
+@contextlib.contextmanager
+def importing_provider() -> Iterator[None]:
+    """Lets the file's own error through, or declines if that is only the lack of an optional package."""
+    cause: BaseException
     try:
-        return load_module(path)
+        yield
+        return
     except OpError as error:
-        cause = error.__cause__
+        cause = error.__cause__ or ImportError(str(error))
+    except ModuleNotFoundError as error:
+        cause = error
     if isinstance(cause, ModuleNotFoundError) and cause.name in _OPTIONAL_PACKAGES:
         raise NotImplementedError(f"{cause}: pip install {_OPTIONAL_PACKAGES[cause.name]}")
-    raise cause or ImportError(f"cannot load {path}")
+    raise cause from cause.__cause__
+
+
+def _load_file(path: str) -> Any:
+    with importing_provider():
+        return load_module(path)
 
 
 def find_function(source: str) -> Function:

@@ -60,9 +60,11 @@ def tensors_json(instance: Instance) -> dict[str, Any]:
 
 def load_and_describe(source: str, ops: dict[str, UserOp], example: bool = False) -> dict[str, Any]:
     """Adds the op at `source` to `ops` unless it is there. A broken op is described by its error."""
+    from gpubench._problem_files.opening import open_op
+
     try:
         if source not in ops:
-            ops[source] = UserOp(Definition.load(source))
+            ops[source] = open_op(source)
         return ops[source].describe() | ({"example": ops[source].example()} if example else {})
     except OpError as error:
         return {"error": str(error)}

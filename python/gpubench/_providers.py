@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gpubench import _extension_provider
 from gpubench._functions import find_function, solve_with
 from gpubench._problem import Function, Problem, Solution
+from gpubench._problem_files.opening import is_solution, solve_with_solution
 
 if TYPE_CHECKING:
     from gpubench._oracle import Oracle
@@ -44,6 +45,8 @@ def solve(source: str | Function | Solution, problem: Problem) -> Solution:
         return solve_with(source, problem)
     if source.startswith(_extension_provider.PREFIX):
         return _extension_provider.solve_extension(source, problem)
+    if is_solution(source, problem):
+        return solve_with_solution(source, problem)
     if source not in _ADAPTERS:
         return solve_with(find_function(source), problem)
     if problem.family == "python" and source not in _GENERAL_ADAPTERS:

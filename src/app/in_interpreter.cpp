@@ -41,7 +41,9 @@ WorkerParts parts_in(const Callbacks& python) {
     if (const std::optional<std::string> extension = describe_extension(spec))
       return python_provider(python, "extension " + *extension, false);
     if (!needs_python(spec)) return native_provider(spec, *catalogue);
-    return python_provider(python, spec.source, kind_of_source(spec.source) == SourceKind::python_built_in);
+    const SourceKind kind = kind_of_source(spec.source);
+    return python_provider(python, spec.source,
+                           kind == SourceKind::python_built_in || kind == SourceKind::solution);
   };
   return {borrow_device, catalogue, resolve};
 }

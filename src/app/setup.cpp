@@ -10,11 +10,14 @@
 #include "app/python_process.h"
 #include "app/version.h"
 #include "base/program.h"
+#include "base/text_file.h"
 #include "ops/builtin.h"
 #include "providers/source.h"
 
 namespace gpubench {
 namespace {
+
+constexpr std::int64_t kMostSolutionBytes = 64 << 20;
 
 std::string utc_now() {
   const std::time_t now = std::time(nullptr);
@@ -34,13 +37,22 @@ ProviderSource find_provider(const Given& given, const std::string& text) {
   if (kind == SourceKind::built_in || kind == SourceKind::python_built_in)
     return {canonical_name(text), true};
   if (kind == SourceKind::python_module) return {text};
+  if (const std::optional<std::string> folder = given.folder_named(text))
+    return {.source = *folder, .solution = true};
+  if (kind == SourceKind::solution) {
+    const std::string file = given.readable_file(text);
+    if (text.ends_with(".py") &&
+        read_text_file(file, kMostSolutionBytes).find("ModelNew") == std::string::npos)
+      given.fail(fmt::format("'{0}' names no function, and has no class ModelNew; write {0}:FUNCTION",
+                             shortened(text)));
+    return {.source = file, .solution = true};
+  }
   if (kind == SourceKind::unknown) {
-    if (text.ends_with(".py"))
-      given.fail(fmt::format("'{0}' names no function; write {0}:FUNCTION", shortened(text)));
     std::vector<std::string> names;
     for (const BuiltinProvider& provider : builtin_providers()) names.push_back(provider.name);
     given.fail(unknown_name_message("provider", text, names) +
-               ", FILE.cu, FILE.cpp, FILE.so, FILE.py:FUNCTION, MODULE:FUNCTION");
+               ", FILE.cu, FILE.cpp, FILE.so, FILE.py:FUNCTION, MODULE:FUNCTION, SOLUTION.py, SOLUTION.json, "
+               "FOLDER");
   }
   SourceParts parts = parts_of_source(text);
   for (std::string& file : parts.files) file = given.readable_file(file);

@@ -18,7 +18,7 @@ int print_starter(const Invocation& invocation) {
   }
   const auto catalogue = make_catalogue(describing_loader(python_program(invocation.options), true));
   const std::vector<const Op*> ops = parse_ops(name, *catalogue);
-  if (ops.size() != 1) name.fail("it takes one op");
+  if (ops.size() != 1 || !ops[0]->info().members.empty()) name.fail("it takes one op");
   print(ops[0]->starter(device));
   return kDone;
 }

@@ -52,13 +52,14 @@ std::vector<std::string> input_files(const Request& request, const std::vector<J
   for (const Options& sweep : request.sweeps) {
     const Given& traces = sweep.find_or_empty("trace");
     for (const std::string& trace : traces.values) sources.insert(traces.path(trace).string());
+    if (const Given* workload = sweep.find("workload")) sources.insert(workload->path(workload->single()));
     const Given* model = sweep.find("model");
     if (model == nullptr) continue;
     const std::filesystem::path file_or_folder = model->path(model->single());
     sources.insert({file_or_folder.string(), (file_or_folder / "config.json").string()});
   }
   for (const Job& job : jobs) {
-    sources.insert(job.op->info().source);
+    sources.insert(job.op->info().file());
     for (const ProviderSpec& provider : job.providers) {
       for (const std::string& file : parts_of_source(provider.source).files) sources.insert(file);
     }

@@ -27,6 +27,9 @@ struct ParamInfo {
   std::string if_absent;  // says what the op does without a value; a case then need not have one
 };
 
+class Op;
+using Ops = std::vector<std::shared_ptr<const Op>>;
+
 // What a user may ask of an op.
 struct OpInfo {
   std::string name;
@@ -45,8 +48,13 @@ struct OpInfo {
   std::vector<ParamInfo> params;
   std::string default_providers = "fused,naive";
   std::string default_baseline = "naive";
+  bool is_problem_file = false;  // in the format of another harness, whose kernels expect the default stream
+  std::vector<Params> workload;  // if it has any, each is a case
+  Ops members;                   // of a folder of problems, which stands for them
 
   bool built_in() const { return source.empty(); }
+  // In a source, a tab and a workload's path may follow the file's.
+  std::string file() const { return source.substr(0, source.find('\t')); }
 };
 
 // No case may have more elements in its shape, padding included, so that byte counts fit 64 bits.
@@ -89,7 +97,5 @@ class Op {
 
   OpInfo info_;
 };
-
-using Ops = std::vector<std::shared_ptr<const Op>>;
 
 }  // namespace gpubench

@@ -79,6 +79,8 @@ SourceKind kind_of_source(const std::string& source) {
     return provider->packages.empty() ? SourceKind::built_in : SourceKind::python_built_in;
   if (is_source_file(source.substr(0, start_of_ending(source)))) return SourceKind::compiled;
   if (source.ends_with(".so")) return SourceKind::library;
+  if (source.ends_with(".py") || source.ends_with(".json") || source.ends_with('/'))
+    return SourceKind::solution;
   const std::size_t colon = source.rfind(':');
   if (colon == std::string::npos || colon == 0 || colon + 1 == source.size()) return SourceKind::unknown;
   if (source.substr(0, colon).ends_with(".py")) return SourceKind::python_file;
@@ -88,12 +90,12 @@ SourceKind kind_of_source(const std::string& source) {
 bool needs_python(const ProviderSpec& spec) {
   const SourceKind kind = kind_of_source(spec.source);
   return kind == SourceKind::python_built_in || kind == SourceKind::python_file ||
-         kind == SourceKind::python_module || describe_extension(spec);
+         kind == SourceKind::python_module || kind == SourceKind::solution || describe_extension(spec);
 }
 
 SourceParts parts_of_source(const std::string& source) {
   const SourceKind kind = kind_of_source(source);
-  if (kind == SourceKind::library) return {{source}};
+  if (kind == SourceKind::library || kind == SourceKind::solution) return {{source}};
   if (kind == SourceKind::python_file)
     return {{source.substr(0, source.rfind(':'))}, source.substr(source.rfind(':'))};
   if (kind != SourceKind::compiled) return {};

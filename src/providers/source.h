@@ -9,7 +9,16 @@
 
 namespace gpubench {
 
-enum class SourceKind { built_in, python_built_in, compiled, library, python_file, python_module, unknown };
+enum class SourceKind {
+  built_in,
+  python_built_in,
+  compiled,
+  library,
+  python_file,
+  python_module,
+  solution,  // to a problem file: FILE.py with a ModelNew, FILE.json, or FOLDER/ of those
+  unknown
+};
 
 // By its spelling alone.
 SourceKind kind_of_source(const std::string& source);

@@ -7,6 +7,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include "results/scores.h"
 #include "results/summary.h"
 
 namespace gpubench {
@@ -133,8 +134,9 @@ class Remarks {
     std::vector<Cell> cells;
     for (const Remark& remark : remarks_) {
       const std::string more = remark.rows > 1 ? fmt::format(" and {} more", remark.rows - 1) : "";
-      cells.push_back({fmt::format("{} at {}{}: {}", remark.first->provider,
-                                   to_text(remark.first->problem.shape), more, remark.text),
+      const Shape& shape = remark.first->problem.shape;
+      cells.push_back({fmt::format("{}{}{}: {}", remark.first->provider,
+                                   shape.empty() ? "" : " at " + to_text(shape), more, remark.text),
                        remark.tone});
     }
     return cells;
@@ -163,6 +165,24 @@ std::vector<Cell> notes_for(const RowGroup& group, const Settings& settings) {
       remarks.add(*row, "worst: " + to_text(*row->accuracy->worst), Tone::plain);
   }
   return remarks.cells();
+}
+
+Section scores_section(const Results& results) {
+  Section section{"All problems", {{"provider"}, {"problems", true}, {"not run", true}, {"right", true}}};
+  if (results.settings.timed)
+    section.columns.push_back({"right and faster than " + results.settings.baseline, true});
+  for (const Score& score : scores_of(results)) {
+    const auto count = [](int value) { return number_cell(value, std::to_string(value)); };
+    const auto share = [&](int value) {
+      return number_cell(value, fmt::format("{} ({:.0f}%)", value, 100 * score.share(value)));
+    };
+    std::vector<Cell>& cells = section.rows.emplace_back(
+        std::vector<Cell>{{score.provider}, count(score.problems), count(score.not_run), share(score.right)});
+    if (!results.settings.timed) continue;
+    cells.push_back(score.provider == results.settings.baseline ? Cell{"baseline", Tone::faint}
+                                                                : share(score.right_and_faster));
+  }
+  return section;
 }
 
 Section summary_section(const Results& results) {
@@ -250,6 +270,8 @@ Page results_page(const Results& results, const std::vector<Metric>& metrics) {
   }
   if (Section summary = summary_section(results); !summary.rows.empty())
     page.sections.push_back(std::move(summary));
+  if (Section scores = scores_section(results); !scores.rows.empty())
+    page.sections.push_back(std::move(scores));
   return page;
 }
 

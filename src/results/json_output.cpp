@@ -6,6 +6,7 @@
 
 #include "results/compare.h"
 #include "results/json.h"
+#include "results/scores.h"
 #include "results/summary.h"
 
 namespace gpubench {
@@ -140,6 +141,16 @@ Json header_json(const Results& results) {
   json["device"] = device_json(results.device);
   json["settings"] = settings_json(results.settings);
   return json;
+}
+
+std::string score_line(const Score& score) {
+  return json_line({{"provider", score.provider},
+                    {"problems", score.problems},
+                    {"not_run", score.not_run},
+                    {"right", score.right},
+                    {"right_and_faster", score.right_and_faster},
+                    {"share_right", json_number(score.share(score.right))},
+                    {"share_right_and_faster", json_number(score.share(score.right_and_faster))}});
 }
 
 std::string summary_line(const Summary& summary) {
@@ -299,6 +310,9 @@ std::string to_json(const Results& results) {
   for (const Row& row : results.rows) rows.push_back(to_json_line(row));
   std::vector<std::string> summaries;
   for (const Summary& summary : summarize(results)) summaries.push_back(summary_line(summary));
+  std::vector<std::string> scores;
+  for (const Score& score : scores_of(results)) scores.push_back(score_line(score));
+  if (!scores.empty()) text += "  \"scores\": " + json_list(scores, "  ") + ",\n";
   return text + "  \"results\": " + json_list(rows, "  ") +
          ",\n  \"summary\": " + json_list(summaries, "  ") + "\n}\n";
 }

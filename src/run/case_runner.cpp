@@ -49,6 +49,10 @@ std::vector<Row> CaseRunner::run(const Op& op, const Case& point,
 }
 
 void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<PendingRow>& rows) {
+  device_.use_default_stream(op.info().is_problem_file && settings_.timer != Timer::graph);
+  // A user's oracle goes on allocating after it has been opened.
+  constexpr std::int64_t kMostIdleBytes = std::int64_t{2} << 30;
+  if (!op.info().built_in() && arena_.held_bytes() > kMostIdleBytes) arena_.release();
   std::unique_ptr<Oracle> oracle;
   with_all_memory([&] { oracle = open_oracle(op, resolved); });
   const Problem& problem = oracle->problem();

@@ -179,7 +179,7 @@ class Supervisor {
       row.op_error = in_reference && !job.op->info().built_in();
       if (!row.op_error) continue;
       row.status = Status::skipped;
-      row.message = fmt::format("{}: {}, while {}", job.op->info().source, what, step);
+      row.message = fmt::format("{}: {}, while {}", job.op->info().file(), what, step);
     }
     station.running = std::move(spared);
     if (station.running.empty()) finish_job(station);

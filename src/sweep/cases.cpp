@@ -44,6 +44,14 @@ InputValues parse_inputs(const Given& given, const std::string& text) {
       "the sweep is over the limit of {} cases; narrow it, or split it into several runs", kMaxCases));
 }
 
+std::optional<std::string> path_of_op(const Given& given, const std::string& name) {
+  if (const std::optional<std::string> folder = given.folder_named(name)) return folder;
+  std::error_code ignored;
+  const bool is_file = canonical_name(name).ends_with(".py") || canonical_name(name).ends_with(".json") ||
+                       std::filesystem::exists(given.path(name), ignored);
+  return is_file ? std::optional(given.readable_file(name).lexically_normal().string()) : std::nullopt;
+}
+
 // Builds one op's cases by crossing them with one option after another. The last one varies fastest.
 class OpCases {
  public:
@@ -57,6 +65,11 @@ class OpCases {
     cross_enum("layout", &Case::layout, info_.layouts, [](const Given& given, const std::string& text) {
       return given.named<Layout>("layout", text);
     });
+    if (!info_.workload.empty()) {
+      cross(info_.workload, [](Case& problem, const Params& line) {
+        for (const auto& [name, value] : line) problem.params[name] = value;
+      });
+    }
     cross_params();
     const auto count = [](const Given& given, const std::string& text) {
       return given.integer(text, 0, 1 << 30);
@@ -130,7 +143,8 @@ class OpCases {
       cross(values, [&](Case& problem, const ParamValue& value) { problem.params[param->name] = value; });
     }
     for (const ParamInfo& param : info_.params) {
-      if (!cases_.empty() && !cases_[0].params.contains(param.name) && param.if_absent.empty())
+      const auto has_it = [&](const Case& problem) { return problem.params.contains(param.name); };
+      if (param.if_absent.empty() && !std::ranges::all_of(cases_, has_it))
         throw UsageError(
             fmt::format("{0} has no default for {1}; give --param {1}=VALUE", info_.name, param.name));
     }
@@ -155,6 +169,11 @@ class OpCases {
       if (const Given* given = sweep_.find(option))
         given->fail(fmt::format("it does not apply to {}; {}", info_.name, advice));
     };
+    if (info_.is_problem_file) {
+      for (const char* option : {"sizes", "shape", "tokens", "row-pad", "offset", "inputs"})
+        refuse(option, "its file makes the tensors, and --param changes their sizes");
+      if (info_.dtypes.empty()) refuse("dtype", "its definition fixes the dtypes");
+    }
     for (const char* option : {"row-pad", "offset", "inputs"})
       refuse(option, "its `inputs` function makes the tensors, and may take a parameter for --param");
     if (info_.dtypes.empty()) refuse("dtype", "its `inputs` function has no parameter named dtype");
@@ -247,23 +266,28 @@ bool names_all_ops(const Given& given) {
   return std::ranges::count(given.entries(), "all", canonical_name) > 0;
 }
 
-std::vector<const Op*> parse_ops(const Given& given, Catalogue& catalogue) {
+std::vector<const Op*> parse_ops(const Given& given, Catalogue& catalogue, const Given* workload) {
   std::vector<const Op*> ops;
   const auto add = [&](const Op* op) {
     if (std::ranges::count(ops, op) == 0) ops.push_back(op);
   };
   for (const auto& op : names_all_ops(given) ? catalogue.named() : Ops{}) add(op.get());
   for (const std::string& name : given.entries()) {
-    if (canonical_name(name).ends_with(".py")) {
-      add(&catalogue.load(given.readable_file(name).lexically_normal()));
-    } else if (const Op* op = catalogue.find(name)) {
+    if (const Op* op = catalogue.find(name)) {
       add(op);
-    } else if (canonical_name(name) != "all") {
+    } else if (canonical_name(name) == "all") {
+      continue;
+    } else if (const std::optional<std::string> path = path_of_op(given, name)) {
+      add(&catalogue.load(
+          workload != nullptr ? *path + '\t' + workload->readable_file(workload->single()).string() : *path));
+    } else {
       std::vector<std::string> names;
       for (const auto& known : catalogue.named()) names.push_back(known->info().name);
-      given.fail(unknown_name_message("op", name, names) + ", all, FILE.py");
+      given.fail(unknown_name_message("op", name, names) + ", all, FILE.py, FILE.json, FOLDER");
     }
   }
+  if (workload != nullptr && std::ranges::all_of(ops, &OpInfo::built_in, &Op::info))
+    workload->fail("it needs a definition's JSON file as --op");
   return ops;
 }
 

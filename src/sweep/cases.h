@@ -10,8 +10,9 @@
 
 namespace gpubench {
 
-// The ops that an `op` option names, each once. A user's op is loaded into the catalogue.
-std::vector<const Op*> parse_ops(const Given& given, Catalogue& catalogue);
+// The ops that an `op` option names, each once. A user's op is loaded into the catalogue, with the
+// `workload` option if there is one. A folder is one op, which has members.
+std::vector<const Op*> parse_ops(const Given& given, Catalogue& catalogue, const Given* workload = nullptr);
 bool names_all_ops(const Given& given);
 
 struct CaseRules {

@@ -26,7 +26,8 @@ const std::vector<OptionInfo>& option_table() {
   using enum Arity;
   using enum Scope;
   static const std::vector<OptionInfo> table = {
-      {"op", "", list, sweep, "A,B", "Built-in ops, all, or your own as FILE.py"},
+      {"op", "", list, sweep, "A,B",
+       "Built-in ops, all, your own as FILE.py, a problem file, or a folder of them"},
       {"sizes", "", list, sweep, "D,ROWSxD",
        "Output widths, crossed with --tokens; 4k, 2^12 and 16..4k work too"},
       {"tokens", "", list, sweep, "N,N", "Row counts (1,16,128,1024,4096; on the host 1,16,128)"},
@@ -42,6 +43,7 @@ const std::vector<OptionInfo>& option_table() {
       {"row-pad", "", list, sweep, "N", "Spare elements after each input row (0)"},
       {"offset", "", list, sweep, "N", "Elements between an aligned address and each tensor (0)"},
       {"param", "", repeated, sweep, "K=V,V", "An op's parameter; see `gpubench list ops`"},
+      {"workload", "", one, sweep, "FILE", "The cases of a definition's JSON file, one on each line"},
       {"inputs", "", list, sweep, "KIND", "normal, normal:SCALE, zeros (normal)"},
       {"model", "", one, sweep, "FILE", "Take the op and widths from a Hugging Face config.json"},
       {"tp", "", list, sweep, "N", "Divide the model's widths by this tensor parallelism (1)"},
@@ -56,7 +58,7 @@ const std::vector<OptionInfo>& option_table() {
       {"device", "", one, run, "DEVICE", "auto, cuda, cuda:N, host (auto)"},
       {"devices", "", list, run, "0,1|all", "Spread the cases over these cards"},
       {"shard", "", one, run, "K/N", "Run part K of N; `gpubench merge` joins the parts"},
-      {"timer", "", one, timing, "TIMER", "graph, events, cupti (graph)"},
+      {"timer", "", one, timing, "TIMER", "graph, events, cupti (graph; for problem files, events)"},
       {"cache", "", one, timing, "MODE", "cold, warm (cold)"},
       {"spacer", "", flag, timing, "", "Put an ordinary empty kernel before each launch, and time it too"},
       {"warmup", "", one, timing, "N", "Warm up with this many launches (adaptive)"},
@@ -150,6 +152,14 @@ std::filesystem::path Given::readable_file(const std::string& text) const {
   if (!std::filesystem::is_regular_file(file, ignored))
     fail(fmt::format("{} is not a file", shortened(file.string(), 200)));
   const std::string absolute = std::filesystem::absolute(file);
+  if (!is_utf8(absolute)) fail(fmt::format("the path {} is not UTF-8", shortened(as_utf8(absolute), 200)));
+  return absolute;
+}
+
+std::optional<std::string> Given::folder_named(const std::string& text) const {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path(text), ignored)) return std::nullopt;
+  const std::string absolute = (std::filesystem::absolute(path(text)) / "").lexically_normal();
   if (!is_utf8(absolute)) fail(fmt::format("the path {} is not UTF-8", shortened(as_utf8(absolute), 200)));
   return absolute;
 }

@@ -56,6 +56,9 @@ struct Given {
   // The same as an absolute path. It fails unless that is a file that can be read.
   std::filesystem::path readable_file(const std::string& text) const;
 
+  // The absolute path with a slash at its end, if that is a folder.
+  std::optional<std::string> folder_named(const std::string& text) const;
+
   template <NamedEnum Enum>
   Enum named(std::string_view kind, const std::string& text) const {
     if (const std::optional<Enum> value = from_name<Enum>(text)) return *value;

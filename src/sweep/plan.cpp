@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "measure/probes.h"
 #include "sweep/cases.h"
+#include "sweep/folders.h"
 #include "sweep/sizes.h"
 #include "sweep/thousands.h"
 #include "sweep/traced_calls.h"
@@ -40,6 +41,26 @@ class IdleOptions {
   std::map<std::string, bool> used_;
 };
 
+struct ChosenOp {
+  const Op* op;
+  Options options;    // the sweep's, less the parameters of a folder's other problems
+  TracedCalls calls;  // if the sweep has a trace
+};
+
+std::vector<ChosenOp> choose_ops(const Options& sweep, Catalogue& catalogue, Traces& traces,
+                                 std::set<std::string>& problem_files) {
+  std::vector<ChosenOp> chosen;
+  if (sweep.find("trace") == nullptr) {
+    for (auto& [op, options] : ops_with_options(sweep, catalogue, problem_files))
+      chosen.push_back({op, std::move(options)});
+    return chosen;
+  }
+  if (const Given* workload = sweep.find("workload")) workload->fail("it and --trace both give the shapes");
+  for (auto& [op, calls] : traces.calls_of_ops(sweep, catalogue))
+    chosen.push_back({op, sweep, std::move(calls)});
+  return chosen;
+}
+
 // A case that several sweeps name runs once, with all their providers and the calls of all their traces.
 void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
               const FindProvider& find_provider, Plan& plan) {
@@ -47,6 +68,7 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
   std::unordered_map<std::string, const Op*> op_of_name;
   std::set<std::string> left_out;
   std::set<std::string> code;
+  std::set<std::string> problem_files;
   std::set<std::string> doubts;
   IdleOptions idle;
   Traces traces(plan.notices);
@@ -58,17 +80,19 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
     const Given* trace = options.find("trace");
     const Given& ops = *options.find(options.find("op") != nullptr ? "op" : "trace");
     const std::string& files = *trace_files.insert(Traces::files_of(options.find_or_empty("trace"))).first;
-    const auto calls_of_ops = traces.calls_of_ops(options, catalogue);
-    const bool lenient = request.lenient || (&ops == trace ? calls_of_ops.size() > 1 : names_all_ops(ops));
-    for (const auto& [op, calls] : calls_of_ops) {
+    const std::vector<ChosenOp> chosen = choose_ops(options, catalogue, traces, problem_files);
+    const bool lenient = request.lenient || (&ops == trace ? chosen.size() > 1 : names_all_ops(ops));
+    for (const auto& [op, own_options, calls] : chosen) {
       if (op_of_name.try_emplace(op->info().name, op).first->second != op)
         ops.fail(fmt::format("two different ops are named {}; rename the file", op->info().name));
       Expansion expansion =
-          expand_cases(options, *op, {device, lenient, trace != nullptr ? &calls : nullptr});
+          expand_cases(own_options, *op, {device, lenient, trace != nullptr ? &calls : nullptr});
       const ProviderList list = list_providers(options, op->info(), find_provider);
       left_out.insert(expansion.left_out.begin(), expansion.left_out.end());
       code.insert(list.code_from_spec.begin(), list.code_from_spec.end());
-      if (!op->info().built_in() && !ops.folder.empty()) code.insert(op->info().source);
+      if (!op->info().built_in() && !op->info().is_problem_file && !ops.folder.empty())
+        code.insert(op->info().source);
+      problem_files.insert(list.solutions.begin(), list.solutions.end());
       idle.note(options.find("tokens"), expansion.used_tokens, "it gives rows only to sizes that are widths");
       for (const char* name : {"include", "define", "compiler-flag"})
         idle.note(options.find(name), list.any_compiled, "no provider is a .cu or .cpp file");
@@ -103,6 +127,9 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
                                        left_out.size(), *left_out.begin()));
   if (!code.empty())
     plan.notices.push_back("the spec runs this code: " + printable(join({code.begin(), code.end()}, ", ")));
+  if (!problem_files.empty())
+    plan.notices.push_back("the problem files hold code, and the run runs this code: " +
+                           printable(join({problem_files.begin(), problem_files.end()}, ", ")));
 }
 
 std::string choose_baseline(const Given* given, const std::vector<Job>& jobs) {
@@ -197,6 +224,10 @@ Plan plan_run(const Request& request, Catalogue& catalogue, DeviceKind device, b
               const FindProvider& find_provider) {
   Plan plan{.settings = read_settings(request.run, device, timed), .notices = request.notices};
   add_jobs(request, catalogue, device, find_provider, plan);
+  // Their references and solutions may wait for the GPU or use the default stream, which a graph forbids.
+  if (request.run.find("timer") == nullptr && plan.settings.timer == Timer::graph &&
+      std::ranges::any_of(plan.jobs, [](const Job& job) { return job.op->info().is_problem_file; }))
+    plan.settings.timer = Timer::events;
   plan.settings.baseline = choose_baseline(request.run.find("baseline"), plan.jobs);
   if (const Given* given = request.run.find("shard")) plan.shard = keep_shard(*given, plan.jobs);
   return plan;

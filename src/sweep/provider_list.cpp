@@ -79,6 +79,7 @@ ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindPr
     const ProviderSource found = find(given, sides.back());
     const std::string label = printable(sides.size() == 1 && found.built_in ? found.source : sides.front());
     if (!found.built_in && !given.folder.empty()) list.code_from_spec.push_back(found.source);
+    if (found.solution) list.solutions.push_back(found.source);
     list.any_compiled = list.any_compiled || found.compiled;
     for (const Texts& macros : tune_combinations(found.compiled ? tune : nullptr)) {
       ProviderSpec provider{label, found.source, found.compiled ? flags : Texts{}};

@@ -13,6 +13,7 @@ struct ProviderSource {
   std::string source;     // a built-in's proper name, or with an absolute path
   bool built_in = false;  // if not, it is the user's code
   bool compiled = false;  // compiler flags and --tune apply to it
+  bool solution = false;  // a file or folder of solutions to problem files
 };
 
 // Understands one entry of `providers`, without its label, or fails `given`.
@@ -21,6 +22,7 @@ using FindProvider = std::function<ProviderSource(const Given& given, const std:
 struct ProviderList {
   std::vector<ProviderSpec> providers;
   std::vector<std::string> code_from_spec;  // what a spec, and not the command line, asks to run
+  std::vector<std::string> solutions;
   bool any_compiled = false;
 };
 

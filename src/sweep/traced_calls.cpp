@@ -98,10 +98,6 @@ std::vector<std::pair<const Op*, TracedCalls>> Traces::calls_of_ops(const Option
                                                                     Catalogue& catalogue) {
   const Given* chosen = sweep.find("op");
   std::vector<std::pair<const Op*, TracedCalls>> shares;
-  if (sweep.find("trace") == nullptr) {
-    for (const Op* op : parse_ops(*chosen, catalogue)) shares.emplace_back(op, TracedCalls{});
-    return shares;
-  }
   const Given& given = *sweep.find("trace");
   const Trace& trace = read(given);
   const std::vector<const Op*> ops =

@@ -19,7 +19,7 @@ class Traces {
   explicit Traces(std::vector<std::string>& notices) : notices_(notices) {}
 
   // The sweep's ops, or else the trace's, with their calls. It says what it found and what it leaves out.
-  // Without a trace they have no calls. Throws UsageError.
+  // The sweep must have a trace. Throws UsageError.
   std::vector<std::pair<const Op*, TracedCalls>> calls_of_ops(const Options& sweep, Catalogue& catalogue);
 
   // The same for all sweeps that name the same files.

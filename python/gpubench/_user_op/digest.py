@@ -36,6 +36,11 @@ def digest_of_callables(functions: Iterable[object]) -> str:
     return _hash(text for function in functions for text in _describe(function, seen))
 
 
+def digest_of_parts(parts: Iterable[object]) -> str:
+    """Each is a syntax tree or plain data."""
+    return _hash(map(_canonical, parts))
+
+
 def _hash(texts: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(texts).encode(errors="backslashreplace")).hexdigest()[:16]
 
@@ -71,7 +76,7 @@ def _bound_name(statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> str
     return alias.asname or (alias.name.partition(".")[0] if isinstance(statement, ast.Import) else alias.name)
 
 
-def _names_set(statement: ast.stmt) -> set[str]:
+def names_set(statement: ast.stmt) -> set[str]:
     """The globals that a top-level statement binds or may alter."""
     names: set[str] = set()
     for node in _in_scope(statement):
@@ -149,7 +154,7 @@ class _Reach:
     def _parse(self, path: Path) -> list[tuple[ast.stmt, set[str]]]:
         if path not in self._statements:
             self._statements[path] = [
-                (statement, _names_set(statement))
+                (statement, names_set(statement))
                 for statement in ast.parse(path.read_bytes(), str(path)).body
                 if not _is_remark(statement)
                 and not (isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test))

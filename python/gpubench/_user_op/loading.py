@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import hashlib
 import importlib
@@ -9,10 +10,11 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from gpubench._user_op.errors import Place, blaming, is_local
 
@@ -98,14 +100,15 @@ def load_module(path: str) -> ModuleType:
         folder = _folders[folder_of(path)] = _Folder()
     key = hashlib.sha256(os.fsencode(os.path.realpath(path)) + b"\0" + source).hexdigest()[:16]
     if key not in folder.files:
-        folder.files[key] = _execute(f"gpubench_file_{key}", os.path.abspath(path), source)
+        folder.files[key] = execute(f"gpubench_file_{key}", os.path.abspath(path), source, {})
     return folder.files[key]
 
 
-def _execute(name: str, path: str, source: bytes) -> ModuleType:
+def execute(name: str, path: str, source: bytes | ast.Module, namespace: Mapping[str, Any]) -> ModuleType:
+    """Runs the source as a new module, which starts with the globals in `namespace`."""
     loader = importlib.machinery.SourceFileLoader(name, path)
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader))
-    module.__file__ = path
+    vars(module).update(namespace, __file__=path)
     importlib.invalidate_caches()
     # Dataclasses, Triton and torch.compile look a function's module up by its name.
     sys.modules[name] = module

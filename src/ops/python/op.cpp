@@ -7,7 +7,12 @@
 namespace gpubench::python {
 namespace {
 
-OpInfo read_info(const std::string& source, const JsonValue& json) {
+std::vector<JsonValue> items_of(const JsonValue& json, const char* key) {
+  const std::optional<JsonValue> list = json.find(key);
+  return list ? list->items() : std::vector<JsonValue>{};
+}
+
+OpInfo read_info(const std::string& source, const JsonValue& json, Ops members) {
   OpInfo info{.name = json["name"].text(),
               .summary = json["summary"].text(),
               .family = "python",
@@ -15,10 +20,19 @@ OpInfo read_info(const std::string& source, const JsonValue& json) {
               .digest = json["digest"].text(),
               .modes = {Mode::fwd, Mode::bwd, Mode::fwd_bwd},
               .default_providers = "torch,torch_compile",
-              .default_baseline = "torch"};
+              .default_baseline = "torch",
+              .is_problem_file = json.find("problem_format").has_value(),
+              .members = std::move(members)};
   for (const JsonValue& axis : json["dimensions"].items()) info.dimensions.push_back(axis.text());
   for (std::size_t i = 0; json["takes_dtype"].boolean() && i < std::size(kDTypes); ++i)
     info.dtypes.push_back(static_cast<DType>(i));
+  if (const std::optional<JsonValue> usual = json.find("default_dtype"))
+    std::ranges::stable_partition(info.dtypes,
+                                  [first = usual->named<DType>()](DType d) { return d == first; });
+  for (const JsonValue& line : items_of(json, "workload")) {
+    Params& params = info.workload.emplace_back();
+    for (const auto& [name, value] : line.members()) params[name] = param_from_json(value);
+  }
   for (const JsonValue& item : json["params"].items()) {
     ParamInfo& param =
         info.params.emplace_back(ParamInfo{item["name"].text(), item["kind"].named<ParamKind>()});
@@ -30,8 +44,8 @@ OpInfo read_info(const std::string& source, const JsonValue& json) {
 
 class PythonOp : public Op {
  public:
-  PythonOp(const std::string& source, const JsonValue& json, const Callbacks* interpreter)
-      : Op(read_info(source, json)), interpreter_(interpreter) {
+  PythonOp(const std::string& source, const JsonValue& json, const Callbacks* interpreter, Ops members = {})
+      : Op(read_info(source, json, std::move(members))), interpreter_(interpreter) {
     if (const std::optional<JsonValue> example = json.find("example")) {
       example_.dtype = (*example)["dtype"].named<DType>();
       add_tensors_from_json(*example, example_);
@@ -87,7 +101,10 @@ std::shared_ptr<const Op> make_op(const std::string& source, const std::string& 
                                   const Callbacks* interpreter) {
   const JsonDocument document(description, source);
   if (const std::optional<JsonValue> error = document.root().find("error")) throw UsageError(error->text());
-  return std::make_shared<PythonOp>(source, document.root(), interpreter);
+  Ops members;
+  for (const JsonValue& member : items_of(document.root(), "members"))
+    members.push_back(std::make_shared<PythonOp>(member["source"].text(), member, interpreter));
+  return std::make_shared<PythonOp>(source, document.root(), interpreter, std::move(members));
 }
 
 }  // namespace gpubench::python

@@ -1,0 +1,201 @@
+"""One case of a definition: makes its inputs, and fits them to the parameters of its reference."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpubench._problem import Function
+from gpubench._problem_files.axes import evaluate, names_in
+from gpubench._problem_files.problem import name_arguments
+from gpubench._problem_files.random_inputs import random_tensor
+from gpubench._problem_files.schema import Declared, Schema
+from gpubench._problem_files.workloads import Line, load_stored
+from gpubench._user_op.definition import declared_parameters, keywords_for
+from gpubench._user_op.errors import Place, blaming
+from gpubench._user_op.formats import has_arithmetic
+
+# Where an input is in what `init` returned: its key, and its position if that holds a tuple.
+_Slot = tuple[str, int | None]
+
+
+class DefinitionCase:
+    weight_count = 0
+
+    def __init__(
+        self, schema: Schema, module: ModuleType, init: ModuleType | None, given: dict[str, Any], line: Line
+    ) -> None:
+        self.schema, self.path, self._module, self._init = schema, schema.reference.path, module, init
+        self._given, self._line = given, line
+        self._run: Function = getattr(module, schema.reference_name)
+        self._parameters = [
+            p for p in declared_parameters(self._run) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+        sizes = {name: value for name, value in given.items() if name in schema.axes.variables}
+        for name, size in sizes.items():
+            if type(size) is not int or size < 0:
+                raise Place(schema.path).error(f"the axis `{name}` cannot be {size!r}")
+        self.sizes = schema.axes.complete(sizes)
+        schema.axes.require_constraints(self.sizes)
+        self.optional_scalars = [
+            item.name for item in schema.inputs if item.shape is None and item.is_optional
+        ]
+        self.keywords: dict[str, Any] = {}
+        self._made: dict[str, Any] = {}  # what `init` returned, less the inputs
+        self._slots: dict[str, _Slot] = {}
+        self.reference: Function = lambda *arguments: self._named_outputs(self._call(arguments))
+        name_arguments(self.reference, [item.name for item in schema.inputs])
+
+    def shape_of(self, declared: Declared) -> list[int] | None:
+        """None if only the file's code knows it."""
+        if declared.shape is None or not all(
+            (names_in(size) or set()) <= set(self.sizes) for size in declared.shape
+        ):
+            return None
+        return [int(evaluate(size, self.sizes)) for size in declared.shape]
+
+    def inputs(self, device: torch.device) -> list[Any]:
+        made = self._from_init(device) if self._init else self._from_entry_point(device)
+        values = {item.name: self._value(item, made, device) for item in self.schema.inputs}
+        seen = {
+            axis: size
+            for item in self.schema.inputs
+            if isinstance(values[item.name], Tensor) and len(item.shape or ()) == values[item.name].dim()
+            for axis, size in zip(item.shape or (), values[item.name].shape, strict=True)
+            if axis in self.schema.axes.variables
+        }
+        self.schema.axes.require_constraints(self.schema.axes.complete(seen | self.sizes) | values)
+        self.keywords = {name: values[name] for name in self.optional_scalars}
+        return list(values.values())
+
+    def _from_entry_point(self, device: torch.device) -> dict[str, Any]:
+        if not self.schema.custom_name:
+            return {}
+        made = getattr(self._module, self.schema.custom_name)(self.sizes | self._given, device)
+        if not isinstance(made, Mapping):
+            raise Place(self.path).error(f"`{self.schema.custom_name}` must return a dict of inputs")
+        return {name: value for name, value in made.items() if name not in self._line.random}
+
+    def _from_init(self, device: torch.device) -> dict[str, Any]:
+        """It returns the arguments of the function that was traced, whose names may be others."""
+        assert self.schema.init and self.schema.init_function
+        place, name = Place(self.schema.init.path), self.schema.init_function.name
+        init = getattr(self._init, name)
+        offered = self.sizes | {"device": str(device), "seed": int(torch.randint(1 << 31, ()))}
+        with blaming(place, f"`{name}`"):
+            made = init(**keywords_for(init, offered))
+        if not isinstance(made, Mapping):
+            raise place.error(f"`{name}` must return a dict of inputs")
+        flat: dict[_Slot, Any] = {}
+        for key, value in made.items():
+            is_group = isinstance(value, tuple | list) and any(isinstance(item, Tensor) for item in value)
+            flat |= {(key, at): item for at, item in enumerate(value)} if is_group else {(key, None): value}
+        self._slots = self._assign(flat)
+        self._made = {
+            key: value
+            for (key, at), value in flat.items()
+            if at is None and (key, at) not in self._slots.values()
+        }
+        return {name: flat[slot] for name, slot in self._slots.items()}
+
+    def _assign(self, flat: dict[_Slot, Any]) -> dict[str, _Slot]:
+        """By name, and then each tensor that is left to the next input of its rank."""
+        slots: dict[str, _Slot] = {}
+        free = list(flat)
+        outputs = {"out", *(item.name for item in self.schema.outputs)}
+        for by_name in (True, False):
+            for item in (item for item in self.schema.inputs if item.name not in slots):
+                if by_name:
+                    fitting = [slot for slot in free if slot[0] in (item.name, item.api_name)]
+                else:
+                    tensors = (
+                        slot for slot in free if isinstance(flat[slot], Tensor) and slot[0] not in outputs
+                    )
+                    fitting = [slot for slot in tensors if item.shape and flat[slot].dim() == len(item.shape)]
+                if fitting and (by_name or not item.is_optional):
+                    slots[item.name] = fitting[0]
+                    free.remove(fitting[0])
+        return slots
+
+    def _value(self, item: Declared, made: dict[str, Any], device: torch.device) -> Any:
+        if item.name in self._line.stored:
+            return load_stored(self._line.stored[item.name], self.shape_of(item), item.dtype)
+        if item.shape is None:
+            return self._scalar(item, made)
+        if item.shape == [] and item.name in self._given:
+            return torch.tensor(self._scalar(item, made), dtype=item.dtype, device=device)
+        if item.name in made or (self._init and item.is_optional):
+            return made.get(item.name)
+        if (shape := self.shape_of(item)) is None:
+            raise item.node["shape"].error("an axis of it has no value; give that with --param")
+        return random_tensor(item, shape, device)
+
+    def _scalar(self, item: Declared, made: dict[str, Any]) -> Any:
+        default = next(
+            (p.default for p in self._parameters if p.name == item.name and p.default is not p.empty), None
+        )
+        value = (self.sizes | made | self._given).get(
+            item.name, default if item.is_optional else default or 1
+        )
+        value = value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
+        if item.dtype is None or value is None or isinstance(value, Tensor):
+            return value
+        is_whole = not item.dtype.is_floating_point
+        if not isinstance(value, numbers.Real) or (is_whole and not float(value).is_integer()):
+            raise item.node.error(f"expected a value of {item.dtype}, found {value!r}")
+        if item.dtype == torch.bool or (is_whole and isinstance(value, bool)):
+            return bool(value)
+        return (
+            int(float(value))
+            if is_whole and isinstance(value, float)
+            else value
+            if is_whole
+            else float(value)
+        )
+
+    def _call(self, arguments: tuple[Any, ...]) -> Any:
+        if self.schema.reference_name == "run" and not self._init:
+            return self._run(*arguments)
+        values = {item.name: value for item, value in zip(self.schema.inputs, arguments, strict=True)}
+        wanted = {p.name for p in self._parameters}
+        named = {name: values.pop(name) for name in list(values) if name in wanted}
+        for p in self._parameters:
+            if p.name in named:
+                continue
+            members = [name for name in values if self._slots.get(name, ("", None))[0] == p.name]
+            if members:
+                group = tuple(values.pop(name) for name in members)
+                named[p.name] = group[0] if self._slots[members[0]][1] is None else group
+            elif p.default is p.empty and values:
+                named[p.name] = values.pop(next(iter(values)))
+            elif p.name in self._made and not isinstance(self._made[p.name], Tensor):
+                named[p.name] = self._made[p.name]
+        return self._run(**named)
+
+    def _named_outputs(self, result: Any) -> Any:
+        declared = self.schema.outputs
+        if isinstance(result, Mapping) and all(item.name in result for item in declared):
+            result = [result[item.name] for item in declared]
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        if len(results) > len(declared):
+            return result
+        return {item.name: _as_declared(value, item) for item, value in zip(declared, results, strict=False)}
+
+
+def _as_declared(value: Any, declared: Declared) -> Any:
+    """A reference may leave its result in a wider float than solutions are to give."""
+    if isinstance(value, numbers.Number):
+        return torch.tensor(value, dtype=declared.dtype)
+    if (
+        isinstance(value, Tensor)
+        and declared.dtype
+        and has_arithmetic(value.dtype)
+        and has_arithmetic(declared.dtype)
+    ):
+        return value.to(declared.dtype)
+    return value

@@ -1,0 +1,155 @@
+"""A solution's JSON file: sources in Python, Triton, C++ or CUDA, and the function to call."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import re
+import shlex
+import sys
+from pathlib import Path, PurePosixPath
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from gpubench._errors import ProviderError
+from gpubench._extensions import build
+from gpubench._functions import importing_provider
+from gpubench._packages import require
+from gpubench._problem import FILLED, Function, Problem, Solution, Tensors, require_gpu
+from gpubench._problem_files.definition_case import DefinitionCase
+from gpubench._problem_files.documents import Node, read_document
+from gpubench._problem_files.inline import flags_for_nvcc, write_sources
+from gpubench._problem_files.libraries import library_flags
+from gpubench._problem_files.problem import ProblemOfFile
+from gpubench._problem_files.switches import Switches
+from gpubench._user_op.loading import siblings_of
+
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
+_ON_THE_HOST_TOO = ("python", "pytorch", "cpp")
+# What SOL-ExecBench gives nvcc unless a solution says otherwise.
+_USUAL_CUDA_FLAGS = ["-O3", "--use_fast_math"]
+
+
+class _Solution:
+    def __init__(self, path: str) -> None:
+        root = read_document(path, "solution", 'a solution, which is a JSON object with "spec" and "sources"')
+        self.name, self.definition = root.get("name", "solution").of(str), root.get("definition", "").of(str)
+        self._spec = spec = root["spec"]
+        self.languages = spec["languages"].texts() if spec.has("languages") else [spec["language"].of(str)]
+        self.fills_outputs = spec.get("destination_passing_style", True).of(bool)
+        self._files = dict(self._source(item) for item in root["sources"].items())
+        file, _, self._function = spec["entry_point"].of(str).strip().partition("::")
+        self._entry = PurePosixPath(file)
+        if not self._function or str(self._entry) not in self._files:
+            raise spec["entry_point"].unexpected(
+                f"FILE::FUNCTION with one of the files {', '.join(self._files)}"
+            )
+        self.switches = Switches()
+
+    @staticmethod
+    def _source(node: Node) -> tuple[str, str]:
+        name = PurePosixPath(node["path"].of(str))
+        if name.is_absolute() or ".." in name.parts or not name.parts:
+            raise node["path"].unexpected("a relative path without ..")
+        beside = Path(node.path).parent / name
+        if not node.has("content") and beside.is_file():
+            return str(name), beside.read_text(errors="replace")
+        return str(name), node["content"].of(str)
+
+    @functools.cached_property
+    def function(self) -> Function | Exception:
+        """A failure is kept too, or every case would compile it again."""
+        folder = write_sources(self._files)
+        try:
+            with self.switches.applied(), importing_provider():
+                module = self._import(folder) if self._entry.suffix == ".py" else self._compile(folder)
+        except ProviderError as error:
+            return ProviderError(str(error).replace(f"{folder}{os.sep}", ""))
+        found: Function | None = getattr(module, self._function, None)
+        return found or self._spec["entry_point"].error(f"{self._entry} has no function {self._function}")
+
+    def _import(self, folder: Path) -> ModuleType:
+        """Its files may import each other as a package's do, or as a script's."""
+        package = sys.modules.setdefault(f"gpubench_{folder.name}", ModuleType(f"gpubench_{folder.name}"))
+        package.__path__ = [str(folder)]
+        top = next((name for name in self._files if "/" not in name), self._entry)
+        with siblings_of(str(folder / top)), siblings_of(str(folder / self._entry)):
+            return importlib.import_module(".".join([package.__name__, *self._entry.with_suffix("").parts]))
+
+    def _compile(self, folder: Path) -> Any:
+        sources = [folder / name for name in self._files if name.endswith(_COMPILED)]
+        text = "\n".join(self._files.values())
+        options = self._spec.get("compile_options", {})
+        is_sol = self._spec.has("languages")
+        cflags, ld_flags = options.get("cflags", []).texts(), options.get("ld_flags", []).texts()
+        if any(source.suffix == ".cu" for source in sources):
+            cflags = flags_for_nvcc(cflags, options.get("cuda_cflags", _USUAL_CUDA_FLAGS * is_sol).texts())
+        include_dirs, ld_flags = library_flags(
+            text, [word for flag in ld_flags for word in shlex.split(flag)]
+        )
+        uses_torch = is_sol or re.search(r"PYBIND11_MODULE|TORCH_LIBRARY", text)
+        if (
+            self._spec.get("binding", "torch" if uses_torch else "tvm-ffi").choice("torch", "tvm-ffi")
+            == "torch"
+        ):
+            flags = [*(word for flag in cflags for word in shlex.split(flag)), *ld_flags]
+            return build(sources, name="solution", flags=flags, include_dirs=[folder, *include_dirs])
+        library = require("tvm_ffi.cpp", "apache-tvm-ffi").build(
+            folder.name,
+            cpp_files=[str(source) for source in sources if source.suffix != ".cu"],
+            cuda_files=[str(source) for source in sources if source.suffix == ".cu"],
+            extra_include_paths=[str(item) for item in (folder, *include_dirs)],
+            extra_ldflags=ld_flags,
+            build_directory=str(folder / "build"),
+        )
+        return importlib.import_module("tvm_ffi").load_module(library)
+
+
+@functools.cache
+def _read(path: str, _version: int) -> _Solution:
+    return _Solution(path)
+
+
+def solve_with_json(path: str, problem: Problem) -> Solution:
+    solution = _read(path, os.stat(path).st_mtime_ns)
+    of_file = problem if isinstance(problem, ProblemOfFile) else None
+    case = of_file.case if of_file and isinstance(of_file.case, DefinitionCase) else None
+    if case and case.schema.name and solution.definition.strip() not in ("", case.schema.name):
+        raise NotImplementedError(f"it solves the definition {solution.definition}")
+    if solution.fills_outputs and problem.mode != "fwd":
+        raise NotImplementedError("it fills its outputs, so it has no backward")
+    if not all(language.lower() in _ON_THE_HOST_TOO for language in solution.languages):
+        require_gpu(problem)
+    if isinstance(solution.function, Exception):
+        raise solution.function
+    function = solution.switches.around(solution.function)
+    arguments = of_file.all_arguments if of_file else problem.arguments
+    aliases = of_file.aliases if of_file else {}
+    # A trace may declare more outputs than its reference gives. Those are not judged.
+    judged = len(problem.outputs) + len(aliases)
+    unjudged = case.schema.outputs[judged:] if case and problem.mode == "fwd" else []
+    scratch = [
+        torch.empty(case.shape_of(item) or (), dtype=item.dtype, device=problem.device)
+        for item in unjudged
+        if case and solution.fills_outputs
+    ]
+
+    def fill(inputs: Tensors, outputs: Tensors) -> Any:
+        rest = iter(outputs)
+        targets = [inputs[aliases[at]] if at in aliases else next(rest) for at in range(judged)]
+        function(*arguments(inputs), *targets, *scratch)
+        return FILLED
+
+    def give(inputs: Tensors, _outputs: Tensors) -> Any:
+        result = function(*arguments(inputs))
+        if result is None and problem.outputs:
+            raise ProviderError('it returned None, although its "destination_passing_style" is false')
+        if case and isinstance(result, dict):
+            result = [result[item.name] for item in case.schema.outputs if item.name in result]
+        return result[:judged] if unjudged and isinstance(result, tuple | list) else result
+
+    details = {"solution": solution.name, "language": ", ".join(solution.languages)}
+    return Solution(fill if solution.fills_outputs else give, forward_only=True, details=lambda: details)

@@ -1,0 +1,184 @@
+"""A KernelBench problem: `Model`, `get_inputs`, `get_init_inputs`, and sizes that are module globals."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import hashlib
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gpubench._problem import Function
+from gpubench._problem_files.documents import read_bytes
+from gpubench._problem_files.problem import AUTO, Case, ProblemFile, automatic, name_arguments
+from gpubench._user_op import Parameter
+from gpubench._user_op.definition import positional_names
+from gpubench._user_op.digest import digest_of_file, names_set
+from gpubench._user_op.errors import Place, blaming, is_out_of_memory
+from gpubench._user_op.loading import execute, siblings_of
+from gpubench._user_op.seeding import seeded
+
+NAMES = ("Model", "get_inputs", "get_init_inputs")
+_ARITHMETIC = (
+    *(ast.Constant, ast.Name, ast.expr_context, ast.Tuple, ast.List, ast.Starred, ast.Subscript, ast.Slice),
+    *(ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop),
+)
+
+
+def parse(path: str) -> ast.Module:
+    with blaming(Place(path), "reading the file"):
+        return ast.parse(read_bytes(path), path)
+
+
+def globals_of(tree: ast.Module) -> set[str]:
+    return {name for statement in tree.body for name in names_set(statement)}
+
+
+def _assigned(statement: ast.stmt) -> list[str]:
+    if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
+        return []
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return [node.id for node in names if isinstance(node.ctx, ast.Store)]
+
+
+def _is_plain(value: object) -> bool:
+    items = value if isinstance(value, tuple | list) else [value]
+    return all(item is None or isinstance(item, int | float | str) for item in items)
+
+
+def _sizes(tree: ast.Module) -> tuple[dict[str, Any], set[str]]:
+    """The globals that arithmetic alone gives, and which of them come from others."""
+    values: dict[str, Any] = {}
+    derived: set[str] = set()
+    for statement in tree.body:
+        if isinstance(statement, ast.AnnAssign) and statement.value:
+            statement = ast.Assign([statement.target], statement.value, lineno=1)
+        nodes = list(ast.walk(statement))
+        if isinstance(statement, ast.Assign) and all(isinstance(node, _ARITHMETIC) for node in nodes[1:]):
+            with contextlib.suppress(Exception):  # Running the file will say what is wrong with it.
+                exec(ast.unparse(statement), {"__builtins__": {}}, values)
+            if any(isinstance(node, ast.Name) for node in ast.walk(statement.value)):
+                derived.update(_assigned(statement))
+    return {name: value for name, value in values.items() if _is_plain(value)}, derived
+
+
+def run_with(
+    path: str,
+    names: Iterable[str],
+    value_of: Callable[[str, Any], Any],
+    namespace: Mapping[str, Any],
+    key: object,
+) -> ModuleType:
+    """Runs a file in which `value_of` has the last word on each assignment to the globals `names`."""
+    tree, wanted = parse(path), set(names)
+    body = []
+    for statement in tree.body:
+        body.append(statement)
+        for name in wanted.intersection(_assigned(statement)):
+            body += ast.parse(f"{name} = __value_of__({name!r}, {name})").body
+    tree.body = body
+    digest = hashlib.sha256(ascii((path, key)).encode()).hexdigest()[:16]
+    return execute(f"gpubench_file_{digest}", path, tree, {**namespace, "__value_of__": value_of})
+
+
+class KernelBenchProblem(ProblemFile):
+    format = "kernelbench"
+    default_dtype = "fp32"
+
+    def __init__(self, path: str, tree: ast.Module, name: str = "") -> None:
+        for missing in (name for name in NAMES[:2] if name not in globals_of(tree)):
+            raise Place(path).error(f"no `{missing}`: a KernelBench problem has {', '.join(NAMES)}")
+        self.sizes, derived = _sizes(tree)
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [
+            automatic(key) if key in derived else Parameter.of(inspect.Parameter(key, keyword, default=value))
+            for key, value in self.sizes.items()
+        ]
+        model = next((n for n in tree.body if isinstance(n, ast.ClassDef) and n.name == "Model"), tree)
+        with blaming(Place(path), "reading the file"):
+            digest = digest_of_file(path, NAMES)
+        super().__init__(name or Path(path).stem, path, digest, ast.get_docstring(model) or "", parameters)
+
+    def case(self, params: dict[str, Any], dtype: torch.dtype, device: torch.device, seed: int) -> Case:
+        defaults = {item.name: item.python_default for item in self.definition.parameters}
+        changes = {name: value for name, value in params.items() if value != defaults[name]}
+        for name, value in changes.items():
+            if defaults[name] == AUTO and isinstance(self.sizes[name], tuple | list):
+                changes[name] = type(self.sizes[name])(value if isinstance(value, tuple) else [value])
+        return ModelCase(self, changes, dtype, device, seed)
+
+
+class ModelCase:
+    """The op's inputs are those of `get_inputs`, and then the model's parameters."""
+
+    def __init__(
+        self,
+        file: KernelBenchProblem,
+        changes: dict[str, Any],
+        dtype: torch.dtype,
+        device: torch.device,
+        seed: int,
+    ) -> None:
+        if not dtype.is_floating_point:
+            raise NotImplementedError("a KernelBench problem takes only a floating-point dtype")
+        self.path, self.changes = file.definition.path, changes
+        self._dtype, self._device, self._seed = dtype, device, seed
+        with seeded(seed, device):
+            self.module = run_with(self.path, changes, changes.get, {}, changes)
+        self.keywords = {name: vars(self.module).get(name) for name in file.sizes}
+        self.unchanged_sizes = file.sizes
+        with blaming(Place(self.path), "making `Model`"), siblings_of(self.path):
+            self.model = self.construct(self.module.Model)
+            self.weights = {name: weight.detach() for name, weight in self.model.named_parameters()}
+        self.weight_count = len(self.weights)
+        self.reference = calling(
+            self.model, {name: at for at, name in enumerate(self.weights)}, len(self.weights)
+        )
+
+    def _converted(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        return value.to(self._device, self._dtype if value.dtype == torch.float32 else None)
+
+    def construct(self, kind: Callable[..., nn.Module]) -> nn.Module:
+        """Each class draws its weights from the same seed, and on the host, as it does in KernelBench."""
+        with seeded(self._seed, self._device):
+            arguments = [self._converted(item) for item in getattr(self.module, "get_init_inputs", list)()]
+        with seeded(self._seed, self._device):
+            model = kind(*arguments)
+        cast = None if self._dtype == torch.float32 else self._dtype
+        return model.to(device=self._device, dtype=cast).requires_grad_(False)
+
+    def inputs(self, device: torch.device) -> list[Any]:
+        try:
+            # The host would need many seconds for gigabytes of random numbers.
+            with device:
+                made = self.module.get_inputs()
+        except (RuntimeError, TypeError) as error:
+            if device.type == "cpu" or is_out_of_memory(error):
+                raise
+            made = self.module.get_inputs()  # It insists on the host, as for NumPy.
+        given = [self._converted(item) for item in (made if isinstance(made, tuple | list) else [made])]
+        names = positional_names(self.model)[: len(given)]
+        names += [f"in{position}" for position in range(len(names), len(given))]
+        name_arguments(self.reference, [*names, *self.weights])
+        return [*given, *self.weights.values()]
+
+
+def calling(model: nn.Module, positions: Mapping[str, int], weight_count: int) -> Function:
+    """The model as a function of its inputs and then the weights, of which `positions` places each."""
+
+    def call(*arguments: Any) -> Any:
+        count = len(arguments) - weight_count
+        if not positions:
+            return model(*arguments[:count])
+        weights = {name: arguments[count + position] for name, position in positions.items()}
+        return torch.func.functional_call(model, weights, arguments[:count])
+
+    return call

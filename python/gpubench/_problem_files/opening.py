@@ -1,0 +1,118 @@
+"""Tells by its contents what a file is, and opens it as an op or as a provider."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gpubench._errors import ProviderError
+from gpubench._ops import UserOp
+from gpubench._problem import Problem, Solution
+from gpubench._problem_files import kernelbench
+from gpubench._problem_files.definitions import DefinitionProblem
+from gpubench._problem_files.documents import read_bytes
+from gpubench._problem_files.folders import members_of, solution_in
+from gpubench._problem_files.problem import Case, ProblemFile, ProblemOfFile
+from gpubench._user_op import Definition, OpError
+from gpubench._user_op.errors import Place
+
+
+class _Folder(ProblemFile):
+    format = "folder"
+
+    def __init__(self, path: str, workload: str) -> None:
+        super().__init__(Path(path).name, path, "", "", [])
+        self._members = {source: open_op(source) for source in members_of(path, workload)}
+
+    def describe(self) -> dict[str, Any]:
+        members = [op.describe() | {"source": source} for source, op in self._members.items()]
+        return super().describe() | {"members": members}
+
+
+class _Broken(ProblemFile):
+    """A problem of a folder that cannot be read. Its rows say why, and the others still run."""
+
+    format = "broken"
+
+    def __init__(self, name: str, path: str, error: OpError) -> None:
+        self.default_dtype = "fp32" if path.endswith(".py") else None
+        super().__init__(name, path, "unreadable", "", [])
+        self._cause = str(error)
+
+    def case(self, params: dict[str, Any], dtype: torch.dtype, device: torch.device, seed: int) -> Case:
+        raise OpError(self._cause)
+
+
+def _open_file(path: str, workload: str, name: str) -> UserOp:
+    is_json = read_bytes(path).translate(None, b"\0\xef\xbb\xbf\xfe\xff").lstrip()[:1] in (b"{", b"[")
+    if is_json or Path(path).suffix.lower() in (".json", ".jsonl"):
+        return DefinitionProblem(path, workload, name)
+    if workload:
+        raise Place(path).error("--workload is for a definition's JSON file; --param gives this one's cases")
+    try:
+        tree = kernelbench.parse(path)
+    except OpError as error:
+        if Path(path).suffix.lower() == ".py":
+            raise
+        raise OpError(
+            f"{error}; expected an op or a KernelBench problem in Python, or a definition in JSON"
+        ) from None
+    names = kernelbench.globals_of(tree)
+    if not {"inputs", "reference"} <= names:
+        if "ModelNew" in names and "Model" not in names:
+            raise Place(path).error(
+                "expected a problem, found a solution with `ModelNew`; give that as --providers"
+            )
+        if names.intersection(kernelbench.NAMES[1:]) or (
+            "Model" in names and not names & {"inputs", "reference"}
+        ):
+            return kernelbench.KernelBenchProblem(path, tree, name)
+    return UserOp(Definition.load(path, name))
+
+
+def open_op(source: str) -> UserOp:
+    """A source is a path. After a tab each, a workload's path and the op's name in its folder may follow."""
+    path, workload, name = (*source.split("\t"), "", "")[:3]
+    if os.path.isdir(path):
+        return _Folder(path, workload)
+    try:
+        return _open_file(path, workload, name)
+    except OpError as error:
+        if not name:
+            raise
+        return _Broken(name, path, error)
+
+
+def is_solution(source: str, problem: Problem) -> bool:
+    """`FILE.py:CLASS` is one if the class is to be made as a KernelBench problem's `Model` is."""
+    place, _, name = source.rpartition(":")
+    if isinstance(problem, ProblemOfFile) and problem.file.format == "kernelbench" and place.endswith(".py"):
+        return re.search(rb"(?m)^class %b\b" % re.escape(name).encode(), Path(place).read_bytes()) is not None
+    return source.endswith((".py", ".json", "/"))
+
+
+def solve_with_solution(source: str, problem: Problem) -> Solution:
+    from gpubench._problem_files.json_solutions import solve_with_json
+    from gpubench._problem_files.model_solutions import solve_with_model
+
+    try:
+        if source.endswith("/"):
+            if not isinstance(problem, ProblemOfFile):
+                raise NotImplementedError("a folder of solutions needs a KernelBench problem or a definition")
+            file = problem.file
+            definition = file.schema.name if isinstance(file, DefinitionProblem) else None
+            source = solution_in(source, file.definition.path, definition)
+            solution = solve_with_solution(source, problem)
+            details = solution.details
+            solution.details = lambda: details() | {"file": source}
+            return solution
+        if source.endswith(".json"):
+            return solve_with_json(source, problem)
+        path, _, name = (source, "", "ModelNew") if source.endswith(".py") else source.rpartition(":")
+        return solve_with_model(path, name, problem)
+    except OpError as error:  # The problem is not to blame.
+        raise ProviderError(str(error)) from None

@@ -1,0 +1,105 @@
+"""What the formats share: a file that becomes a user's op anew for each case."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import torch
+
+from gpubench._ops import UserOp
+from gpubench._problem import Function, Tensors
+from gpubench._user_op import Definition, Instance, Parameter
+from gpubench._user_op.calls import python_params
+from gpubench._user_op.signature import unique
+from gpubench.families.user import UserProblem
+
+AUTO = "auto"  # the default of a parameter that follows from the others, or from the file's code
+
+
+def automatic(name: str) -> Parameter:
+    return Parameter(name, "any", False, AUTO, AUTO)
+
+
+class Case(Protocol):
+    path: str  # the file name that its code is compiled under
+    reference: Function
+    weight_count: int
+    keywords: dict[str, Any]  # what a provider's function may take by name
+
+    def inputs(self, device: torch.device) -> list[Any]: ...
+
+
+def name_arguments(function: Any, names: Sequence[str]) -> None:
+    """Gives the tensors of a function of `*arguments` their names."""
+    plain = [re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII) for name in names]
+    function.__signature__ = inspect.Signature(
+        [
+            inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY)
+            for name in unique([name + "_" * keyword.iskeyword(name) for name in plain])
+        ]
+    )
+
+
+def _not_yet(*_: object) -> None:
+    raise AssertionError("only a case has this function")
+
+
+class _Instance(Instance):
+    case: Case
+
+
+class ProblemFile(UserOp):
+    """Describing it runs none of its code."""
+
+    format: str
+    default_dtype: str | None = None  # if it takes any
+
+    def __init__(self, name: str, path: str, digest: str, summary: str, parameters: list[Parameter]) -> None:
+        axes = frozenset(["dtype"] if self.default_dtype else [])
+        summary = next(iter(summary.strip().splitlines()), "")
+        super().__init__(
+            Definition(name, path, digest, summary, axes, parameters, _not_yet, _not_yet, None, None, None)
+        )
+
+    def case(self, params: dict[str, Any], dtype: torch.dtype, device: torch.device, seed: int) -> Case:
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"problem_format": self.format, "default_dtype": self.default_dtype}
+
+    def instance(self, **settings: Any) -> Instance:
+        params = python_params(self.definition, settings["params"])
+        case = self.case(params, settings["dtype"], settings["device"], settings["seed"])
+        functions: dict[str, Any] = {"inputs": case.inputs, "reference": case.reference}
+        definition = replace(self.definition, path=case.path, weight_count=case.weight_count, **functions)
+        instance = _Instance(definition, **settings)
+        instance.case = case
+        return instance
+
+    def problem(self, request: dict[str, Any], instance: Instance) -> UserProblem:
+        assert isinstance(instance, _Instance)
+        return ProblemOfFile(request, instance, self)
+
+
+class ProblemOfFile(UserProblem):
+    def __init__(self, request: dict[str, Any], instance: _Instance, file: ProblemFile) -> None:
+        super().__init__(request, instance, instance.definition.reference)
+        self.file, self.case, self.aliases = file, instance.case, instance.returned_aliases
+        arguments = zip(instance.argument_names, instance.arguments, strict=True)
+        tensors = {name for name, item in arguments if isinstance(item, torch.Tensor)}
+        self.keywords = {name: value for name, value in self.case.keywords.items() if name not in tensors}
+
+    def all_arguments(self, tensors: Tensors) -> list[Any]:
+        """What a solution in the file's own format takes."""
+        return super().arguments(tensors)
+
+    def arguments(self, tensors: Tensors) -> list[Any]:
+        """A plain function takes the optional scalars of a definition by name, if at all."""
+        by_name = getattr(self.case, "optional_scalars", ())
+        named = zip(self._instance.argument_names, self.all_arguments(tensors), strict=True)
+        return [item for name, item in named if name not in by_name]

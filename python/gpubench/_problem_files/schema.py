@@ -1,0 +1,113 @@
+"""A definition's JSON file, as flashinfer-bench, SOL-ExecBench and FlashInfer's traces write it."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+import torch
+
+from gpubench._problem_files.axes import Axes, names_in
+from gpubench._problem_files.documents import Node, read_document
+from gpubench._user_op.errors import Place
+
+_OTHER_DTYPE_NAMES = {"float4_e2m1": "float4_e2m1fn_x2"}
+_NO_DTYPE = ("unknown", "string", "dtype")  # A trace has these for what is no tensor, or was not seen.
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An input or an output."""
+
+    name: str
+    shape: list[str] | None  # None for a Python scalar
+    dtype: torch.dtype | None
+    is_optional: bool
+    api_name: str  # in the function that was traced
+    node: Node
+
+
+@dataclass(frozen=True)
+class Code:
+    """Python source from a key of the file. Its lines are counted from the start of that text."""
+
+    path: str
+    tree: ast.Module
+    text: str
+
+    @staticmethod
+    def of(node: Node) -> Code:
+        path = f"{node.path}[{node.keys[-1]}]"
+        try:
+            return Code(path, ast.parse(node.of(str), path), node.of(str))
+        except (SyntaxError, ValueError) as error:
+            place = Place(path, getattr(error, "lineno", None) or 1)
+            raise place.error(f"expected Python: {getattr(error, 'msg', error)}") from None
+
+    @property
+    def functions(self) -> dict[str, ast.FunctionDef]:
+        return {node.name: node for node in self.tree.body if isinstance(node, ast.FunctionDef)}
+
+
+def _declared(name: str, node: Node, axes: Axes) -> Declared:
+    dtype_name = node["dtype"].of(str).strip().lower().removeprefix("torch.")
+    dtype = getattr(torch, _OTHER_DTYPE_NAMES.get(dtype_name, dtype_name), None)
+    if not isinstance(dtype, torch.dtype) and dtype_name not in _NO_DTYPE:
+        raise node["dtype"].unexpected("a dtype of PyTorch's, such as bfloat16")
+    shape: list[str] = []
+    for size in node.get("shape", []).items():
+        shape.append(size.value if isinstance(size.value, str) else str(size.count()))
+        if (names := names_in(shape[-1])) is None or not names <= set(axes.names):
+            raise size.unexpected(f"a number or one of the axes {', '.join(axes.names)}")
+    return Declared(
+        name,
+        None if node["shape"].value is None else shape,
+        dtype if isinstance(dtype, torch.dtype) else None,
+        node.get("optional", False).of(bool),
+        node.get("param", name).of(str),
+        node,
+    )
+
+
+class Schema:
+    def __init__(self, path: str) -> None:
+        expected = 'a definition, which is a JSON object with "axes", "inputs", "outputs" and "reference"'
+        root = read_document(path, "definition", expected)
+        self.path, self.name = path, root.get("name", "").of(str).strip()
+        self.description, self.op_type = root.get("description", "").of(str), root.get("op_type", "").of(str)
+        self.axes = Axes(root["axes"], root.get("constraints", []), has_init=root.has("init"))
+        self.inputs, self.outputs = (
+            [_declared(name, node, self.axes) for name, node in root[key].members().items()]
+            for key in ("inputs", "outputs")
+        )
+        if not root.has("reference"):
+            raise root.error('expected the key "reference"; without its code, no result can be judged')
+        self.reference = Code.of(root["reference"])
+        self.reference_name = self._entry(root["reference"])
+        self.init = Code.of(root["init"]) if root.has("init") else None
+        if self.init and not self.init.functions:
+            raise root["init"].error("expected a function that makes the inputs")
+        self.custom_name = root.get("custom_inputs_entrypoint", "").of(str)
+        if self.custom_name and self.custom_name not in self.reference.functions:
+            raise root["custom_inputs_entrypoint"].unexpected("the name of a function in the reference")
+
+    def _entry(self, node: Node) -> str:
+        """A trace has no `run`. It ends with its reference, after any that this calls."""
+        stored = (
+            item for line in self.reference.tree.body if isinstance(line, ast.Assign) for item in line.targets
+        )
+        names = [*self.reference.functions, *(item.id for item in stored if isinstance(item, ast.Name))]
+        references = [name for name in self.reference.functions if "reference" in name.lower()]
+        if "run" in names:
+            return "run"
+        if not references and len(self.reference.functions) != 1:
+            raise node.error("expected a function `run`, or one with `reference` in its name")
+        return (references or names[:1])[-1]
+
+    @property
+    def init_function(self) -> ast.FunctionDef | None:
+        functions = list(self.init.functions.values()) if self.init else []
+        return next(
+            (item for item in reversed(functions) if "init" in item.name),
+            functions[-1] if functions else None,
+        )

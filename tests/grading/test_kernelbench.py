@@ -1,0 +1,148 @@
+"""KernelBench's problems, and solutions with a `ModelNew`."""
+
+import pytest
+import torch
+from problem_cases import Opened
+
+from gpubench._errors import ProviderError
+from gpubench._problem_files import inline
+from gpubench._problem_files.folders import solution_in
+from gpubench._problem_files.opening import open_op
+from gpubench._user_op import OpError
+
+PROBLEM = """
+import torch
+import torch.nn as nn
+
+class Model(nn.Module):
+    def __init__(self, features):
+        super().__init__()
+        self.linear = nn.Linear(features, features)
+        self.shift = nn.Parameter(torch.randn(features))
+
+    def forward(self, x, scale):
+        return torch.relu(self.linear(x) * scale + self.shift)
+
+rows, d = 2 * 3, 32
+shape = (rows, d)
+
+def get_inputs():
+    return [torch.rand(*shape), 0.5]
+
+def get_init_inputs():
+    return [d]
+"""
+
+
+def solution(init, forward, top=""):
+    return f"""{top}
+class ModelNew(nn.Module):
+    def __init__(self, n):
+        super().__init__()
+        {init}
+    def forward(self, x, scale):
+        return torch.relu({forward})
+"""
+
+
+SAME = "self.linear = nn.Linear(n, n); self.shift = nn.Parameter(torch.randn(n))"
+PLAIN = "self.linear(x) * scale + self.shift"
+HONEST = {
+    "same": solution(SAME, PLAIN),
+    "other order": solution(
+        "self.shift = nn.Parameter(torch.randn(n)); self.linear = nn.Linear(n, n)", PLAIN
+    ),
+    "other names": solution(
+        "self.w, self.bias, self.s = (nn.Parameter(torch.zeros(size)) for size in ((n, n), n, n))",
+        "(x @ self.w.T + self.bias) * scale + self.s",
+    ),
+    "transposed": solution(
+        SAME + "; self.linear.weight.data = self.linear.weight.data.T.contiguous()",
+        "(x @ self.linear.weight + self.linear.bias) * scale + self.shift",
+    ),
+    "own copy of a size": solution(SAME, f"({PLAIN}).view(rows, d)", "rows, d = 6, 32"),
+    "same name for another thing": solution(SAME, f"({PLAIN}) * (d - 6)", "d = 7"),
+}
+
+
+def test_sizes_and_weights(write, device):
+    path = write(PROBLEM)
+    assert [(p["name"], p["default"]) for p in open_op(path).describe()["params"]] == [
+        ("rows", 6),
+        ("d", 32),
+        ("shape", "auto"),
+    ]
+    opened = Opened(path, device, torch.bfloat16, d=16)
+    assert opened.shapes == {"x": (6, 16), "shift": (16,), "linear_weight": (16, 16), "linear_bias": (16,)}
+    assert (opened.case.read_bytes, opened.case.flops) == (2 * (96 + 256 + 32), 2 * 6 * 16 * 16)
+    assert Opened(path, device, shape="2x3x32").shapes["x"] == (2, 3, 32)
+
+
+def test_solutions_get_the_same_weights(write, device):
+    opened = Opened(write(PROBLEM), device, d=24)
+    assert {
+        name: opened.failing_set(write(text, f"{name}.py")) for name, text in HONEST.items()
+    } == dict.fromkeys(HONEST)
+    assert opened.failing_set(write(HONEST["same"], "named.py") + ":ModelNew") is None
+    assert opened.failing_set(write(solution(SAME, "self.linear(x) * scale"), "no_shift.py")) == "given"
+    positive = solution(SAME, "self.linear(x.abs()) * scale + self.shift")
+    assert opened.failing_set(write(positive, "positive.py")) == "scattered"
+
+
+def test_a_solution_keeps_its_switches_to_itself(write, device):
+    text = solution(
+        SAME, f"{PLAIN} + (not torch.backends.cudnn.benchmark)", "torch.backends.cudnn.benchmark = True"
+    )
+    assert Opened(write(PROBLEM), device).failing_set(write(text, "new.py")) is None
+    assert not torch.backends.cudnn.benchmark
+
+
+def test_broken_files(write, device):
+    with pytest.raises(OpError, match=r"op\.py:1: no `get_inputs`: a KernelBench problem has"):
+        open_op(write(PROBLEM.replace("def get_inputs", "def get_input")))
+    with pytest.raises(OpError, match="found a solution with `ModelNew`; give that as --providers"):
+        open_op(write(HONEST["same"]))
+    with pytest.raises(OpError, match=r"notes\.txt:1: .*expected an op or a KernelBench problem in Python"):
+        open_op(write("not a program", "notes.txt"))
+    with pytest.raises(OpError, match=r"op\.py:7: making `Model` raised RuntimeError"):
+        Opened(write(PROBLEM), device, d=-1)
+
+
+def test_inline_sources_have_the_lines_of_their_file(write, device, monkeypatch, tmp_path):
+    monkeypatch.setenv("GPUBENCH_CACHE", str(tmp_path))
+    # Without PyTorch's headers the compiler takes no time.
+    top = '''from torch.utils.cpp_extension import load_inline
+load_inline("mine", f"""
+int twice(int x) {{
+  return {2} * y;
+}}
+int once(int x);
+""", no_implicit_headers=True)'''
+    with pytest.raises(ProviderError, match=r"(?s)does not compile.*new\.py:4:\d+: error"):
+        Opened(write(PROBLEM), device).failing_set(write(solution(SAME, PLAIN, top), "new.py"))
+    assert (
+        inline.write_sources({"a": "1"})
+        == inline.write_sources({"a": "1"})
+        != inline.write_sources({"a": "2"})
+    )
+
+
+def test_pairing(write, tmp_path):
+    names = ["level1/7_Sum.py", "level2/7_Sum.py", "8.py", "18_other.py", "9_a.py", "9_b.py"]
+    for name in names:
+        write(HONEST["same"], f"mine/{name}")
+
+    def paired(problem):
+        return solution_in(f"{tmp_path}/mine/", f"{tmp_path}/{problem}", None).removeprefix(
+            f"{tmp_path}/mine/"
+        )
+
+    assert [paired(name) for name in ("level2/7_Sum.py", "level1/8_Max.py", "9_b.py")] == [
+        names[1],
+        "8.py",
+        "9_b.py",
+    ]
+    with pytest.raises(ProviderError, match=r"2 solutions to this problem, such as 9_a\.py, 9_b\.py"):
+        paired("9_Min.py")
+    with pytest.raises(NotImplementedError, match="no solution"):
+        paired("level3/7_Sum.py")
