@@ -10,12 +10,13 @@ from gpubench._tensors import engine_dtype, spec_to_json
 from gpubench._user_op import Definition, Instance, OpError
 from gpubench.families.user import UserProblem
 
-# `gpubench new` shows the tensors of the first of these that the op takes.
-_EXAMPLE_DTYPES = (torch.bfloat16, torch.float32, torch.int32)
 _EXAMPLE_VALUES = {"float": 1.0, "bool": False, "text": "", "int": 8, "any": 8}
 
 
 class UserOp:
+    # `gpubench new` shows the tensors of the first of these that the op takes.
+    example_dtypes: tuple[torch.dtype, ...] = (torch.bfloat16, torch.float32, torch.int32)
+
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
 
@@ -42,7 +43,7 @@ class UserOp:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         case = {"rows": 4, "d": 256, "params": params, "mode": "fwd", "device": device, "seed": 0}
         errors = []
-        for dtype in _EXAMPLE_DTYPES:
+        for dtype in self.example_dtypes:
             try:
                 instance = self.instance(**case, dtype=dtype, free_bytes=1 << 33, tolerance=None)
                 return {"dtype": engine_dtype(dtype), **tensors_json(instance)}

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 #include "sweep/cases.h"
@@ -11,43 +12,60 @@
 namespace gpubench {
 namespace {
 
-void add_members(const OpInfo& folder, const Options& sweep,
-                 std::vector<std::pair<const Op*, Options>>& ops) {
+using Assignments = std::map<std::string, std::vector<std::string>>;
+
+const ParamInfo* param_without_value(const OpInfo& op, const Assignments& assignments) {
+  const auto found = std::ranges::find_if(op.params, [&](const ParamInfo& param) {
+    return !param.default_value && !assignments.contains(param.name);
+  });
+  return found == op.params.end() || !op.workload.empty() ? nullptr : &*found;
+}
+
+void add_members(const OpInfo& folder, const Options& sweep, SweepOps& into) {
   const Given& given = sweep.find_or_empty("param");
   std::set<std::string> all_names;
   for (const auto& member : folder.members) {
     for (const ParamInfo& param : member->info().params) all_names.insert(param.name);
   }
   const std::vector<std::string> names(all_names.begin(), all_names.end());
-  const auto assignments = parse_assignments(given, names);
+  const Assignments assignments = parse_assignments(given, names);
   for (const auto& [name, values] : assignments) {
     if (!all_names.contains(name))
       given.fail(fmt::format("no problem in {} has a parameter '{}'", folder.file(), shortened(name)));
   }
+  std::vector<std::string> needs;
   for (const auto& member : folder.members) {
+    if (const ParamInfo* param = param_without_value(member->info(), assignments)) {
+      needs.push_back(
+          fmt::format("{} needs a workload or --param {}=VALUE", member->info().name, param->name));
+      continue;
+    }
     Given own{{}, given.origin + " for " + member->info().name};
     for (const auto& [name, values] : assignments) {
       if (std::ranges::count(member->info().params, name, &ParamInfo::name) > 0)
         own.values.push_back(name + "=" + join(values, ","));
     }
-    ops.emplace_back(member.get(), sweep).second.set("param", own);
+    into.ops.emplace_back(SweptOp{member.get(), sweep}).options.set("param", own);
   }
+  if (needs.size() == folder.members.size()) throw UsageError(needs[0]);
+  if (!needs.empty())
+    into.notices.push_back(fmt::format("left out {} of {} problems that have no case; {}", needs.size(),
+                                       folder.members.size(), needs[0]));
 }
 
 }  // namespace
 
-std::vector<std::pair<const Op*, Options>> ops_with_options(const Options& sweep, Catalogue& catalogue,
-                                                            std::set<std::string>& problem_files) {
-  std::vector<std::pair<const Op*, Options>> ops;
+SweepOps ops_of_sweep(const Options& sweep, Catalogue& catalogue) {
+  SweepOps found;
   for (const Op* op : parse_ops(*sweep.find("op"), catalogue, sweep.find("workload"))) {
-    if (op->info().is_problem_file) problem_files.insert(op->info().file());
+    if (op->info().is_problem_file) found.problem_files.insert(op->info().file());
     if (op->info().members.empty()) {
-      ops.emplace_back(op, sweep);
+      found.ops.emplace_back(SweptOp{op, sweep});
     } else {
-      add_members(op->info(), sweep, ops);
+      add_members(op->info(), sweep, found);
     }
   }
-  return ops;
+  return found;
 }
 
 }  // namespace gpubench

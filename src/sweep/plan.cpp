@@ -41,24 +41,12 @@ class IdleOptions {
   std::map<std::string, bool> used_;
 };
 
-struct ChosenOp {
-  const Op* op;
-  Options options;    // the sweep's, less the parameters of a folder's other problems
-  TracedCalls calls;  // if the sweep has a trace
-};
-
-std::vector<ChosenOp> choose_ops(const Options& sweep, Catalogue& catalogue, Traces& traces,
-                                 std::set<std::string>& problem_files) {
-  std::vector<ChosenOp> chosen;
-  if (sweep.find("trace") == nullptr) {
-    for (auto& [op, options] : ops_with_options(sweep, catalogue, problem_files))
-      chosen.push_back({op, std::move(options)});
-    return chosen;
-  }
+SweepOps traced_ops(const Options& sweep, Catalogue& catalogue, Traces& traces) {
   if (const Given* workload = sweep.find("workload")) workload->fail("it and --trace both give the shapes");
+  SweepOps found;
   for (auto& [op, calls] : traces.calls_of_ops(sweep, catalogue))
-    chosen.push_back({op, sweep, std::move(calls)});
-  return chosen;
+    found.ops.push_back({op, sweep, std::move(calls)});
+  return found;
 }
 
 // A case that several sweeps name runs once, with all their providers and the calls of all their traces.
@@ -80,9 +68,12 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
     const Given* trace = options.find("trace");
     const Given& ops = *options.find(options.find("op") != nullptr ? "op" : "trace");
     const std::string& files = *trace_files.insert(Traces::files_of(options.find_or_empty("trace"))).first;
-    const std::vector<ChosenOp> chosen = choose_ops(options, catalogue, traces, problem_files);
-    const bool lenient = request.lenient || (&ops == trace ? chosen.size() > 1 : names_all_ops(ops));
-    for (const auto& [op, own_options, calls] : chosen) {
+    SweepOps found =
+        trace != nullptr ? traced_ops(options, catalogue, traces) : ops_of_sweep(options, catalogue);
+    problem_files.merge(found.problem_files);
+    doubts.insert(found.notices.begin(), found.notices.end());
+    const bool lenient = request.lenient || (&ops == trace ? found.ops.size() > 1 : names_all_ops(ops));
+    for (const auto& [op, own_options, calls] : found.ops) {
       if (op_of_name.try_emplace(op->info().name, op).first->second != op)
         ops.fail(fmt::format("two different ops are named {}; rename the file", op->info().name));
       Expansion expansion =

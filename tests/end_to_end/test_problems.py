@@ -53,6 +53,7 @@ def test_a_folder_is_one_sweep_with_one_score(cli, with_torch):
     cli.write("problems/level1/3_Broken.py", MODEL.format("(x"))
     cli.write("problems/scale/definition.json", json.dumps(DEFINITION))
     cli.write("problems/scale/workload.jsonl", WORKLOAD)
+    cli.write("problems/idle/definition.json", json.dumps(DEFINITION | {"name": "idle"}))
     cli.write("mine/level_1_problem_1_sample_0_kernel.py", SOLUTION.format("x + x"))
     cli.write("mine/level_2_problem_1_sample_0_kernel.py", SOLUTION.format("x"))
     cli.write("mine/2_ReLU.py", SOLUTION.format("x"))
@@ -72,6 +73,7 @@ def test_a_folder_is_one_sweep_with_one_score(cli, with_torch):
     )
     results = cli.results(*flags, "-o", "table:table.txt", status=2)
     assert "hold code" in cli.errors and "3_Broken.py:7: " in cli.errors
+    assert "left out 1 of 6 problems that have no case; idle needs a workload or --param rows=" in cli.errors
     rows = {row["id"].removesuffix("/mine"): row for row in results["results"] if row["provider"] == "mine"}
     assert {case: row["status"] for case, row in rows.items()} == {
         "1_Double/fwd/fp32/dim=256": "ok",

@@ -90,6 +90,11 @@ def run(x, at, by):
             opened.failing_set(write(text, f"bad{at}.json"))
 
 
+def test_sorted_keys_keep_the_order_of_the_inputs(write, device):
+    opened = Opened(write(json.dumps(PICK, sort_keys=True), "d.json"), device, n=5, by=1.5)
+    assert opened.case.argument_names == ["x", "at", "by"]
+
+
 def test_errors_of_a_case(write, device):
     path = write(json.dumps(PICK, indent=1), "d.json")
     with pytest.raises(OpError, match=r"constraints\[1\]: `n < 100` does not hold with n=100$"):
@@ -100,7 +105,7 @@ def test_errors_of_a_case(write, device):
 
 
 def test_workloads_however_they_are_saved(write):
-    definition, lines = write(json.dumps(PICK), "d.json"), [LINE, LINE | {"axes": {"n": 4.0, "half": 16}}]
+    definition, lines = write(json.dumps(PICK), "d.json"), [LINE, LINE | {"axes": {"n": 4.0, "half": "16"}}]
     plain = "\n".join(map(json.dumps, lines))
     traced = [{"definition": name, "workload": line} for line in lines for name in ("pick", "other")]
     forms = [

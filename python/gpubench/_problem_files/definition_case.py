@@ -42,9 +42,6 @@ class DefinitionCase:
                 raise Place(schema.path).error(f"the axis `{name}` cannot be {size!r}")
         self.sizes = schema.axes.complete(sizes)
         schema.axes.require_constraints(self.sizes)
-        self.optional_scalars = [
-            item.name for item in schema.inputs if item.shape is None and item.is_optional
-        ]
         self.keywords: dict[str, Any] = {}
         self._made: dict[str, Any] = {}  # what `init` returned, less the inputs
         self._slots: dict[str, _Slot] = {}
@@ -70,7 +67,9 @@ class DefinitionCase:
             if axis in self.schema.axes.variables
         }
         self.schema.axes.require_constraints(self.schema.axes.complete(seen | self.sizes) | values)
-        self.keywords = {name: values[name] for name in self.optional_scalars}
+        self.keywords = {
+            i.name: values[i.name] for i in self.schema.inputs if i.shape is None and i.is_optional
+        }
         return list(values.values())
 
     def _from_entry_point(self, device: torch.device) -> dict[str, Any]:
@@ -189,13 +188,10 @@ class DefinitionCase:
 
 def _as_declared(value: Any, declared: Declared) -> Any:
     """A reference may leave its result in a wider float than solutions are to give."""
-    if isinstance(value, numbers.Number):
-        return torch.tensor(value, dtype=declared.dtype)
-    if (
-        isinstance(value, Tensor)
-        and declared.dtype
-        and has_arithmetic(value.dtype)
-        and has_arithmetic(declared.dtype)
-    ):
-        return value.to(declared.dtype)
-    return value
+    if not isinstance(value, Tensor):
+        return torch.tensor(value, dtype=declared.dtype) if isinstance(value, int | float) else value
+    if declared.dtype is None or declared.dtype == value.dtype:
+        return value
+    return (
+        value.to(declared.dtype) if has_arithmetic(value.dtype) and has_arithmetic(declared.dtype) else value
+    )

@@ -52,9 +52,9 @@ class Node:
         return self.error(f"expected {expected}, found {found[:60]}")
 
     def of(self, kind: type[_T]) -> _T:
-        # Some programs write 8 as 8.0.
-        is_whole = kind is int and isinstance(self.value, float) and self.value.is_integer()
-        value: Any = int(self.value) if is_whole else self.value
+        # Some programs write 8 as 8.0, or as "8".
+        whole = re.fullmatch(r"([0-9]{1,19})(\.0)?", str(self.value)) if kind is int else None
+        value: Any = int(whole[1]) if whole else self.value
         if type(value) is not kind:
             raise self.unexpected(_WORDS[kind])
         return value
@@ -65,9 +65,9 @@ class Node:
         return self.of(int)
 
     def choice(self, *choices: str) -> str:
-        if self.value not in choices:
+        if (word := str(self.value).strip().lower()) not in choices:
             raise self.unexpected("one of " + ", ".join(choices))
-        return str(self.value)
+        return word
 
     def _child(self, key: str | int, value: Any) -> Node:
         return Node(value, self.path, self.text, self.start, (*self.keys, key))
@@ -98,7 +98,7 @@ class Node:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
-        if members.setdefault(key, value) != value:
+        if members.setdefault(key, value) is not value and members[key] != value:
             raise ValueError(f'the key "{key}" is given twice')
     return members
 

@@ -131,7 +131,7 @@ class ModelCase:
         self._dtype, self._device, self._seed = dtype, device, seed
         with seeded(seed, device):
             self.module = run_with(self.path, changes, changes.get, {}, changes)
-        self.keywords = {name: vars(self.module).get(name) for name in file.sizes}
+        self.keywords: dict[str, Any] = {}
         self.unchanged_sizes = file.sizes
         with blaming(Place(self.path), "making `Model`"), siblings_of(self.path):
             self.model = self.construct(self.module.Model)

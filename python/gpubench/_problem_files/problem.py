@@ -29,7 +29,7 @@ class Case(Protocol):
     path: str  # the file name that its code is compiled under
     reference: Function
     weight_count: int
-    keywords: dict[str, Any]  # what a provider's function may take by name
+    keywords: dict[str, Any]  # the optional inputs, which a plain function takes by name or not at all
 
     def inputs(self, device: torch.device) -> list[Any]: ...
 
@@ -58,6 +58,7 @@ class ProblemFile(UserOp):
 
     format: str
     default_dtype: str | None = None  # if it takes any
+    example_dtypes = (torch.float32,)
 
     def __init__(self, name: str, path: str, digest: str, summary: str, parameters: list[Parameter]) -> None:
         axes = frozenset(["dtype"] if self.default_dtype else [])
@@ -90,16 +91,12 @@ class ProblemOfFile(UserProblem):
     def __init__(self, request: dict[str, Any], instance: _Instance, file: ProblemFile) -> None:
         super().__init__(request, instance, instance.definition.reference)
         self.file, self.case, self.aliases = file, instance.case, instance.returned_aliases
-        arguments = zip(instance.argument_names, instance.arguments, strict=True)
-        tensors = {name for name, item in arguments if isinstance(item, torch.Tensor)}
-        self.keywords = {name: value for name, value in self.case.keywords.items() if name not in tensors}
+        self.keywords = self.case.keywords
 
     def all_arguments(self, tensors: Tensors) -> list[Any]:
         """What a solution in the file's own format takes."""
         return super().arguments(tensors)
 
     def arguments(self, tensors: Tensors) -> list[Any]:
-        """A plain function takes the optional scalars of a definition by name, if at all."""
-        by_name = getattr(self.case, "optional_scalars", ())
         named = zip(self._instance.argument_names, self.all_arguments(tensors), strict=True)
-        return [item for name, item in named if name not in by_name]
+        return [item for name, item in named if name not in self.keywords]

@@ -84,12 +84,20 @@ class Schema:
             raise root.error('expected the key "reference"; without its code, no result can be judged')
         self.reference = Code.of(root["reference"])
         self.reference_name = self._entry(root["reference"])
+        self._order_inputs()
         self.init = Code.of(root["init"]) if root.has("init") else None
         if self.init and not self.init.functions:
             raise root["init"].error("expected a function that makes the inputs")
         self.custom_name = root.get("custom_inputs_entrypoint", "").of(str)
         if self.custom_name and self.custom_name not in self.reference.functions:
             raise root["custom_inputs_entrypoint"].unexpected("the name of a function in the reference")
+
+    def _order_inputs(self) -> None:
+        """Inputs go by position. If a program has sorted the keys, the reference still has their order."""
+        function = self.reference.functions.get(self.reference_name)
+        order = [item.arg for item in function.args.args] if function and function.name == "run" else []
+        if all(item.name in order for item in self.inputs):
+            self.inputs.sort(key=lambda item: order.index(item.name))
 
     def _entry(self, node: Node) -> str:
         """A trace has no `run`. It ends with its reference, after any that this calls."""
