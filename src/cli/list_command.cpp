@@ -44,7 +44,7 @@ Section list_ops() {
     }
     if (!info.aliases.empty()) section.rows.push_back({{}, {}, {"also called"}, {join(info.aliases, ", ")}});
   }
-  section.notes = {{"Your own: --op FILE.py. `gpubench new op` prints a start."}};
+  section.notes = {{"Your own: --op FILE.py, a problem file or a folder. `gpubench new op` prints a start."}};
   return section;
 }
 

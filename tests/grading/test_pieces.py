@@ -42,6 +42,7 @@ def test_one_wrong_element_in_the_last_piece(device):
         got[100, 63] *= 1.001
         report = case.grade([got], "standard")
         assert (report["first_bad"]["index"], report["bad_elements"]) == ([100, 63], 1)
+        assert report["failures"]["ordinary"]["index"] == [100, 63]
     assert failures(case, {"x": torch.clone})["x"][0] == "scattered"
     assert case.choose("given")
     assert torch.equal(case.values[0], given)

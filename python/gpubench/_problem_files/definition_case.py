@@ -57,6 +57,7 @@ class DefinitionCase:
         return [int(evaluate(size, self.sizes)) for size in declared.shape]
 
     def inputs(self, device: torch.device) -> list[Any]:
+        self._device = device
         made = self._from_init(device) if self._init else self._from_entry_point(device)
         values = {item.name: self._value(item, made, device) for item in self.schema.inputs}
         seen = {
@@ -183,13 +184,20 @@ class DefinitionCase:
         results = list(result) if isinstance(result, tuple | list) else [result]
         if len(results) > len(declared):
             return result
-        return {item.name: _as_declared(value, item) for item, value in zip(declared, results, strict=False)}
+        return {
+            item.name: _as_declared(value, item, self._device)
+            for item, value in zip(declared, results, strict=False)
+        }
 
 
-def _as_declared(value: Any, declared: Declared) -> Any:
+def _as_declared(value: Any, declared: Declared, device: torch.device) -> Any:
     """A reference may leave its result in a wider float than solutions are to give."""
     if not isinstance(value, Tensor):
-        return torch.tensor(value, dtype=declared.dtype) if isinstance(value, int | float) else value
+        return (
+            torch.full((), value, dtype=declared.dtype, device=device)
+            if isinstance(value, int | float)
+            else value
+        )
     if declared.dtype is None or declared.dtype == value.dtype:
         return value
     return (

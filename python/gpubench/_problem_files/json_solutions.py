@@ -97,7 +97,13 @@ class _Solution:
         ):
             flags = [*(word for flag in cflags for word in shlex.split(flag)), *ld_flags]
             return build(sources, name="solution", flags=flags, include_dirs=[folder, *include_dirs])
-        library = require("tvm_ffi.cpp", "apache-tvm-ffi").build(
+        return _build_with_tvm(folder, sources, include_dirs, ld_flags)
+
+
+def _build_with_tvm(folder: Path, sources: list[Path], include_dirs: list[Path], ld_flags: list[str]) -> Any:
+    builder = require("tvm_ffi.cpp", "apache-tvm-ffi")
+    try:
+        library = builder.build(
             folder.name,
             cpp_files=[str(source) for source in sources if source.suffix != ".cu"],
             cuda_files=[str(source) for source in sources if source.suffix == ".cu"],
@@ -105,7 +111,10 @@ class _Solution:
             extra_ldflags=ld_flags,
             build_directory=str(folder / "build"),
         )
-        return importlib.import_module("tvm_ffi").load_module(library)
+    except RuntimeError as error:
+        lines = [line for line in str(error).splitlines() if f"-I{folder}" not in line]
+        raise ProviderError("it does not compile:\n" + "\n".join(lines[:100])) from None
+    return importlib.import_module("tvm_ffi").load_module(library)
 
 
 @functools.cache

@@ -62,7 +62,7 @@ class ProblemFile(UserOp):
 
     def __init__(self, name: str, path: str, digest: str, summary: str, parameters: list[Parameter]) -> None:
         axes = frozenset(["dtype"] if self.default_dtype else [])
-        summary = next(iter(summary.strip().splitlines()), "")
+        summary = next(iter(summary.strip().splitlines()), "").removesuffix(".")
         super().__init__(
             Definition(name, path, digest, summary, axes, parameters, _not_yet, _not_yet, None, None, None)
         )

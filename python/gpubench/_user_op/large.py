@@ -90,7 +90,7 @@ class LargeOracle(Oracle):
         cut = self._cut
         if self._varied:
             report = grading.grade(self._varied, input_names, cut.of_outputs(got, 0), needed, rules)
-            report.pop("failures", None)
+            _place_in_whole(report, cut.dim, 0)
         elif any(mask is not None for mask in self._run.specified) or not all(
             map(same_bits, got, self._run.real)
         ):
@@ -103,7 +103,7 @@ class LargeOracle(Oracle):
     def _grade_pieces(
         self, run: Run, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: grading.Rules
     ) -> dict[str, Any]:
-        """It stops at the first piece that fails. A pattern in that one would say nothing of the whole."""
+        """It stops at the first piece that fails."""
         cut, reports = self._cut, []
         for start in cut.starts:
             piece = cut.of_outputs(got, start)
@@ -112,17 +112,24 @@ class LargeOracle(Oracle):
             truth = truth_of_piece(self._runner, run, cut, start, checks_bias=self._is_given)
             reports.append(grading.grade(truth, input_names, piece, needed, rules))
             del truth
-            for element in filter(None, (reports[-1]["worst"], reports[-1]["first_bad"])):
-                if start:
-                    element["index"][cut.dim] += start
+            _place_in_whole(reports[-1], cut.dim, start)
             if reports[-1]["first_bad"]:
                 break
-        return {
+        return reports[-1] | {
             "grade": max((report["grade"] for report in reports), key=grading.GRADES.index),
             **{key: max(report[key] for report in reports) for key in ("max_ulp", "max_abs", "max_rel")},
             "worst": max(reports, key=lambda report: report["max_ulp"])["worst"],
-            **{key: reports[-1][key] for key in ("first_bad", "bad_elements")},
         }
+
+
+def _place_in_whole(report: dict[str, Any], dim: int, start: int) -> None:
+    """Which rows of one piece fail says nothing of the whole, but its columns and values do."""
+    failures = report.pop("failures", None)
+    for element in (report["worst"], report["first_bad"], failures and failures["ordinary"]):
+        if element and start:
+            element["index"][dim] += start
+    if failures and dim < len(failures["ordinary"]["index"]) - 1:
+        report["failures"] = failures | {"rows": {"lowest": 0, "highest": failures["row_count"] - 1}}
 
 
 def _overwrite(held: Tensor, new: Tensor) -> None:

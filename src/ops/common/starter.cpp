@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
 #include <sstream>
 
 #include "base/embedded.h"
@@ -44,12 +45,14 @@ std::string starter_text(const std::string& file, const StarterFields& fields) {
 
 std::string starter_from(const std::string& file, StarterFields fields, const OpInfo& op, DeviceKind device) {
   const bool cuda = device == DeviceKind::cuda;
+  const std::string file_or_name =
+      op.built_in() ? op.name : printable(std::filesystem::path(op.file()).filename().string());
   fields["op"] = op.name;
   fields["device"] = cuda ? "__device__ " : "";
   return fmt::format(
              "// {0}: {1}. Save it as mine.{2}, and run\n//   gpubench --op {3} --providers "
              "{4},mine.{2}{5}\n\n",
-             op.name, printable(op.summary), cuda ? "cu" : "cpp", op.built_in() ? op.name : op.name + ".py",
+             op.name, printable(op.summary), cuda ? "cu" : "cpp", file_or_name,
              split(op.default_providers, ',').front(), cuda ? "" : " --device host") +
          for_device(starter_text(file, fields), cuda);
 }
