@@ -114,6 +114,7 @@ class Binder {
     while (places.size() > operands.size() && is_optional(function_.parameters[places.back()]))
       places.pop_back();
     std::vector<Parameter> pointers;
+    pointers.reserve(places.size());
     for (const std::size_t place : places) pointers.push_back(function_.parameters[place]);
 
     if (pointers.size() == 1 && operands.size() == 2 && !pointers[0].constant) {
@@ -204,7 +205,7 @@ class Binder {
 
 Binding bind_function(const Code& code, const Function& function, const Problem& problem) {
   Binding binding = Binder(code, function, problem).bind();
-  binding.doubts.erase(std::ranges::unique(binding.doubts).begin(), binding.doubts.end());
+  binding.doubts.erase(std::unique(binding.doubts.begin(), binding.doubts.end()), binding.doubts.end());
   return binding;
 }
 

@@ -158,7 +158,7 @@ void store(const fs::path& file, const std::string& text) {
 fs::path write_headers(const fs::path& cache) {
   std::string texts;
   for (const EmbeddedFile& header : plugin_files()) texts += header.text;
-  const fs::path folder = cache / ("include-" + digest_of(texts));
+  fs::path folder = cache / ("include-" + digest_of(texts));
   fs::create_directories(folder / "gpubench");
   for (const EmbeddedFile& header : plugin_files()) {
     const fs::path file = folder / "gpubench" / header.name;
@@ -195,7 +195,7 @@ bool is_source_file(const std::string& word) {
 }
 
 fs::path cached_file(const std::string& text, const std::string& extension) {
-  const fs::path file = cache_folder() / ("adapter-" + digest_of(text) + extension);
+  fs::path file = cache_folder() / ("adapter-" + digest_of(text) + extension);
   if (contents_of(file) != text) store(file, text);
   return file;
 }

@@ -26,13 +26,13 @@ Tokens bare_arithmetic(TokenSpan reach, std::map<std::string, std::string> const
 // The first number of threads that fills the `?` of the phrase, or nothing. A `_` stands for any token.
 std::string threads_in(TokenSpan words, std::string_view phrase) {
   const Tokens pattern = tokens_of(phrase);
-  const auto found =
-      std::ranges::search(words, pattern, [](const std::string& word, const std::string& wanted) {
-        const long number = std::strtol(word.c_str(), nullptr, 10);
-        return wanted == "?" ? number > 0 && number <= 1024 && number % 32 == 0
-                             : wanted == "_" || wanted == word;
-      });
-  if (found.empty()) return "";
+  const auto found = std::search(words.begin(), words.end(), pattern.begin(), pattern.end(),
+                                 [](const std::string& word, const std::string& wanted) {
+                                   const long number = std::strtol(word.c_str(), nullptr, 10);
+                                   return wanted == "?" ? number > 0 && number <= 1024 && number % 32 == 0
+                                                        : wanted == "_" || wanted == word;
+                                 });
+  if (found == words.end()) return "";
   return std::to_string(std::stoi(found[std::ranges::find(pattern, "?") - pattern.begin()]));
 }
 
@@ -42,7 +42,7 @@ std::string block_size(const Function& kernel, TokenSpan words,
        {"blockIdx.x * ? + threadIdx.x", "threadIdx.x + blockIdx.x * ?", "BlockReduce<_, ?", "+= ?"}) {
     if (std::string threads = threads_in(words, phrase); !threads.empty()) return threads;
   }
-  const std::string bound = threads_in(bare_arithmetic(tokens_of(kernel.launch_bound), constants), "?");
+  std::string bound = threads_in(bare_arithmetic(tokens_of(kernel.launch_bound), constants), "?");
   if (!bound.empty()) return bound;
   // 32 would be an element for each warp.
   const std::string shared = threads_in(words, "__shared__ _ _[?]");

@@ -23,7 +23,7 @@ std::size_t end_of(std::string_view text, std::string_view closing, std::size_t 
 
 // The length of the token, comment or space that `text` starts with.
 std::size_t token_length(std::string_view text) {
-  if (text.starts_with("//")) return std::min(text.find('\n'), text.size());
+  if (text.starts_with("//")) return std::min(text.find_first_of("\r\n"), text.size());
   if (text.starts_with("/*")) return end_of(text, "*/", 2);
   if (text.starts_with("R\""))
     return end_of(text, ')' + std::string(text.substr(2, text.find('(') - 2)) + '"', 2);
@@ -54,7 +54,7 @@ std::vector<Tokens> lines_of(std::string_view text) {
                        token.starts_with("//") || token.starts_with("/*");
     const bool opens_macro = after_word && token == "(" && line.size() == 3 && line[1] == "define";
     if (!blank) line.emplace_back(opens_macro ? "#(" : token);
-    if (token == "\n" && !line.empty()) lines.emplace_back();
+    if ((token == "\n" || token == "\r") && !line.empty()) lines.emplace_back();
     after_word = !blank;
   }
   return lines;
@@ -195,7 +195,8 @@ bool is_one_of(std::string_view word, std::string_view list) {
 }
 
 bool has_phrase(TokenSpan tokens, std::string_view phrase) {
-  return !std::ranges::search(tokens, tokens_of(phrase)).empty();
+  const Tokens words = tokens_of(phrase);
+  return std::search(tokens.begin(), tokens.end(), words.begin(), words.end()) != tokens.end();
 }
 
 std::size_t closing_bracket(TokenSpan tokens, std::size_t open) {

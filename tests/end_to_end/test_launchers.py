@@ -116,6 +116,7 @@ def test_several_sources_make_one_provider_that_follows_each_of_them(cli):
     cli.write("c++/factor.h", "")
     assert "square.cpp:2:" in cli.rows(*both, status=1)["k"]["message"]
     assert "name every source" in cli.rows(*RELU2, "--providers", "k=c++/entry.cpp", status=1)["k"]["message"]
+    assert "is a header" in cli.refusal(*RELU2, "--providers", "c++/factor.h:run")
     assert "absent.cpp" in cli.refusal(*RELU2, "--providers", "c++/entry.cpp+absent.cpp:run")
 
 
