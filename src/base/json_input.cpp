@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/json_skim.h"
 
 namespace gpubench {
 namespace {
@@ -20,27 +21,6 @@ std::string member_path(const std::string& parent, std::string_view key) {
 
 std::string item_path(const std::string& parent, std::size_t index) {
   return parent + '[' + std::to_string(index) + ']';
-}
-
-// The last character of the string or comment that starts at `at`; for anything else, `at` itself.
-std::size_t end_of_token(std::string_view text, std::size_t at) {
-  if (text.substr(at, 2) == "//") return std::min(text.find('\n', at), text.size());
-  if (text.substr(at, 2) == "/*") return std::min(text.find("*/", at + 2), text.size()) + 1;
-  if (text[at] != '"') return at;
-  for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
-  return at;
-}
-
-// The library accepts them only from version 3.12.1. Spaces keep every line and column in its place.
-void blank_trailing_commas(std::string& text) {
-  std::size_t last = 0;
-  bool follows_value = false;
-  for (std::size_t at = 0; at < text.size(); at = end_of_token(text, at) + 1) {
-    if (std::string_view(" \t\n/").find(text[at]) != std::string_view::npos) continue;
-    if ((text[at] == ']' || text[at] == '}') && text[last] == ',' && follows_value) text[last] = ' ';
-    follows_value = text[last] != '[' && text[last] != '{';
-    last = at;
-  }
 }
 
 }  // namespace
@@ -69,7 +49,7 @@ struct JsonDocument::Survey : nlohmann::json_sax<Json> {
   std::string fault;
 
   explicit Survey(const JsonDocument& surveyed)
-      : document(surveyed), input(surveyed.text_), line(surveyed.first_line_) {
+      : document(surveyed), input(surveyed.text_), line(surveyed.first_line_), key_path(surveyed.root_path_) {
     Json::sax_parse(input, this, Json::input_format_t::json, true, true);
   }
 
@@ -125,10 +105,11 @@ struct JsonDocument::Survey : nlohmann::json_sax<Json> {
   bool end_array() override { return leave(); }
 };
 
-JsonDocument::JsonDocument(std::string text, std::string source, int first_line)
+JsonDocument::JsonDocument(std::string text, std::string source, int first_line, std::string root_path)
     : text_(std::move(text)),
       source_(std::move(source)),
       first_line_(first_line),
+      root_path_(std::move(root_path)),
       root_(std::make_unique<Json>(Json::parse(text_, nullptr, false, true))) {
   if (text_.find_first_not_of(" \t\n") == std::string::npos)
     throw UsageError(source_ + ": the file is empty");
@@ -140,7 +121,7 @@ JsonDocument::JsonDocument(std::string text, std::string source, int first_line)
 
 JsonDocument::~JsonDocument() = default;
 
-JsonValue JsonDocument::root() const { return {*this, *root_, ""}; }
+JsonValue JsonDocument::root() const { return {*this, *root_, root_path_}; }
 
 const JsonDocument::Survey& JsonDocument::survey() const {
   if (!survey_) survey_ = std::make_unique<Survey>(*this);
@@ -187,10 +168,14 @@ JsonValue JsonValue::operator[](std::string_view key) const {
   fail(fmt::format("the key '{}' is missing", key));
 }
 
-std::vector<JsonValue> JsonValue::items() const {
+std::size_t JsonValue::size() const {
   require(is_array(), "a list");
+  return value_->size();
+}
+
+std::vector<JsonValue> JsonValue::items() const {
   std::vector<JsonValue> items;
-  items.reserve(value_->size());
+  items.reserve(size());
   for (const Json& item : *value_) items.push_back({*document_, item, item_path(path_, items.size())});
   return items;
 }

@@ -33,6 +33,7 @@ class JsonValue {
   std::optional<JsonValue> find(std::string_view key) const;  // a null counts as missing
   JsonValue operator[](std::string_view key) const;
   std::vector<JsonValue> items() const;
+  std::size_t size() const;  // of a list
   std::vector<std::pair<std::string, JsonValue>> members() const;
 
   std::string text() const;
@@ -66,8 +67,9 @@ class JsonDocument {
  public:
   static constexpr int kMaxDepth = 32;
 
-  // Comments and trailing commas are accepted. `first_line` is the source's line on which the text starts.
-  JsonDocument(std::string text, std::string source, int first_line = 1);
+  // Comments and trailing commas are accepted. `first_line` is the source's line on which the text starts,
+  // and `root_path` is its place in the source, such as "results[3]".
+  JsonDocument(std::string text, std::string source, int first_line = 1, std::string root_path = "");
   ~JsonDocument();
   JsonDocument(const JsonDocument&) = delete;
   JsonDocument& operator=(const JsonDocument&) = delete;
@@ -85,6 +87,7 @@ class JsonDocument {
   std::string text_;
   std::string source_;
   int first_line_;
+  std::string root_path_;
   std::unique_ptr<nlohmann::json> root_;
   mutable std::unique_ptr<Survey> survey_;  // made only when it is needed: it costs a second parse
 };

@@ -50,6 +50,12 @@ void unify_line_ends(std::string& text) {
   text.resize(kept);
 }
 
+// Such text needs no conversion, which spares a large file its copy.
+bool is_plain_ascii(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [](unsigned char byte) { return byte > 0 && byte < 0x80; }) &&
+         bytes.find('\r') == std::string_view::npos;
+}
+
 std::string limit_text(std::int64_t bytes) {
   constexpr std::int64_t kMebibyte = 1 << 20;
   return bytes % kMebibyte == 0 ? fmt::format("{} MiB", bytes / kMebibyte) : fmt::format("{} bytes", bytes);
@@ -96,6 +102,9 @@ std::string read_text_file(const std::filesystem::path& path, std::int64_t max_b
   const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "rbe"));
   if (!file) throw_unreadable(path);
   std::string bytes;
+  std::error_code unknown;
+  if (const auto size = std::filesystem::file_size(path, unknown); !unknown)
+    bytes.reserve(std::min<std::uintmax_t>(size, max_bytes));
   std::array<char, 1 << 16> piece{};
   while (std::feof(file.get()) == 0 && std::ssize(bytes) <= max_bytes) {
     bytes.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file.get()));
@@ -105,7 +114,7 @@ std::string read_text_file(const std::filesystem::path& path, std::int64_t max_b
   if (std::ssize(bytes) > max_bytes)
     throw UsageError(
         fmt::format("{}: the file is over the limit of {}", path.string(), limit_text(max_bytes)));
-  return decode_text(bytes, path.string());
+  return is_plain_ascii(bytes) ? std::move(bytes) : decode_text(bytes, path.string());
 }
 
 }  // namespace gpubench

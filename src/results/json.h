@@ -6,11 +6,13 @@
 
 #include "base/json_input.h"
 #include "core/job.h"
+#include "results/figures.h"
 #include "results/result.h"
 
 namespace gpubench {
 
 constexpr int kSchemaVersion = 1;
+constexpr std::int64_t kLargestResultsFile = std::int64_t{2} << 30;
 
 // A results file, with one row a line. It ends with a newline.
 std::string to_json(const Results& results);
@@ -23,6 +25,10 @@ std::string to_json_line(const OpInfo& op);
 std::string to_json_line(const Settings& settings);
 std::string to_json_line(const DeviceInfo& device);
 
+// A string with its quotes, and a number with six significant digits.
+std::string to_json(const std::string& text);
+std::string to_json(double number);
+
 struct Comparison;
 std::string to_json(const Comparison& comparison);
 
@@ -30,6 +36,9 @@ std::string to_json(const Comparison& comparison);
 std::string dry_run_json(const Job& job, std::optional<std::int64_t> memory_bytes);
 
 // These throw UsageError, which names the key at fault.
+Results read_header(const JsonValue& json);  // all but the rows
+Row read_row(const JsonValue& json);
+RowFigures read_figures(const JsonValue& json);
 Row row_from_json(std::string_view line);
 Problem problem_from_json(std::string_view line);
 Settings settings_from_json(std::string_view line);
@@ -50,7 +59,10 @@ std::string journal_first_line(const Results& results);
 
 // Reads a results file or a journal, whose last line may be cut off. `source` names the text in errors.
 // Throws UsageError with the place and the cause.
-Results parse_results(std::string text, const std::string& source);
+Results parse_results(const std::string& text, const std::string& source);
 Results read_results(const std::filesystem::path& path);
+
+// The same in a fraction of the time, since most of each row is passed over.
+RunFigures parse_figures(const std::string& text, const std::string& source);
 
 }  // namespace gpubench

@@ -5,16 +5,12 @@
 #include <cmath>
 #include <cstdlib>
 #include <functional>
-#include <unordered_set>
 
-#include "base/text_file.h"
 #include "core/catalogue.h"
 #include "results/json.h"
 
 namespace gpubench {
 namespace {
-
-constexpr std::int64_t kLargestResultsFile = std::int64_t{2} << 30;
 
 // Sets `field` if the key is there. Only what identifies and judges a row is required.
 template <class Field, class Read>
@@ -134,29 +130,6 @@ DeviceState state(const JsonValue& json) {
           small_count(json["other_processes"])};
 }
 
-Row read_row(const JsonValue& json) {
-  Row row{.problem = read_problem(json),
-          .provider = json["provider"].text(),
-          .status = json["status"].named<Status>()};
-  const std::string id = json["id"].text();
-  if (!id.ends_with("/" + row.provider))
-    json["id"].fail(fmt::format("expected it to end with '/{}'", shortened(row.provider)));
-  row.problem.id = id.substr(0, id.size() - row.provider.size() - 1);
-  read_if(json, "message", row.message, &JsonValue::text);
-  read_if(json, "op_error", row.op_error, &JsonValue::boolean);
-  read_if(json, "warnings", row.warnings, texts);
-  if (row.status == Status::ok && json.find("latency_us")) {
-    row.timing = timing(json);
-    read_if(json, "speedup", row.speedup, speedup);
-  }
-  read_if(json, "accuracy", row.accuracy, accuracy_from_json);
-  read_if(json, "baseline_difference", row.baseline_difference, difference);
-  read_if(json, "device_state", row.device_state, state);
-  read_if(json, "details", row.details, text_map);
-  read_if(json, "measurements", row.measurements, measurements);
-  return row;
-}
-
 // Only the oracle of a user's op sends these.
 Failures failures(const JsonValue& json) {
   const auto span = [&](const char* key) -> Bounds<std::int64_t> {
@@ -217,6 +190,8 @@ Shard shard(const JsonValue& json) {
   return {static_cast<int>(json["index"].integer(1, parts)), parts, json["sweep"].text()};
 }
 
+}  // namespace
+
 Results read_header(const JsonValue& json) {
   if (!json.is_object() || !json.find("schema_version"))
     json.fail("not gpubench results: it has no schema_version");
@@ -240,27 +215,45 @@ Results read_header(const JsonValue& json) {
   return results;
 }
 
-void add_row(Results& results, std::unordered_set<std::string>& ids, const JsonValue& json) {
-  const Row& row = results.rows.emplace_back(read_row(json));
-  if (!ids.insert(row.id()).second)
-    json["id"].fail(fmt::format("'{}' is in the file twice", shortened(row.id())));
-}
-
-// A last line with no newline was cut off by the kill.
-Results parse_journal(const std::string& text, const std::string& source) {
-  std::size_t end = text.find('\n');
-  Results results = read_header(JsonDocument(text.substr(0, end), source).root());
-  std::unordered_set<std::string> ids;
-  for (int line = 2; end != std::string::npos; ++line) {
-    const std::size_t start = end + 1;
-    end = text.find('\n', start);
-    if (end != std::string::npos && end > start)
-      add_row(results, ids, JsonDocument(text.substr(start, end - start), source, line).root());
+Row read_row(const JsonValue& json) {
+  Row row{.problem = read_problem(json),
+          .provider = json["provider"].text(),
+          .status = json["status"].named<Status>()};
+  const std::string id = json["id"].text();
+  if (!id.ends_with("/" + row.provider))
+    json["id"].fail(fmt::format("expected it to end with '/{}'", shortened(row.provider)));
+  row.problem.id = id.substr(0, id.size() - row.provider.size() - 1);
+  read_if(json, "message", row.message, &JsonValue::text);
+  read_if(json, "op_error", row.op_error, &JsonValue::boolean);
+  read_if(json, "warnings", row.warnings, texts);
+  if (row.status == Status::ok && json.find("latency_us")) {
+    row.timing = timing(json);
+    read_if(json, "speedup", row.speedup, speedup);
   }
-  return results;
+  read_if(json, "accuracy", row.accuracy, accuracy_from_json);
+  read_if(json, "baseline_difference", row.baseline_difference, difference);
+  read_if(json, "device_state", row.device_state, state);
+  read_if(json, "details", row.details, text_map);
+  read_if(json, "measurements", row.measurements, measurements);
+  return row;
 }
 
-}  // namespace
+RowFigures read_figures(const JsonValue& json) {
+  RowFigures row{json["id"].text(), json["status"].named<Status>()};
+  read_if(json, "op_digest", row.op_digest, &JsonValue::text);
+  if (const std::optional<JsonValue> accuracy = json.find("accuracy"))
+    row.grade = (*accuracy)["grade"].named<Grade>();
+  const std::optional<JsonValue> latency = json.find("latency_us");
+  if (row.status != Status::ok || !latency) return row;
+  row.latency_us = {.median = positive((*latency)["median"]),
+                    .ci_low = positive((*latency)["ci_low"]),
+                    .ci_high = positive((*latency)["ci_high"])};
+  row.limit_us = positive(json["limit_us"]);
+  row.too_few_samples = json["samples_us"].size() < kFewestSamplesForInterval;
+  if (const std::optional<JsonValue> card = json.find("device_state"))
+    row.disturbed = count((*card)["other_processes"]) > 0 || (*card)["throttle_reasons"].size() > 0;
+  return row;
+}
 
 Row row_from_json(std::string_view line) { return read_row(JsonDocument(std::string(line), "row").root()); }
 
@@ -311,19 +304,6 @@ Settings settings_from_json(std::string_view line) {
 
 DeviceInfo device_from_json(std::string_view line) {
   return read_device(JsonDocument(std::string(line), "device").root());
-}
-
-Results parse_results(std::string text, const std::string& source) {
-  if (text.starts_with(R"({"journal":true)")) return parse_journal(text, source);
-  const JsonDocument document(std::move(text), source);
-  Results results = read_header(document.root());
-  std::unordered_set<std::string> ids;
-  for (const JsonValue& row : document.root()["results"].items()) add_row(results, ids, row);
-  return results;
-}
-
-Results read_results(const std::filesystem::path& path) {
-  return parse_results(read_text_file(path, kLargestResultsFile), path.string());
 }
 
 }  // namespace gpubench

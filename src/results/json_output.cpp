@@ -279,6 +279,10 @@ std::string journal_first_line(const Results& results) {
   return json_line(json);
 }
 
+std::string to_json(const std::string& text) { return json_line(text); }
+
+std::string to_json(double number) { return json_line(json_number(number)); }
+
 std::string to_json(const Comparison& comparison) {
   std::vector<std::string> rows;
   rows.reserve(comparison.changes.size());
