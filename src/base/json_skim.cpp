@@ -7,9 +7,12 @@ namespace gpubench {
 namespace {
 
 // The last character of the string or comment that starts at `at`; for anything else, `at` itself.
-std::size_t end_of_token(std::string_view text, std::size_t at) {
+inline std::size_t end_of_token(std::string_view text, std::size_t at) {
   if (text[at] == '"') {
-    for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+    for (++at; at < text.size() && text[at] != '"'; ++at) {
+      if (text[at] == '\\') [[unlikely]]
+        ++at;
+    }
     return at;
   }
   if (text[at] != '/') return at;
@@ -72,7 +75,9 @@ Member member_at(std::string_view text, std::size_t at) {
   return {text.substr(at + 1, quote - at - 1), skip_blanks(text, colon + 1)};
 }
 
-bool opens(std::string_view text, std::size_t at, char bracket) { return at < text.size() && text[at] == bracket; }
+bool opens(std::string_view text, std::size_t at, char bracket) {
+  return at < text.size() && text[at] == bracket;
+}
 
 class Abridger {
  public:
@@ -149,7 +154,8 @@ SplitJson split_list(std::string_view object, std::string_view key) {
   return split;
 }
 
-std::string abridged(std::string_view object, std::span<const std::string_view> keys, std::size_t most_items) {
+std::string abridged(std::string_view object, std::span<const std::string_view> keys,
+                     std::size_t most_items) {
   Abridger abridger(object, keys, most_items);
   abridger.copy(0, 0);
   return std::move(abridger.kept);

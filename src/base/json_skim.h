@@ -1,7 +1,7 @@
 #pragma once
 
-// Cutting JSON text into pieces without parsing it. A parsed tree takes ten times the memory of its text, so a
-// large file is parsed a piece at a time. Nothing here reports an error: the parser does, for each piece.
+// Cutting JSON text into pieces without parsing it. A parsed tree takes ten times the memory of its text, so
+// a large file is parsed a piece at a time. Nothing here reports an error: the parser does, for each piece.
 
 #include <cstddef>
 #include <span>

@@ -13,9 +13,23 @@ std::string verdict_text(const Comparison& comparison) {
   const auto regressions = std::ranges::count_if(comparison.changes, is_regression, &Change::outcome);
   if (comparison.verdict == CompareVerdict::regression)
     return fmt::format("Regression in {} of {} rows", regressions, comparison.changes.size());
-  return comparison.verdict == CompareVerdict::pass
-             ? fmt::format("No regression in {} rows", comparison.changes.size())
-             : "Cannot judge";
+  if (comparison.verdict == CompareVerdict::cannot_judge) return "Cannot judge";
+  const auto unjudged = std::ranges::count_if(comparison.changes, [](const Change& change) {
+    return change.outcome != Outcome::faster && change.outcome != Outcome::unchanged;
+  });
+  return fmt::format("No regression in {} rows{}", std::ssize(comparison.changes) - unjudged,
+                     unjudged > 0 ? fmt::format("; {} more were not judged", unjudged) : "");
+}
+
+std::string commits_text(const Comparison& comparison) {
+  const std::vector<std::string>& old = comparison.old_commits;
+  const auto named = [](const std::string& commit) {
+    return commit.empty() ? "no commit recorded" : "commit " + shortened(commit);
+  };
+  if (old.empty()) return "";
+  const std::string since = old.front().empty() ? "" : " since " + named(old.front());
+  return fmt::format("New: {}. Old: {}{}.", named(comparison.new_commit), named(old.back()),
+                     old.size() == 1 ? "" : fmt::format(" (the last of {} runs{})", old.size(), since));
 }
 
 std::vector<Cell> cells_of(const Change& change) {
@@ -39,7 +53,7 @@ std::vector<Cell> cells_of(const Change& change) {
 }  // namespace
 
 Page comparison_page(const Comparison& comparison, const Results& after) {
-  Page page{verdict_text(comparison)};
+  Page page{verdict_text(comparison), {{commits_text(comparison)}}};
   page.preamble.push_back({fmt::format("{}; threshold {:g}%{}", run_title(after.device, after.settings),
                                        100 * comparison.rules.threshold,
                                        comparison.rules.by_limit ? ", on shares of the limit" : "")});

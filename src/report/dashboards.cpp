@@ -5,6 +5,7 @@
 
 #include "report/formats.h"
 #include "report/results_page.h"
+#include "results/json.h"
 #include "results/json_output.h"
 
 namespace gpubench {

@@ -12,7 +12,8 @@ enum class Tone { plain, good, bad, faint };
 struct Cell {
   std::string text;
   Tone tone = Tone::plain;
-  double order = 0;  // what a numeric column sorts by
+  double order = 0;    // what a numeric column sorts by
+  std::string anchor;  // of what it links to in the same HTML page
 };
 
 struct Column {
@@ -26,6 +27,7 @@ struct Section {
   std::vector<std::vector<Cell>> rows;
   std::vector<Cell> notes;   // may have several lines
   int repeated_columns = 0;  // the first ones, which a terminal shows only when they change
+  bool is_detail = false;    // HTML folds it away
 };
 
 struct Page {
@@ -36,5 +38,8 @@ struct Page {
 
 std::string to_terminal(const Page& page, bool colour);
 std::string to_markdown(const Page& page);
+
+// Markdown that fits a GitHub comment. What does not fit is cut from the end, and counted.
+std::string to_comment(Page page);
 
 }  // namespace gpubench

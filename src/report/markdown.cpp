@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cctype>
 
 #include "base/names.h"
@@ -32,6 +33,12 @@ std::string marked(const Cell& cell) {
              : escaped(cell.text);
 }
 
+std::string table_row(const std::vector<Cell>& row) {
+  std::string text;
+  for (const Cell& cell : row) text += "| " + marked(cell) + " ";
+  return text + "|\n";
+}
+
 std::string table(const Section& section) {
   std::string headings = "|";
   std::string rule = "|";
@@ -40,11 +47,36 @@ std::string table(const Section& section) {
     rule += column.numeric ? " ---: |" : " --- |";
   }
   std::string text = "\n" + headings + "\n" + rule + "\n";
-  for (const std::vector<Cell>& row : section.rows) {
-    for (const Cell& cell : row) text += "| " + marked(cell) + " ";
-    text += "|\n";
-  }
+  for (const std::vector<Cell>& row : section.rows) text += table_row(row);
   return text;
+}
+
+// GitHub takes 65,536 characters. The rest is left for what a workflow adds, such as a link.
+constexpr std::size_t kCommentBytes = 60'000;
+constexpr std::size_t kLongestCell = 400;
+constexpr std::size_t kLongestPreamble = 12;
+
+// Keeps the first rows and notes that `room` pays for, in turn.
+void fit(Section& section, std::ptrdiff_t& room) {
+  const std::size_t most = std::max(section.rows.size(), section.notes.size());
+  std::size_t kept = 0;
+  for (; kept < most; ++kept) {
+    if (kept < section.rows.size()) {
+      for (Cell& cell : section.rows[kept]) cell.text = shortened(cell.text, kLongestCell);
+      room -= std::ssize(table_row(section.rows[kept]));
+    }
+    if (kept < section.notes.size()) {
+      section.notes[kept].text = shortened(section.notes[kept].text, kLongestCell);
+      room -= std::ssize("- \n" + escaped(section.notes[kept].text));
+    }
+    if (room < 0) break;
+  }
+  if (kept == most) return;
+  const std::size_t cut = (section.rows.size() > kept ? section.rows.size() : most) - kept;
+  section.rows.resize(std::min(section.rows.size(), kept));
+  section.notes.resize(std::min(section.notes.size(), kept));
+  section.notes.push_back(
+      {std::to_string(cut) + " more are left out here. The HTML and the JSON have them all."});
 }
 
 }  // namespace
@@ -59,6 +91,19 @@ std::string to_markdown(const Page& page) {
     for (const Cell& note : section.notes) text += "- " + escaped(note.text) + "\n";
   }
   return text;
+}
+
+std::string to_comment(Page page) {
+  if (page.preamble.size() > kLongestPreamble) {
+    page.preamble[kLongestPreamble - 1] = {std::to_string(page.preamble.size() - kLongestPreamble + 1) +
+                                           " more notices are in the JSON."};
+    page.preamble.resize(kLongestPreamble);
+  }
+  for (Cell& line : page.preamble) line.text = shortened(line.text, kLongestCell);
+  auto room =
+      static_cast<std::ptrdiff_t>(kCommentBytes) - std::ssize(to_markdown({page.title, page.preamble}));
+  for (Section& section : page.sections) fit(section, room);
+  return to_markdown(page);
 }
 
 }  // namespace gpubench

@@ -45,7 +45,7 @@ std::string render(const Comparison& comparison, const Results& before, const Re
   if (format == Format::json) return to_json(comparison);
   if (format == Format::html) return to_html(comparison, before, after);
   const Page page = comparison_page(comparison, after);
-  return format == Format::markdown ? to_markdown(page) : to_terminal(page, colour);
+  return format == Format::markdown ? to_comment(page) : to_terminal(page, colour);
 }
 
 std::string render(const Results& results, Format format, const ReportOptions& options) {

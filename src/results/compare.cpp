@@ -6,101 +6,60 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "results/compare_times.h"
+
 namespace gpubench {
 namespace {
 
-// Two runs of one kernel on one card differ by about this, however tight each run's own interval is.
-constexpr double kLeastRunSpread = 0.003;
-
+// One row in all the runs. Each old run adds only what can be compared, so an odd run hides nothing.
 struct Pair {
-  std::vector<const Row*> old_rows;  // the right ones
+  std::string id;
+  TimedRow timed;
   const Row* old_failure = nullptr;
-  const Row* new_row = nullptr;
-  bool same_checks = true;  // a grade earned on the hard inputs says nothing of one earned without them
+  bool was_right = false;
+  bool was_timed = false;
   bool redefined = false;
+  std::map<Checks, std::vector<Grade>> old_grades;
 
-  std::vector<const Timing*> old_timings() const {
-    std::vector<const Timing*> timings;
-    for (const Row* row : old_rows) {
-      if (row->timing) timings.push_back(&*row->timing);
-    }
-    return timings;
-  }
+  bool is_timed() const { return timed.now != nullptr && timed.now->timing && !timed.before.empty(); }
 };
 
-// The z that noise exceeds in either direction with this probability.
-double normal_bound(double probability) {
-  double low = 0;
-  double high = 10;
-  for (int step = 0; step < 40; ++step) {
-    const double middle = (low + high) / 2;
-    (std::erfc(middle / std::sqrt(2.0)) > probability ? low : high) = middle;
-  }
-  return high;
-}
+bool has_failed(const Row* row) { return row != nullptr && is_failure(row->status); }
 
-// The standard error of the logarithm of a median.
-double log_error(const Timing& timing) {
-  return std::abs(std::log(timing.latency_us.ci_high / timing.latency_us.ci_low)) / (2 * 1.96);
-}
-
-double deviation_of(const std::vector<double>& values) {
-  if (values.size() < 2) return 0;
-  double mean = 0;
-  double squares = 0;
-  for (const double value : values) mean += value / static_cast<double>(values.size());
-  for (const double value : values) squares += (value - mean) * (value - mean);
-  return std::sqrt(squares / static_cast<double>(values.size() - 1));
-}
-
-auto checks_of(const Settings& settings) {
-  return std::tie(settings.full_check, settings.varied_inputs, settings.tolerance);
-}
-
-bool is_throttled(const Row* row) {
-  return row->device_state && !row->device_state->throttle_reasons.empty();
+// The grade that most of them reach.
+Grade usual_grade(std::vector<Grade> grades) {
+  std::ranges::sort(grades);
+  return grades[grades.size() / 2];
 }
 
 class Comparer {
  public:
   Comparer(const std::vector<Results>& old_runs, const Results& new_run, const CompareRules& rules)
-      : result_{rules}, tolerated_(std::log1p(rules.threshold)) {
-    for (const Results& old_run : old_runs) {
-      for (const auto& [obstacle, text] : differences_of_method(old_run, new_run))
-        times_compare_ = !obstruct(obstacle, text) && times_compare_;
-      if (!old_run.complete) obstruct(Obstacle::incomplete, "an old run is incomplete");
-      std::set<std::string> redefined = redefined_ops(old_run, new_run);
-      std::erase_if(redefined, [&](const std::string& op) {
-        return !obstruct(Obstacle::op,
-                         fmt::format("the definition of {} differs between the runs", shortened(op)));
-      });
-      for (const Row& row : old_run.rows) {
-        Pair& pair = pair_of(row);
-        row.status == Status::ok ? pair.old_rows.push_back(&row) : static_cast<void>(pair.old_failure = &row);
-        pair.same_checks = pair.same_checks && checks_of(old_run.settings) == checks_of(new_run.settings);
-        pair.redefined = pair.redefined || redefined.contains(row.problem.op);
-      }
-    }
+      : result_{rules}, new_run_(new_run) {
+    std::vector<const Results*> in_order;
+    in_order.reserve(old_runs.size());
+    for (const Results& old_run : old_runs) in_order.push_back(&old_run);
+    std::ranges::stable_sort(in_order, {}, &Results::started);
+    for (const Results* old_run : in_order) add_old_run(*old_run);
     if (!new_run.complete) obstruct(Obstacle::incomplete, "the new run is incomplete");
-    for (const Row& row : new_run.rows) pair_of(row).new_row = &row;
-    survey(new_run.device.id.kind);
+    for (const Row& row : new_run.rows) pair_of(row).timed.now = &row;
+    result_.new_commit = new_run.ci_commit;
   }
 
   Comparison judge() && {
-    std::map<Outcome, int> counts;
-    for (const auto& [id, pair] : pairs_)
-      ++counts[result_.changes.emplace_back(judge_pair(id, pair)).outcome];
-    if (counts[Outcome::missing] > 0)
-      obstruct(Obstacle::missing,
-               fmt::format("the new run did not measure {} of the old rows", counts[Outcome::missing]));
-    if (counts[Outcome::noisy] > 0)
-      obstruct(Obstacle::noisy, fmt::format("{} of the rows are too noisy to judge", counts[Outcome::noisy]));
-    if (std::ranges::none_of(pairs_, [](const auto& entry) { return !entry.second.old_rows.empty(); }))
-      obstruct(Obstacle::missing, "the old runs have no right row");
+    std::vector<TimedRow> timed;
+    for (const Pair& pair : pairs_) {
+      if (pair.is_timed()) timed.push_back(pair.timed);
+    }
+    const TimeJudge times(timed, new_run_.device.id.kind, result_.rules);
+    for (const Pair& pair : pairs_) result_.changes.push_back(judge_pair(pair, times));
+    obstruct_rows(Outcome::missing, Obstacle::missing, "have nothing to be compared with");
+    obstruct_rows(Outcome::noisy, Obstacle::noisy, "are too noisy to judge");
+    if (timed.empty()) require_something_compared();
+
     std::ranges::stable_sort(result_.changes, {}, [](const Change& change) {
-      return std::pair(change.outcome, change.times && change.outcome != Outcome::unchanged
-                                           ? -std::abs(change.times->change)
-                                           : 0);
+      const double size = change.times ? change.times->change : 0;
+      return std::pair(change.outcome, change.outcome == Outcome::faster ? size : -size);
     });
     const bool regressed = !result_.changes.empty() && is_regression(result_.changes.front().outcome);
     result_.verdict = regressed                   ? CompareVerdict::regression
@@ -110,6 +69,33 @@ class Comparer {
   }
 
  private:
+  void add_old_run(const Results& run) {
+    bool times_compare = true;
+    for (const auto& [obstacle, text] : differences_of_method(run, new_run_))
+      times_compare = !obstruct(obstacle, text) && times_compare;
+    if (!run.complete) obstruct(Obstacle::incomplete, "an old run is incomplete");
+    std::set<std::string> redefined = redefined_ops(run, new_run_);
+    std::erase_if(redefined, [&](const std::string& op) {
+      return !obstruct(Obstacle::op,
+                       fmt::format("the definition of {} differs between the runs", shortened(op)));
+    });
+    refused_a_run_ = refused_a_run_ || !times_compare || !redefined.empty();
+    result_.old_commits.push_back(run.ci_commit);
+    for (const Row& row : run.rows) {
+      Pair& pair = pair_of(row);
+      if (row.status != Status::ok) {
+        if (!has_failed(pair.old_failure)) pair.old_failure = &row;
+      } else if (redefined.contains(row.problem.op)) {
+        pair.redefined = true;
+      } else {
+        pair.was_right = true;
+        pair.was_timed = pair.was_timed || row.timing;
+        if (row.timing && times_compare) pair.timed.before.push_back(&row);
+        if (row.accuracy) pair.old_grades[checks_of(run.settings)].push_back(row.accuracy->grade);
+      }
+    }
+  }
+
   // Returns false if the user allows it.
   bool obstruct(Obstacle obstacle, const std::string& text) {
     if (result_.rules.allowed.contains(obstacle)) return false;
@@ -118,129 +104,99 @@ class Comparer {
     return true;
   }
 
+  void obstruct_rows(Outcome outcome, Obstacle obstacle, const char* fault) {
+    const auto first = std::ranges::find(result_.changes, outcome, &Change::outcome);
+    if (first == result_.changes.end()) return;
+    obstruct(obstacle, fmt::format("{} of the rows {}, such as {}: {}",
+                                   std::ranges::count(result_.changes, outcome, &Change::outcome), fault,
+                                   shortened(first->id), shortened(first->reason, 120)));
+  }
+
+  // No flag allows this. Two runs of `gpubench check` have only their grades to compare.
+  void require_something_compared() {
+    const auto has_times = [](const Pair& pair) {
+      return pair.was_timed || (pair.timed.now != nullptr && pair.timed.now->timing);
+    };
+    const auto is_shared = [](const Pair& pair) {
+      return pair.was_right && pair.timed.now != nullptr &&
+             (pair.timed.now->status == Status::ok || has_failed(pair.timed.now));
+    };
+    if (refused_a_run_) return;
+    if (std::ranges::none_of(pairs_, is_shared)) {
+      result_.obstacles.emplace_back("nothing was compared: the runs have no measured row in common");
+    } else if (std::ranges::any_of(pairs_, has_times)) {
+      result_.obstacles.emplace_back(
+          "nothing was compared: no row has a time in both the old runs and the new");
+    }
+  }
+
   Pair& pair_of(const Row& row) {
     const auto [at, added] = index_.emplace(row.id(), pairs_.size());
-    if (added) pairs_.emplace_back(at->first, Pair{});
-    return pairs_[at->second].second;
+    if (added) pairs_.push_back({at->first});
+    return pairs_[at->second];
   }
 
-  double log_cost(const Timing& timing) const {
-    return std::log(timing.latency_us.median / (result_.rules.by_limit ? timing.limit_us : 1));
-  }
-
-  std::vector<double> old_costs(const Pair& pair) const {
-    std::vector<double> costs;
-    for (const Timing* timing : pair.old_timings()) costs.push_back(log_cost(*timing));
-    return costs;
-  }
-
-  // What the rows say together: how far runs spread, and whether the card itself was slower.
-  void survey(DeviceKind device) {
-    std::vector<double> spreads;
-    std::vector<double> limit_changes;
-    for (const auto& [id, pair] : pairs_) {
-      if (pair.old_timings().empty() || pair.new_row == nullptr || !pair.new_row->timing) continue;
-      spreads.push_back(deviation_of(old_costs(pair)));
-      limit_changes.push_back(std::log(pair.new_row->timing->limit_us / pair.old_timings().back()->limit_us));
-    }
-    if (spreads.empty()) return;
-    z_ = normal_bound(0.05 / static_cast<double>(spreads.size()));
-    typical_spread_ = std::max(median_of(spreads), kLeastRunSpread);
-    card_slowed_ =
-        device == DeviceKind::cuda && !result_.rules.by_limit && median_of(limit_changes) > tolerated_;
-  }
-
-  Change judge_pair(const std::string& id, const Pair& pair) const {
-    const Row* now = pair.new_row;
+  Change judge_pair(const Pair& pair, const TimeJudge& times) const {
+    const std::string& id = pair.id;
+    const Row* now = pair.timed.now;
     const std::string state = now == nullptr
                                   ? "the new run lacks it"
                                   : name_of(now->status) + (now->message.empty() ? "" : ": " + now->message);
-    if (pair.redefined) return {id, Outcome::not_compared, "its op is defined differently"};
-    if (pair.old_rows.empty()) {
-      const bool right = now != nullptr && now->status == Status::ok;
+    const bool right = now != nullptr && now->status == Status::ok;
+    if (has_failed(now) && (pair.was_right || !has_failed(pair.old_failure)))
+      return {id, Outcome::broken, state};
+    if (!pair.was_right) {
+      if (pair.redefined) return {id, Outcome::not_compared, "its op is defined differently"};
       if (pair.old_failure == nullptr) return {id, Outcome::added, right ? "" : state};
       return right ? Change{id, Outcome::fixed, "it was " + name_of(pair.old_failure->status)}
                    : Change{id, Outcome::not_compared, "it was not right before either"};
     }
-    if (now == nullptr || now->status == Status::skipped || now->status == Status::unsupported)
-      return {id, Outcome::missing, state};
-    if (now->status != Status::ok) return {id, Outcome::broken, state};
+    if (!right) return {id, Outcome::missing, state};
 
     Change change{id};
-    if (!pair.old_timings().empty())
-      change = now->timing ? judge_times(id, pair, *now->timing)
-                           : Change{id, Outcome::missing, "it was not timed"};
-    Grade old_grade = Grade::strict;
-    for (const Row* row : pair.old_rows)
-      old_grade = std::max(old_grade, row->accuracy ? row->accuracy->grade : Grade::wrong);
-    if (pair.same_checks && now->accuracy && now->accuracy->grade > old_grade) {
-      change.outcome = Outcome::less_accurate;
-      change.reason = fmt::format("it was {} and is {}", name_of(old_grade), name_of(now->accuracy->grade));
+    if (pair.is_timed()) {
+      change = times.judge(pair.timed);
+    } else if (pair.was_timed && now->timing) {
+      change = {id, Outcome::not_compared, "it was timed in another way"};
+    } else if (pair.was_timed || now->timing) {
+      change = {id, Outcome::missing, now->timing ? "no old run timed it" : "it was not timed"};
     }
+    if (now->accuracy) judge_grade(pair, now->accuracy->grade, change);
     return change;
   }
 
-  Change judge_times(const std::string& id, const Pair& pair, const Timing& now) const {
-    const std::vector<const Timing*> before = pair.old_timings();
-    const std::vector<double> costs = old_costs(pair);
-    std::vector<double> old_us;
-    std::vector<double> old_errors;
-    for (const Timing* timing : before) {
-      old_us.push_back(timing->latency_us.median);
-      old_errors.push_back(log_error(*timing));
+  // A grade that was earned on the same checks must be kept, and so must one from harder checks.
+  void judge_grade(const Pair& pair, Grade grade, Change& change) const {
+    const Checks checks = checks_of(new_run_.settings);
+    for (const auto& [old_checks, grades] : pair.old_grades) {
+      const Grade old_grade = usual_grade(grades);
+      if (grade <= old_grade || (old_checks != checks && pair.old_grades.contains(checks))) continue;
+      const std::string loss = fmt::format("it was {} and is {}", name_of(old_grade), name_of(grade));
+      if (old_checks.covers(checks)) {
+        change = {change.id, Outcome::less_accurate, loss, change.times};
+      } else if (!is_regression(change.outcome)) {
+        change = {change.id, Outcome::missing, loss + ", but no old run had the same checks", change.times};
+      }
     }
-    // A few old runs can agree on one row by chance, so no row's spread is taken below the typical one.
-    const double spread = std::max(deviation_of(costs), typical_spread_);
-    const auto runs = static_cast<double>(costs.size());
-    const double margin = z_ * std::sqrt(std::pow(log_error(now), 2) + spread * spread +
-                                         (std::pow(median_of(old_errors), 2) + spread * spread) / runs);
-    const double shift = log_cost(now) - median_of(costs);
-    const auto as_change = [](double log_ratio) { return std::expm1(std::min(log_ratio, 100.0)); };
-    Change change{id, Outcome::unchanged, "",
-                  TimeChange{median_of(old_us), now.latency_us.median, as_change(shift),
-                             as_change(shift - margin), as_change(shift + margin)}};
-
-    const bool same_measurement = shift == 0 && now.samples_us == before.back()->samples_us;
-    if (!times_compare_) {
-      change.outcome = Outcome::not_compared;
-    } else if (shift - margin > tolerated_) {
-      change.reason = disturbance(pair, shift - margin - std::log(now.limit_us / before.back()->limit_us));
-      change.outcome = change.reason.empty() ? Outcome::slower : Outcome::noisy;
-    } else if (shift + margin < -tolerated_) {
-      change.outcome = Outcome::faster;
-    } else if (shift + margin > tolerated_ && margin > std::max(tolerated_, kWidestUsefulMargin) &&
-               !same_measurement) {
-      change.outcome = Outcome::noisy;
-      change.reason = "its interval is wider than the threshold; raise --budget";
-    }
-    return change;
   }
-
-  // What else explains a slowdown, if anything.
-  std::string disturbance(const Pair& pair, double beyond_limit) const {
-    const Row* now = pair.new_row;
-    if (now->device_state && now->device_state->other_processes > 0) return "another process was on the card";
-    if (is_throttled(now) && std::ranges::none_of(pair.old_rows, is_throttled))
-      return "the card was throttled";
-    return card_slowed_ && beyond_limit <= tolerated_
-               ? "the limit kernel slowed too, so the card did; see --normalize limit"
-               : "";
-  }
-
-  static constexpr double kWidestUsefulMargin =
-      0.02;  // so that a tiny threshold does not make every row noisy
 
   Comparison result_;
-  double tolerated_;
-  std::vector<std::pair<std::string, Pair>> pairs_;
+  const Results& new_run_;
+  std::vector<Pair> pairs_;
   std::unordered_map<std::string, std::size_t> index_;
-  bool times_compare_ = true;
-  double z_ = 0;
-  double typical_spread_ = 0;
-  bool card_slowed_ = false;
+  bool refused_a_run_ = false;
 };
 
 }  // namespace
+
+Checks checks_of(const Settings& settings) {
+  const Tolerance tolerance = settings.tolerance.value_or(Tolerance{-1, -1});
+  return {settings.full_check, settings.varied_inputs, tolerance.relative, tolerance.absolute};
+}
+
+bool Checks::covers(const Checks& other) const {
+  return (hard || !other.hard) && (varied || !other.varied) && rtol == other.rtol && atol == other.atol;
+}
 
 std::vector<std::pair<Obstacle, std::string>> differences_of_method(const Results& one,
                                                                     const Results& other) {

@@ -64,9 +64,27 @@ constexpr auto names_of(CompareVerdict /*verdict*/) {
 struct Comparison {
   CompareRules rules;
   CompareVerdict verdict = CompareVerdict::pass;
-  std::vector<std::string> obstacles;  // each with the flag that allows it
-  std::vector<Change> changes;         // regressions first, the largest first
+  std::vector<std::string> obstacles;    // each with the flag that allows it
+  std::vector<Change> changes;           // regressions first, the largest first
+  std::vector<std::string> old_commits;  // of each run, the oldest first; empty where none was recorded
+  std::string new_commit;
 };
+
+// What a grade was earned on.
+struct Checks {
+  bool hard = false;
+  bool varied = false;
+  double rtol = -1;  // the user's own, if not negative
+  double atol = -1;
+  auto operator<=>(const Checks&) const = default;
+
+  bool covers(const Checks& other) const;  // they are at least as hard
+};
+Checks checks_of(const Settings& settings);
+
+constexpr bool is_failure(Status status) {
+  return status == Status::wrong || status == Status::error || status == Status::timeout;
+}
 
 Comparison compare_runs(const std::vector<Results>& old_runs, const Results& new_run,
                         const CompareRules& rules);

@@ -29,6 +29,9 @@ std::string to_json_line(const DeviceInfo& device);
 std::string to_json(const std::string& text);
 std::string to_json(double number);
 
+// A list with one item a line, and no newline at its end.
+std::string json_list(const std::vector<std::string>& lines, const std::string& indent);
+
 struct Comparison;
 std::string to_json(const Comparison& comparison);
 

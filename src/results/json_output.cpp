@@ -299,9 +299,10 @@ std::string to_json(const Comparison& comparison) {
   }
   return fmt::format(
       "{{\n  \"schema_version\": {},\n  \"verdict\": \"{}\",\n  \"threshold_pct\": {},\n  \"obstacles\": "
-      "{},\n  \"rows\": {}\n}}\n",
+      "{},\n  \"old_commits\": {},\n  \"new_commit\": {},\n  \"rows\": {}\n}}\n",
       kSchemaVersion, name_of(comparison.verdict), json_line(json_number(100 * comparison.rules.threshold)),
-      json_line(comparison.obstacles), json_list(rows, "  "));
+      json_line(comparison.obstacles), json_line(comparison.old_commits), json_line(comparison.new_commit),
+      json_list(rows, "  "));
 }
 
 std::string to_json(const Results& results) {

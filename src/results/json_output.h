@@ -16,9 +16,6 @@ Json json_number(double value);
 // On one line, with bytes that are not UTF-8 replaced.
 std::string json_line(const Json& value);
 
-// A list with one item a line, and no newline at its end.
-std::string json_list(const std::vector<std::string>& lines, const std::string& indent);
-
 Json device_json(const DeviceInfo& device);
 
 }  // namespace gpubench

@@ -46,7 +46,8 @@ class ResultsFile {
     for (int line = 2; end != std::string::npos; ++line) {
       const std::size_t start = end + 1;
       end = text.find('\n', start);
-      if (end != std::string::npos && end > start) split.items.push_back({text.substr(start, end - start), line});
+      if (end != std::string::npos && end > start)
+        split.items.push_back({text.substr(start, end - start), line});
     }
     return split;
   }
@@ -72,7 +73,8 @@ RowFigures figures_of(const ResultsFile& file, std::size_t index) {
       name_list("id", "status", "op_digest", "accuracy", "grade", "latency_us", "median", "ci_low", "ci_high",
                 "limit_us", "samples_us", "device_state", "other_processes", "throttle_reasons");
   try {
-    return read_figures(JsonDocument(abridged(file.row_text(index), kKeys, kFewestSamplesForInterval), "").root());
+    return read_figures(
+        JsonDocument(abridged(file.row_text(index), kKeys, kFewestSamplesForInterval), "").root());
   } catch (const UsageError&) {
     return read_figures(file.row(index).root());  // Only the whole row gives the error its right line.
   }

@@ -88,7 +88,8 @@ OBSTACLES = {
 def test_what_cannot_be_judged_names_the_flag_that_allows_it(cli, cause, new):
     compare(cli, new, status=5)
     assert f"--allow {cause}" in cli.errors
-    compare(cli, new, "--allow", cause, status=0)
+    slower = new["results"][0]["latency_us"]["median"] == 2 * FIRST["latency_us"]["median"]
+    compare(cli, new, "--allow", cause, status=4 if slower else 0)
 
 
 def test_several_old_runs_give_the_noise(cli):
@@ -129,6 +130,20 @@ def test_a_damaged_file_gets_its_place_and_cause(cli, fragment):
     message = cli.refusal("report", cli.write("bad.json", DAMAGES[fragment](STORED.read_text())))
     assert "bad.json:" in message
     assert fragment in message
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fragment"),
+    [
+        ('"provider":"naive"', '"provider:"naive"', "bad.json:12: not valid JSON"),
+        ('"provider":"naive"', '"provider":7', "bad.json:12: results[1].provider: expected a string"),
+        ('"results": [', '"results": [,', "bad.json:10: not valid JSON"),
+        ('"summary": [', '"summary" [', "bad.json:28: not valid JSON"),
+        ('"summary": [', '"results": [', "results: it is given twice"),
+    ],
+)
+def test_a_fault_in_or_after_the_rows_gets_its_line(cli, old, new, fragment):
+    assert fragment in cli.refusal("report", cli.write("bad.json", STORED.read_text().replace(old, new, 1)))
 
 
 def test_an_input_is_not_overwritten(cli):

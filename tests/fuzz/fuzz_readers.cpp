@@ -36,6 +36,8 @@ void plan_with(const Options& options) {
            [](const Given&, const std::string& source) { return ProviderSource{source}; });
 }
 
+void read_as_figures(const std::string& text) { parse_figures(decode_text(text, "fuzz"), "fuzz"); }
+
 void read_as_spec(const std::string& text) {
   const Spec spec = parse_spec(decode_text(text, "fuzz"), "fuzz");
   plan_with(spec.sweeps.empty() ? spec.shared : spec.shared.overridden_by(spec.sweeps[0]));
@@ -59,7 +61,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   using namespace gpubench;
   const std::string text(data, data + size);
   bool accepted = false;
-  for (const auto read : {read_as_results, read_as_spec, read_as_trace, read_as_sizes}) {
+  for (const auto read : {read_as_results, read_as_figures, read_as_spec, read_as_trace, read_as_sizes}) {
     try {
       read(text);
       accepted = true;
