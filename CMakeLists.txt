@@ -18,8 +18,8 @@ find_package(CLI11 2.1 REQUIRED)
 
 add_subdirectory(kernels)
 include(cmake/Layers.cmake)
-foreach(layer base core verify ops measure trace sweep results report host cuda providers interpreter ops/python run
-              selftest app cli bindings/python)
+foreach(layer base core verify ops measure trace sweep results report history host cuda providers interpreter
+              ops/python run selftest app cli bindings/python)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -38,6 +38,7 @@ Command run_command();
 Command check_command();
 Command list_command();
 Command compare_command();
+Command history_command();
 Command report_command();
 Command merge_command();
 Command new_command();

@@ -26,8 +26,8 @@ std::string overview(const std::vector<Command>& commands) {
 
 int dispatch(const std::vector<std::string>& words) {
   const std::vector<Command> commands = {run_command(),     check_command(),   list_command(),
-                                         compare_command(), report_command(),  merge_command(),
-                                         new_command(),     selftest_command()};
+                                         compare_command(), history_command(), report_command(),
+                                         merge_command(),   new_command(),     selftest_command()};
   if (words.size() == 1 || words[1] == "help" || words[1] == "--version") {
     print(words.size() > 1 && words[1] == "--version" ? version_line() : overview(commands));
     return kDone;

@@ -1,3 +1,5 @@
+#include "report/html.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -21,8 +23,10 @@ namespace {
 constexpr auto kToneClasses = name_list("", " class=\"good\"", " class=\"bad\"", " class=\"faint\"");
 
 std::string element(std::string_view tag, const Cell& cell, const std::string& attributes = "") {
+  const std::string text = xml_escaped(cell.text);
   return fmt::format("<{0}{1}{2}>{3}</{0}>", tag, kToneClasses.at(static_cast<std::size_t>(cell.tone)),
-                     attributes, xml_escaped(cell.text));
+                     attributes,
+                     cell.anchor.empty() ? text : fmt::format("<a href=\"#{}\">{}</a>", cell.anchor, text));
 }
 
 std::string table_html(const Section& section) {
@@ -38,7 +42,7 @@ std::string table_html(const Section& section) {
                       section.columns[i].numeric ? fmt::format(" data-order=\"{:g}\"", row[i].order) : "");
     html += "</tr>\n";
   }
-  html += "</tbody></table></div>\n";
+  html = section.rows.empty() ? "" : html + "</tbody></table></div>\n";
   for (const Cell& note : section.notes) html += element("pre", note) + "\n";
   return html;
 }
@@ -122,28 +126,39 @@ std::string machine_text(const Results& results) {
   return join(facts, " · ");
 }
 
-std::string document(const Cell& verdict, const std::vector<Cell>& preamble, const Results& results,
+std::string document(const Cell& verdict, std::vector<Cell> preamble, const Results& results,
                      const std::string& body) {
-  std::string head = element("h1", verdict);
-  for (const Cell& line : preamble) head += element("p", line);
-  head += element("p", {machine_text(results), Tone::faint});
-  return fmt::format(
-      "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"viewport\" "
-      "content=\"width=device-width\">"
-      "<title>gpubench: "
-      "{}</title>\n<style>\n{}</style></head>\n<body>{}\n{}<script>\n{}</script></body></html>\n",
-      xml_escaped(verdict.text), text_of(html_assets(), "report.css"), head, body,
-      text_of(html_assets(), "report.js"));
+  preamble.push_back({machine_text(results), Tone::faint});
+  return html_opening(verdict, preamble) + body + html_closing();
 }
 
 }  // namespace
+
+std::string html_opening(const Cell& title, const std::vector<Cell>& preamble, const std::string& style) {
+  std::string head = element("h1", title);
+  for (const Cell& line : preamble) head += element("p", line);
+  return fmt::format(
+      "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"viewport\" "
+      "content=\"width=device-width\"><title>gpubench: {}</title>\n<style>\n{}{}</style></head>\n<body>{}\n",
+      xml_escaped(title.text), text_of(html_assets(), "report.css"), style, head);
+}
+
+std::string section_html(const Section& section) {
+  const std::string heading = element("h2", {section.title});
+  return section.is_detail
+             ? "<details><summary>" + heading + "</summary>" + table_html(section) + "</details>\n"
+             : heading + table_html(section);
+}
+
+std::string html_closing(const std::string& script) {
+  return "<script>\n" + text_of(html_assets(), "report.js") + script + "</script></body></html>\n";
+}
 
 std::string to_html(const Results& results, const ReportOptions& options) {
   Page page = results_page(results, options.metrics);
   const std::vector<RowGroup> groups = groups_of(results);
   std::string body;
-  if (page.sections.size() > groups.size())
-    body = element("h2", {page.sections.back().title}) + table_html(page.sections.back());
+  if (page.sections.size() > groups.size()) body = section_html(page.sections.back());
   Charts charts;
   for (std::size_t i = 0; i < groups.size(); ++i) {
     charts.add(groups[i], "", false);
@@ -161,7 +176,7 @@ std::string to_html(const Results& results, const ReportOptions& options) {
 std::string to_html(const Comparison& comparison, const Results& before, const Results& after) {
   const Page page = comparison_page(comparison, after);
   std::string body;
-  for (const Section& section : page.sections) body += element("h2", {section.title}) + table_html(section);
+  for (const Section& section : page.sections) body += section_html(section);
   std::unordered_map<std::string, RowGroup> old_groups;
   for (const RowGroup& group : groups_of(before)) old_groups[group.title] = group;
   Charts charts;

@@ -1,0 +1,82 @@
+#pragma once
+
+// What a history shows: its changes, their causes, and the verdict on the last run.
+
+#include <string>
+#include <vector>
+
+#include "history/history.h"
+#include "history/trend.h"
+
+namespace gpubench {
+
+enum class ShiftKind { slower, faster, drift };
+constexpr auto names_of(ShiftKind /*kind*/) { return name_list("slower", "faster", "drift"); }
+
+// `unknown` is a change between two runs of one commit. The causes after it lie in the machine.
+enum class Cause { code, unknown, card, driver, toolkit, limit, disturbance };
+constexpr auto names_of(Cause /*cause*/) {
+  return name_list("code", "unknown", "card", "driver", "toolkit", "limit", "disturbance");
+}
+
+// A change of one series. Its places count the points of that series.
+struct Shift {
+  int series = 0;
+  ShiftKind kind = ShiftKind::slower;
+  int first = 0;     // the first point that differs; never 0
+  int last = 0;      // at which a drift ends; `first` for a step
+  double size = 0;   // the logarithm of the new time over the old
+  int earliest = 0;  // the range in which `first` lies with 95% probability
+  int latest = 0;
+  bool confirmed = true;  // or else it is seen only in the last run or two
+  Cause cause = Cause::code;
+  double limit_size = 0;
+  bool open = false;  // it is part of why the verdict is not `pass`
+};
+
+// Shifts of one kind and cause that came together, the largest first.
+using ShiftGroup = std::vector<Shift>;
+
+// A series whose last run is beyond the threshold of its base.
+struct Excess {
+  int series = 0;
+  int base_place = 0;
+  double size = 0;
+  Cause cause = Cause::code;  // of the machine, if the code's part alone is within the threshold
+};
+
+// A row of the last run that is no longer right, or no longer as accurate.
+struct Failure {
+  std::string id;
+  Outcome outcome = Outcome::broken;
+  std::string reason;
+  int first_run = 0;
+  int previous_run = -1;
+};
+
+// A change of the machine or the method, whether or not a time moved.
+struct Event {
+  int run = 0;
+  std::string text;
+};
+
+struct HistoryRules : CompareRules {
+  int accepted_run = 0;  // no level before it counts
+};
+
+struct Findings {
+  HistoryRules rules;
+  CompareVerdict verdict = CompareVerdict::pass;
+  int compared = 0;  // series that the last run has, and an earlier one too
+  std::vector<FittedSeries> fits;
+  std::vector<ShiftGroup> groups;   // the open ones first, and then the newest first
+  std::vector<Excess> regressions;  // the largest first
+  std::vector<Failure> failures;
+  std::vector<Event> events;
+  std::vector<std::string> obstacles;
+  std::vector<std::string> notices;
+};
+
+Findings examine(const History& history, const HistoryRules& rules);
+
+}  // namespace gpubench

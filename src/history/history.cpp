@@ -1,0 +1,159 @@
+#include "history/history.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/text_file.h"
+#include "history/files.h"
+#include "results/json.h"
+
+namespace gpubench {
+namespace {
+
+float log_of(double value) { return static_cast<float>(std::log(value)); }
+
+// It keeps a few numbers of each row, and one file at a time.
+class HistoryReader {
+ public:
+  explicit HistoryReader(const std::set<Obstacle>& allowed) : allowed_(allowed) {}
+
+  void read(const std::string& path) {
+    std::string text;
+    try {
+      text = read_text_file(path, kLargestResultsFile);
+      add(path, parse_figures(text, path));
+    } catch (const UsageError& error) {
+      const bool is_run = !is_other_json(text);
+      if (is_run) damaged_.emplace_back(history_.skipped.size(), salvage_time(text));
+      history_.skipped.push_back({path, is_run ? error.what() : path + ": it is not a results file", is_run});
+    }
+  }
+
+  History finish() && {
+    if (history_.runs.empty()) {
+      throw UsageError(history_.skipped.empty() ? "there is no .json or .json.gz file to read"
+                                                : history_.skipped.back().cause);
+    }
+    put_in_order();
+    for (const auto& [index, time] : damaged_) {
+      const SkippedFile& file = history_.skipped[index];
+      if (time ? *time > history_.runs.back().time : seems_newest(file.path, history_.runs))
+        throw UsageError("the newest run is damaged: " + file.cause);
+    }
+    return std::move(history_);
+  }
+
+ private:
+  void add(const std::string& path, RunFigures figures) {
+    const std::optional<double> time = parse_time(figures.header.started);
+    if (!time) {
+      throw UsageError(fmt::format("{}: started: expected a time such as 2025-01-31T12:00:00Z, found '{}'",
+                                   path, shortened(figures.header.started)));
+    }
+    // A copy, such as latest.json, would make one night count as two.
+    double times = 0;
+    std::size_t ids = 0;
+    for (const RowFigures& row : figures.rows) {
+      times += row.latency_us ? row.latency_us->median : 0;
+      ids += std::hash<std::string>()(row.id);
+    }
+    const std::string print = fmt::format("{} {} {} {}", *time, figures.header.ci_commit, times, ids);
+    const int run = static_cast<int>(history_.runs.size());
+    if (!run_at_.emplace(print, run).second) return;
+
+    figures.header.command.clear();
+    history_.runs.push_back({path, *time, std::move(figures.header)});
+    const int method = history_.runs.back().method = method_of(run);
+    for (const RowFigures& row : figures.rows) {
+      const auto [record, new_id] = record_at_.try_emplace(row.id, history_.records.size());
+      if (new_id) history_.records.push_back({row.id});
+      history_.records[record->second].marks.push_back({run, row.status, row.grade});
+      if (!row.latency_us) continue;
+      const std::string digest = allowed_.contains(Obstacle::op) ? "" : row.op_digest;
+      const auto [series, added] = series_at_.try_emplace(
+          fmt::format("{} {} {}", method, record->second, digest), history_.series.size());
+      if (added) history_.series.push_back({row.id, method});
+      history_.series[series->second].points.push_back(
+          {run, log_of(row.latency_us->median), log_of(row.latency_us->ci_low),
+           log_of(row.latency_us->ci_high), log_of(row.limit_us), row.disturbed, row.too_few_samples});
+    }
+  }
+
+  // The first run that was read of those that it can be compared with.
+  int method_of(int run) {
+    for (const int other : methods_) {
+      const auto differences = differences_of_method(history_.runs[other].header, history_.runs[run].header);
+      if (std::ranges::all_of(differences, [&](const auto& entry) { return allowed_.contains(entry.first); }))
+        return other;
+    }
+    return methods_.emplace_back(run);
+  }
+
+  // Runs that started together stay in the order of their names.
+  void put_in_order() {
+    std::vector<std::pair<double, int>> order;
+    for (const Run& run : history_.runs) order.emplace_back(run.time, order.size());
+    std::ranges::sort(order);
+    std::vector<int> place(order.size());
+    std::vector<Run> runs;
+    for (const auto& [time, index] : order) {
+      place[index] = static_cast<int>(runs.size());
+      runs.push_back(std::move(history_.runs[index]));
+    }
+    history_.runs = std::move(runs);
+    for (Series& series : history_.series) {
+      for (Point& point : series.points) point.run = place[point.run];
+      std::ranges::sort(series.points, {}, &Point::run);
+      series.points.shrink_to_fit();
+    }
+    for (Record& record : history_.records) {
+      for (Mark& mark : record.marks) mark.run = place[mark.run];
+      std::ranges::sort(record.marks, {}, &Mark::run);
+    }
+  }
+
+  const std::set<Obstacle>& allowed_;
+  History history_;
+  std::vector<int> methods_;
+  std::unordered_map<std::string, std::size_t> run_at_;
+  std::unordered_map<std::string, std::size_t> record_at_;
+  std::unordered_map<std::string, std::size_t> series_at_;
+  std::vector<std::pair<std::size_t, std::optional<double>>> damaged_;  // a place in `skipped`, and its time
+};
+
+}  // namespace
+
+History read_history(const std::vector<std::string>& operands, const std::set<Obstacle>& allowed) {
+  HistoryReader reader(allowed);
+  for (const std::string& path : list_files(operands)) reader.read(path);
+  return std::move(reader).finish();
+}
+
+int run_of_commit(const History& history, const std::string& commit) {
+  constexpr std::size_t kShortestAbbreviation = 4;  // as in git
+  const std::string wanted = canonical_name(commit);
+  int found = -1;
+  std::string other;
+  for (int run = static_cast<int>(history.runs.size()) - 1; run >= 0; --run) {
+    const std::string& recorded = history.runs[run].header.ci_commit;
+    if (canonical_name(recorded) == wanted) return run;
+    if (wanted.size() < kShortestAbbreviation || !canonical_name(recorded).starts_with(wanted)) continue;
+    if (found < 0) found = run;
+    if (recorded != history.runs[found].header.ci_commit) other = recorded;
+  }
+  if (found < 0) {
+    throw UsageError(
+        fmt::format("--accept: no run is of commit '{}'; name one that was measured, such as a "
+                    "change's first commit",
+                    shortened(commit)));
+  }
+  if (other.empty()) return found;
+  throw UsageError(fmt::format("--accept: '{}' could be {} or {}", shortened(commit), shortened(other),
+                               shortened(history.runs[found].header.ci_commit)));
+}
+
+}  // namespace gpubench

@@ -1,0 +1,143 @@
+#include "results/json.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "history/report.h"
+
+namespace gpubench {
+namespace {
+
+// An object on one line. The JSON library's own tree would double this layer's time to compile.
+class Object {
+ public:
+  Object& raw(const char* key, const std::string& json) {
+    text_ += fmt::format("{}\"{}\":{}", text_.empty() ? "" : ",", key, json);
+    return *this;
+  }
+  Object& text(const char* key, const std::string& value) { return raw(key, to_json(value)); }
+  Object& number(const char* key, double value) { return raw(key, to_json(value)); }
+  Object& flag(const char* key, bool value) { return raw(key, value ? "true" : "false"); }
+  std::string done() const { return "{" + text_ + "}"; }
+
+ private:
+  std::string text_;
+};
+
+std::vector<std::string> quoted(std::vector<std::string> texts) {
+  for (std::string& text : texts) text = to_json(text);
+  return texts;
+}
+
+class JsonWriter {
+ public:
+  JsonWriter(const History& history, const Findings& findings) : history_(history), findings_(findings) {}
+
+  std::string write() {
+    member("schema_version", std::to_string(kSchemaVersion));
+    member("verdict", to_json(name_of(findings_.verdict)));
+    member("threshold_pct", to_json(100 * findings_.rules.threshold));
+    member("runs", std::to_string(history_.runs.size()));
+    member("series", std::to_string(history_.series.size()));
+    member("compared", std::to_string(findings_.compared));
+    member("last_commit", to_json(history_.runs.back().header.ci_commit));
+    list("obstacles", quoted(findings_.obstacles));
+    list("notices", quoted(findings_.notices));
+    add_verdict();
+    add_changes();
+    std::vector<std::string> lines;
+    for (const Event& event : findings_.events) {
+      const Results& run = history_.runs[event.run].header;
+      lines.push_back(
+          Object().text("commit", run.ci_commit).text("when", run.started).text("text", event.text).done());
+    }
+    list("events", lines);
+    lines.clear();
+    for (const SkippedFile& file : history_.skipped)
+      lines.push_back(Object().text("file", file.path).text("reason", file.cause).done());
+    list("skipped", lines);
+    return "{" + text_ + "\n}\n";
+  }
+
+ private:
+  void member(const char* key, const std::string& json) {
+    text_ += fmt::format("{}\n  \"{}\": {}", text_.empty() ? "" : ",", key, json);
+  }
+  void list(const char* key, const std::vector<std::string>& lines) { member(key, json_list(lines, "  ")); }
+
+  const Results& run_at(int series, int place) const {
+    return history_.runs[history_.series[series].points[place].run].header;
+  }
+
+  void add_verdict() {
+    std::vector<std::string> lines;
+    for (const Excess& excess : findings_.regressions) {
+      lines.push_back(Object()
+                          .text("id", history_.series[excess.series].id)
+                          .number("ratio", std::exp(excess.size))
+                          .text("base_commit", run_at(excess.series, excess.base_place).ci_commit)
+                          .done());
+    }
+    list("regressions", lines);
+    lines.clear();
+    for (const Failure& failure : findings_.failures) {
+      lines.push_back(Object()
+                          .text("id", failure.id)
+                          .text("outcome", name_of(failure.outcome))
+                          .text("reason", failure.reason)
+                          .text("first_commit", history_.runs[failure.first_run].header.ci_commit)
+                          .text("previous_commit", failure.previous_run < 0
+                                                       ? ""
+                                                       : history_.runs[failure.previous_run].header.ci_commit)
+                          .done());
+    }
+    list("failures", lines);
+  }
+
+  Object described(const Shift& shift, Object object) const {
+    return object.text("kind", name_of(shift.kind))
+        .number("ratio", std::exp(shift.size))
+        .text("first_commit", run_at(shift.series, shift.first).ci_commit)
+        .text("previous_commit", run_at(shift.series, shift.first - 1).ci_commit)
+        .text("when", run_at(shift.series, shift.first).started)
+        .text("cause", name_of(shift.cause));
+  }
+
+  void add_changes() {
+    std::vector<std::string> changes;
+    std::vector<std::string> groups;
+    for (const ShiftGroup& group : findings_.groups) {
+      std::vector<std::string> ids;
+      for (const Shift& shift : group) {
+        ids.push_back(history_.series[shift.series].id);
+        changes.push_back(described(shift, Object().text("id", ids.back()))
+                              .text("earliest_commit", run_at(shift.series, shift.earliest).ci_commit)
+                              .text("latest_commit", run_at(shift.series, shift.latest).ci_commit)
+                              .text("end_commit", run_at(shift.series, shift.last).ci_commit)
+                              .text("device", run_at(shift.series, shift.first).device.name)
+                              .number("limit_ratio", std::exp(shift.limit_size))
+                              .flag("confirmed", shift.confirmed)
+                              .flag("open", shift.open)
+                              .raw("group", std::to_string(groups.size()))
+                              .done());
+      }
+      groups.push_back(
+          described(group[group.size() / 2], {}).raw("ids", "[" + join(quoted(ids), ",") + "]").done());
+    }
+    list("changes", changes);
+    list("groups", groups);
+  }
+
+  const History& history_;
+  const Findings& findings_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string history_json(const History& history, const Findings& findings) {
+  return JsonWriter(history, findings).write();
+}
+
+}  // namespace gpubench

@@ -1,0 +1,42 @@
+#pragma once
+
+// The stages of examine().
+
+#include <vector>
+
+#include "history/findings.h"
+
+namespace gpubench {
+
+using ShiftsOfSeries = std::vector<std::vector<Shift>>;
+
+// The steps and drifts that have lasted. It moves the segments' borders to where the steps are placed.
+ShiftsOfSeries find_shifts(const History& history, std::vector<FittedSeries>& fits, double threshold);
+
+// A series whose last runs have left its trend.
+struct Departure {
+  Shift shift;
+  bool clear = false;  // lone runs of this history seldom do as much
+};
+
+// Those of `candidates`, which are series, that have departed to that side: 1 for slower, or -1.
+std::vector<Departure> find_departures(const History& history, const std::vector<FittedSeries>& fits,
+                                       const std::vector<int>& candidates, int side);
+
+// Sets `cause` and `limit_size`.
+void explain(Shift& shift, const History& history, const Trend& trend, const CompareRules& rules);
+
+// What differs between the machines of two runs; `code` if nothing does.
+Cause machine_change(const Run& before, const Run& after);
+
+std::vector<Event> find_events(const History& history);
+
+std::vector<ShiftGroup> group_shifts(const History& history, const ShiftsOfSeries& shifts);
+
+// The shards of one commit all count as the last run.
+bool is_current(const History& history, int run);
+
+// Adds the failures, and a notice of the rows that were not measured.
+void judge_records(const History& history, Findings& findings);
+
+}  // namespace gpubench

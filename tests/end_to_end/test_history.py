@@ -1,0 +1,270 @@
+"""What `gpubench history` finds in saved runs, and its verdict on the last."""
+
+import random
+
+import pytest
+
+from nights import SHARED_CARD, commit, graded, nights, row, run, save
+
+
+def history(cli, runs, *flags, status):
+    return cli.json("history", *save(cli, runs), *flags, status=status)
+
+
+def changes(found, *keys):
+    return sorted(tuple(change[key] for key in keys) for change in found["changes"])
+
+
+def step(at, factor, length=40):
+    return [1] * at + [factor] * (length - at)
+
+
+def steady(count, length=40):
+    return {f"steady{index}": [1] * length for index in range(count)}
+
+
+# Steps and drifts
+
+
+@pytest.mark.parametrize(
+    ("factor", "kind", "status"), [(1.03, "slower", 0), (1.1, "slower", 4), (0.92, "faster", 0)]
+)
+def test_a_step_is_placed_between_its_commits(cli, factor, kind, status):
+    found = history(cli, nights({"a": step(17, factor), "b": [1] * 40}), status=status)
+    assert changes(found, "id", "kind", "previous_commit", "first_commit", "cause") == [
+        ("a/fused", kind, commit(16), commit(17), "code")
+    ]
+    assert found["changes"][0]["ratio"] == pytest.approx(factor, abs=0.004)
+
+
+@pytest.mark.parametrize(
+    ("levels", "status"),
+    [
+        ([1, 1], 0),
+        ([1, 1.1], 4),
+        ([1, 1.1, 1.1], 4),
+        ([1.3, 1, 1], 0),
+        ([1, 1.3, 1], 0),
+        ([1, 1, 1.3, 1, 1.1], 4),
+        ([1, 1, *[1.1] * 20], 4),
+        ([*[1] * 10, *[0.92] * 10, *[1] * 10], 4),
+        ([*[1] * 10, *[1.03] * 10, *[1.07] * 10], 4),
+        ([*[1] * 10, *[1.2] * 10, *[1] * 10], 0),
+        ([*[1] * 10, *[1.2] * 10, 1], 0),
+        ([*[1] * 10, *[1.2] * 10, 1.1], 4),
+        ([*[1] * 10, *[1.04] * 10, 1.08], 4),
+    ],
+)
+def test_the_last_run_is_held_to_the_best_level_that_the_series_held(cli, levels, status):
+    found = history(cli, nights({"a": levels}), status=status)
+    assert any(change["open"] for change in found["changes"]) == (status == 4)
+
+
+@pytest.mark.parametrize("odd", [0.7, 1.3])
+@pytest.mark.parametrize("places", [[0], [1], [20], [20, 21], [18, 20, 22], [38]])
+def test_lone_nights_are_ignored(cli, odd, places):
+    levels = [odd if night in places else 1 for night in range(40)]
+    found = history(cli, nights({"a": levels, "b": [1] * 40}), status=0)
+    assert found["changes"] == []
+
+
+def test_a_lone_night_near_a_step_does_not_move_it(cli):
+    levels = step(20, 1.03)
+    levels[18] = levels[21] = 1.3
+    assert changes(history(cli, nights({"a": levels}), status=0), "first_commit") == [(commit(20),)]
+
+
+@pytest.mark.parametrize(
+    ("flat", "pace", "length"), [(0, 0.02, 4), (30, 0.02, 4), (30, 0.003, 30), (0, 0.0003, 300)]
+)
+def test_a_drift_is_reported_before_twice_the_threshold(cli, flat, pace, length):
+    levels = [1] * flat + [(1 + pace) ** night for night in range(length + 1)]
+    assert levels[-1] < 1.1
+    (change,) = history(cli, nights({"a": levels}), status=4)["changes"]
+    assert (change["kind"], change["ratio"]) == ("drift", pytest.approx(levels[-1], abs=0.01))
+
+
+def test_steps_that_are_each_too_small_add_up_to_a_drift(cli):
+    levels = [1.01 ** (night // 25) for night in range(200)]
+    assert changes(history(cli, nights({"a": levels}, noise=0.001), status=4), "kind") == [("drift",)]
+
+
+def test_noise_that_all_series_share_hides_no_step_and_makes_none(cli):
+    levels = steady(20, 60) | {f"a{night}": step(night, 1.03, 60) for night in (15, 30, 45)}
+    found = history(cli, nights(levels, shared=0.015), status=0)
+    assert changes(found, "id", "first_commit") == [
+        (f"a{night}/fused", commit(night)) for night in (15, 30, 45)
+    ]
+
+
+def test_a_noisy_month_is_no_change(cli):
+    draw = random.Random(1)
+    levels = {
+        f"a{index}": [1 + draw.gauss(0, 0.015) * (100 <= night < 130) for night in range(200)]
+        for index in range(10)
+    }
+    assert history(cli, nights(levels), status=0)["changes"] == []
+
+
+def test_series_that_moved_together_are_one_group_and_place_one_another(cli):
+    levels = steady(15) | {f"a{index}": step(22, 1.04) for index in range(12)} | {"b": step(9, 0.9)}
+    found = history(cli, nights(levels, noise=0.012), "--threshold", 10, status=0)
+    assert [(len(group["ids"]), group["first_commit"]) for group in found["groups"]] == [
+        (12, commit(22)),
+        (1, commit(9)),
+    ]
+
+
+def test_where_lone_runs_are_common_it_takes_a_second_to_fail(cli):
+    draw = random.Random(1)
+    levels = {
+        f"a{index}": [1.2 if draw.random() < 0.02 else 1 for _ in range(60)] + [1, 1] for index in range(20)
+    }
+    runs = nights(levels | {"b": step(60, 1.2, 62)})
+    assert "the next run will tell" in history(cli, runs[:-1], status=0)["notices"][0]
+    found = history(cli, runs, status=4)
+    assert changes(found, "id", "first_commit", "confirmed") == [("b/fused", commit(60), False)]
+
+
+def test_series_come_and_go(cli):
+    levels = {
+        "gone": [*[1] * 10, *[1.2] * 10, *[None] * 20],
+        "new": [*[None] * 39, 1],
+        "gap": [*[1] * 15, *[None] * 10, *[1.03] * 15],
+    }
+    assert changes(history(cli, nights(levels), status=0), "id", "previous_commit", "first_commit") == [
+        ("gap/fused", commit(14), commit(25)),
+        ("gone/fused", commit(9), commit(10)),
+    ]
+
+
+def test_every_shard_of_the_last_commit_is_judged(cli):
+    runs = [
+        run(night, [row(name, factor)], shard={"index": index, "count": 2, "sweep": "s"})
+        for night in range(10)
+        for index, name, factor in ((1, "a", 1.2 if night > 5 else 1), (2, "b", 1))
+    ]
+    assert changes(history(cli, runs, status=4), "id", "first_commit") == [("a/fused", commit(6))]
+
+
+# Accepting
+
+
+def test_accepting_a_commit_makes_its_level_the_base(cli):
+    runs = nights({"a": [*[1] * 10, *[1.1] * 10, *[1.2] * 10]})
+    history(cli, runs[:20], "--accept", commit(9), status=4)
+    for count in (11, 12, 13, 20):
+        history(cli, runs[:count], "--accept", commit(10)[:7].upper(), status=0)
+    (regression,) = history(cli, runs, "--accept", commit(10), status=4)["regressions"]
+    assert regression["ratio"] == pytest.approx(1.2 / 1.1, abs=0.005)
+    history(cli, runs, "--accept", f"{commit(25)},{commit(10)}", status=0)
+    history(cli, runs, "--accept", "", status=4)
+    assert "no run is of commit 'abcdef'" in cli.refusal("history", "runs", "--accept", "abcdef")
+
+
+def test_a_last_run_in_which_every_series_is_slower_fails_until_it_is_accepted(cli):
+    for length in (2, 30):
+        runs = nights({f"a{index}": step(length - 1, 1.2, length) for index in range(20)})
+        assert changes(history(cli, runs, status=4), "first_commit") == [(commit(length - 1),)] * 20
+        history(cli, runs, "--accept", commit(length - 1), status=0)
+
+
+def test_an_ambiguous_commit_is_refused(cli):
+    save(cli, [run(night, [row("a")], ci_commit=f"abcde{night}") for night in range(2)])
+    assert "could be abcde0 or abcde1" in cli.refusal("history", "runs", "--accept", "abcd")
+
+
+# The machine and the code
+
+
+def slower_from(night, fields=None, **header):
+    return [
+        run(index, [row("a", 1.1, **(fields or {}))], **header) if index >= night else run(index, [row("a")])
+        for index in range(30)
+    ]
+
+
+@pytest.mark.parametrize("night", [12, 29])
+@pytest.mark.parametrize(
+    ("cause", "flag", "change"),
+    [
+        ("driver", "device", {"device": {"driver": "590.1"}}),
+        ("toolkit", "device", {"device": {"runtime": "13.1"}}),
+        ("limit", "noisy", {"fields": {"limit": 1.1}}),
+        ("disturbance", "noisy", {"fields": SHARED_CARD}),
+    ],
+)
+def test_a_slower_machine_is_not_blamed_on_the_code(cli, night, cause, flag, change):
+    runs = slower_from(night, **change)
+    assert changes(history(cli, runs, status=5), "cause", "first_commit") == [(cause, commit(night))]
+    assert f"--allow {flag}" in cli.errors
+    history(cli, runs, "--allow", flag, status=4)
+    history(cli, runs, "--accept", commit(night), status=0)
+
+
+def test_slower_code_is_still_found_after_a_slower_machine(cli):
+    runs = slower_from(10, device={"driver": "590.1"})
+    for one in runs[20:]:
+        one["results"] = [row("a", 1.2)]
+    assert changes(history(cli, runs, status=4), "cause") == [("code",), ("driver",)]
+
+
+def test_shares_of_the_limit_forgive_a_slower_card(cli):
+    assert history(cli, slower_from(12, {"limit": 1.1}), "--normalize", "limit", status=0)["changes"] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "change"),
+    [
+        (
+            "from NVIDIA H200 to another; every series begins anew, at a median of 1.10×",
+            "device",
+            {"device": {"name": "another"}},
+        ),
+        ("cache mode", "cache", {"settings": {"cache": "warm"}}),
+        ("definition changed", "op", {"fields": {"op_digest": "1"}}),
+    ],
+)
+def test_another_card_or_method_begins_new_series(cli, text, flag, change):
+    runs = slower_from(12, **change)
+    history(cli, runs[:13], status=5)
+    assert text in cli.errors
+    found = history(cli, runs, status=0)
+    assert (found["changes"], found["events"][0]["commit"]) == ([], commit(12))
+    history(cli, runs, "--allow", flag, status=4)
+
+
+# Rows that are not right, and runs that cannot be judged
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome"), [({"status": "wrong"}, "broken"), (graded("loose"), "less_accurate")]
+)
+def test_a_row_that_got_worse_fails_until_it_is_accepted(cli, fault, outcome):
+    runs = [
+        run(night, [row("a"), row("always", **fault), row("b", **(fault if night >= 4 else {}))])
+        for night in range(10)
+    ]
+    (failure,) = history(cli, runs, status=4)["failures"]
+    assert [failure[key] for key in ("id", "outcome", "previous_commit", "first_commit")] == [
+        "b/fused",
+        outcome,
+        commit(3),
+        commit(4),
+    ]
+    history(cli, runs, "--accept", commit(4), status=0)
+
+
+@pytest.mark.parametrize(
+    ("runs", "cause"),
+    [
+        ([run(0, [row("a")])], "nothing was compared"),
+        ([run(0, [row("a")]), run(1, [row("a")]), run(2, [])], "nothing was compared"),
+        ([run(0, [row("a")]), run(1, [row("b")])], "nothing was compared"),
+        ([run(0, [row("a")]), run(1, [row("a")], complete=False)], "--allow incomplete"),
+        ([run(night, [row("a", 1 + night, samples_us=[1])]) for night in range(2)], "too few samples"),
+    ],
+)
+def test_a_last_run_that_cannot_be_judged_does_not_pass(cli, runs, cause):
+    history(cli, runs, status=5)
+    assert cause in cli.errors
