@@ -158,7 +158,7 @@ std::string to_html(const Results& results, const ReportOptions& options) {
   Page page = results_page(results, options.metrics);
   const std::vector<RowGroup> groups = groups_of(results);
   std::string body;
-  if (page.sections.size() > groups.size()) body = section_html(page.sections.back());
+  for (std::size_t i = groups.size(); i < page.sections.size(); ++i) body += section_html(page.sections[i]);
   Charts charts;
   for (std::size_t i = 0; i < groups.size(); ++i) {
     charts.add(groups[i], "", false);
