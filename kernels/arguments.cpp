@@ -12,12 +12,13 @@ bool fits(std::int64_t rows, std::int64_t columns) {
   return columns <= kMostElements / std::max<std::int64_t>(rows, 1);
 }
 
-Status check_parameters(Parameters parameters, const std::array<ParameterInfo, 2>& infos) {
+Status check_parameters(Parameters parameters, const ParameterInfos& infos) {
   const auto valid = [](float value, const ParameterInfo& info) {
     return info.name.empty() || (value >= info.minimum && value <= info.maximum);
   };
-  return valid(parameters.first, infos[0]) && valid(parameters.second, infos[1]) ? Status::ok
-                                                                                 : Status::bad_parameter;
+  const bool all_valid = valid(parameters.first, infos[0]) && valid(parameters.second, infos[1]) &&
+                         valid(parameters.third, infos[2]) && valid(parameters.fourth, infos[3]);
+  return all_valid ? Status::ok : Status::bad_parameter;
 }
 
 }  // namespace
@@ -51,7 +52,8 @@ const char* describe(Status status) {
 Parameters default_parameters(Activation op) {
   Parameters defaults;
   visit_op(op, [&]<class Op>(Op) {
-    defaults = {Op::kParameters[0].default_value, Op::kParameters[1].default_value};
+    const ParameterInfos& of = Op::kParameters;
+    defaults = {of[0].default_value, of[1].default_value, of[2].default_value, of[3].default_value};
   });
   return defaults;
 }

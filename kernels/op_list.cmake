@@ -13,4 +13,10 @@ set(GPUBENCH_ELEMENTWISE_OPS
   gelu_fast
   quick_gelu
   relu2
+  silu_and_mul_clamp
+  situ_and_mul
+  swiglustep_and_mul
+  relu2_and_mul
+  relu
+  xielu
 )

@@ -41,8 +41,15 @@ struct ForwardPass : ActivationValues<Number, kFeed, false, kVector> {
     Values::decode_operands(in, x);
     GPUBENCH_UNROLL
     for (int i = 0; i < Shape::kColumns; ++i) {
-      y[i] = Math::template tuned<Number>(x[Values::gate_at(i)], p);
-      if constexpr (kFeed != Feed::unary) y[i] *= Multiplier::value(x[Values::up_at(i)], p);
+      const float gate = x[Values::gate_at(i)];
+      if constexpr (kFeed == Feed::unary) {
+        y[i] = Math::template tuned<Number>(gate, p);
+      } else if constexpr (requires { Math::tuned_times(gate, gate); }) {
+        y[i] = Math::tuned_times(gate, x[Values::up_at(i)]);
+      } else {
+        y[i] = Math::template tuned<Number>(gate, p);
+        y[i] *= Multiplier::template tuned<Number>(x[Values::up_at(i)], p);
+      }
     }
   }
 
@@ -73,9 +80,9 @@ struct BackwardPass : ActivationValues<Number, kFeed, true, kVector> {
       // The slope is near 1 at most, so with it first the product overflows only if the result does.
       dx[Values::gate_at(i)] = dy[i] * activation.slope;
       if constexpr (kFeed != Feed::unary) {
-        const float up = x[Values::up_at(i)];
-        dx[Values::gate_at(i)] *= Multiplier::value(up, p);
-        dx[Values::up_at(i)] = dy[i] * Multiplier::slope(up, p) * activation.value;
+        const ValueAndSlope multiplier = Multiplier::tuned_with_slope(x[Values::up_at(i)], p);
+        dx[Values::gate_at(i)] *= multiplier.value;
+        dx[Values::up_at(i)] = dy[i] * multiplier.slope * activation.value;
       }
     }
     GPUBENCH_UNROLL

@@ -1,6 +1,7 @@
 #pragma once
 
-// What a file in kernels/ops is made of. An op's Math has three independent versions of its activation:
+// What a file in kernels/ops is made of. An op's Math is a function of the gate, and its Multiplier is one of
+// the other operand. Each has three independent versions:
 //   tuned<Number>(x, p), tuned_with_slope(x, p)   our kernels
 //   library(x, p), library_slope(x, p)            fp32 with library maths, for `naive` and `rowwise`
 //   reference(x, p), reference_slope(x, p)        fp64, for the checker
@@ -18,10 +19,21 @@ namespace gpubench::kernels {
 // Where the gate is in an op's packed input.
 enum class Form { unary, gate_then_up, up_then_gate, interleaved };
 
-// What multiplies the activation, as a function of the other operand.
-struct PlainMultiplier {
-  static GPUBENCH_INLINE float value(float up, Parameters /*p*/) { return up; }
-  static GPUBENCH_INLINE float slope(float /*up*/, Parameters /*p*/) { return 1; }
+// The base of a function whose library version is as quick as any.
+template <class Function>
+struct Untuned {
+  template <class Number>
+  static GPUBENCH_INLINE float tuned(float x, Parameters p) {
+    return Function::library(x, p);
+  }
+  static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, Parameters p) {
+    return {Function::library(x, p), Function::library_slope(x, p)};
+  }
+};
+
+struct PlainMultiplier : Untuned<PlainMultiplier> {
+  static GPUBENCH_INLINE float library(float up, Parameters /*p*/) { return up; }
+  static GPUBENCH_INLINE float library_slope(float /*up*/, Parameters /*p*/) { return 1; }
   static GPUBENCH_INLINE double reference(double up, Parameters /*p*/) { return up; }
   static GPUBENCH_INLINE double reference_slope(double /*up*/, Parameters /*p*/) { return 1; }
 };
@@ -31,6 +43,14 @@ struct ParameterInfo {
   float default_value = 0;
   float minimum = -FLT_MAX;
   float maximum = FLT_MAX;
+};
+using ParameterInfos = std::array<ParameterInfo, 4>;
+
+// Where an honest fp32 kernel of an op must lose more than one of SiLU does. The checker allows for it.
+struct Conditioning {
+  double term_size = 1;            // of the terms that may cancel, in units of the gate
+  bool curved_multiplier = false;  // Its slope may cancel too.
+  bool clamps_result = false;      // at p.first, so rounding decides on which side of the kink a gate lies
 };
 
 // An op derives from this and overrides what it needs. It adds kSummary, for `gpubench list`, and kFormula,
@@ -42,7 +62,8 @@ struct ElementwiseOp {
   static constexpr Form kForm = kFormValue;
   static constexpr bool kCompares = false;  // If its formula compares or clamps, a provider may drop a NaN.
   static constexpr std::string_view kAlias{};
-  static constexpr std::array<ParameterInfo, 2> kParameters{};
+  static constexpr ParameterInfos kParameters{};
+  static Conditioning conditioning(Parameters /*p*/) { return {}; }
 };
 
 GPUBENCH_INLINE float library_sigmoid(float z) { return 1 / (1 + expf(-z)); }

@@ -9,8 +9,10 @@
 
 #ifdef __CUDACC__
 #define GPUBENCH_INLINE __host__ __device__ __forceinline__
+#define GPUBENCH_NO_INLINE inline __host__ __device__ __noinline__
 #else
 #define GPUBENCH_INLINE inline
+#define GPUBENCH_NO_INLINE inline
 #endif
 
 #ifdef __CUDA_ARCH__

@@ -5,15 +5,7 @@
 namespace gpubench::kernels::ops {
 
 // p.first is the threshold.
-struct FatRelu {
-  template <class Number>
-  static GPUBENCH_INLINE float tuned(float x, Parameters p) {
-    return library(x, p);
-  }
-  static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, Parameters p) {
-    return {library(x, p), library_slope(x, p)};
-  }
-
+struct FatRelu : Untuned<FatRelu> {
   static GPUBENCH_INLINE float library(float x, Parameters p) { return x <= p.first ? 0 : x; }
   static GPUBENCH_INLINE float library_slope(float x, Parameters p) { return x <= p.first ? 0 : 1; }
 
@@ -25,7 +17,7 @@ struct fatrelu_and_mul : ElementwiseOp<FatRelu, Form::gate_then_up> {
   static constexpr bool kCompares = true;
   static constexpr std::string_view kSummary = "(g <= threshold ? 0 : g) * u";
   static constexpr std::string_view kFormula = "(g <= threshold ? 0.0f : g) * u";
-  static constexpr std::array<ParameterInfo, 2> kParameters{{{"threshold", 0}}};
+  static constexpr ParameterInfos kParameters{{{"threshold", 0}}};
 };
 
 }  // namespace gpubench::kernels::ops

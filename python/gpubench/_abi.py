@@ -69,8 +69,7 @@ class KernelCall(ctypes.Structure):
         *((name, c_int64) for name in ("rows", "width", "group")),
         *((name, Matrix) for name in ("x", "up", "dy", "out", "dup", "fixed_scale", "scales")),
         ("stream", c_void_p),
-        ("first", c_float),
-        ("second", c_float),
+        ("parameters", c_float * 4),
         ("on_gpu", c_int32),
         ("dependent", c_int32),
     )

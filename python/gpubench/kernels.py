@@ -68,8 +68,7 @@ def _call_with(defaults: dict[str, float], params: dict[str, float], dependent: 
         raise ValueError(
             f"the op has no parameter {', '.join(unknown)}; it has {', '.join(defaults) or 'none'}"
         )
-    first, second, *_ = (*(defaults | params).values(), 0, 0)
-    return KernelCall(first=first, second=second, dependent=dependent)
+    return KernelCall(parameters=tuple((defaults | params).values()), dependent=dependent)
 
 
 def forward(

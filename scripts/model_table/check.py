@@ -29,7 +29,7 @@ def op_name(formula: Formula) -> str:
     activation = formula.activation
     return {
         "plain": activation,
-        "gated": activation.replace("gelu_new", "gelu_tanh") + "_and_mul",
+        "gated": {"gelu_new": "gelu_tanh", "relu": "fatrelu"}.get(activation, activation) + "_and_mul",
         "clamped": activation + "_and_mul_clamp",
         "clamped_after": "swiglustep_and_mul",
         "softcapped": "situ_and_mul",

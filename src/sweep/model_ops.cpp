@@ -24,6 +24,9 @@ const std::map<Formula, std::string>& ops_by_formula() {
       {{"silu", "plain"}, "silu"},
       {{"silu", "gated"}, "silu_and_mul"},
       {{"silu", "oai"}, "swigluoai_and_mul"},
+      {{"silu", "clamped"}, "silu_and_mul_clamp"},
+      {{"silu", "clamped_after"}, "swiglustep_and_mul"},
+      {{"silu", "softcapped"}, "situ_and_mul"},
       {{"gelu", "plain"}, "gelu"},
       {{"gelu", "gated"}, "gelu_and_mul"},
       {{"gelu_new", "plain"}, "gelu_new"},
@@ -31,7 +34,11 @@ const std::map<Formula, std::string>& ops_by_formula() {
       {{"gelu_fast", "plain"}, "gelu_fast"},
       {{"gelu_fast", "gated"}, "gelu_tanh_and_mul"},
       {{"quick_gelu", "plain"}, "quick_gelu"},
+      {{"relu", "plain"}, "relu"},
+      {{"relu", "gated"}, "fatrelu_and_mul"},  // whose threshold is 0 by default
       {{"relu2", "plain"}, "relu2"},
+      {{"relu2", "gated"}, "relu2_and_mul"},
+      {{"xielu", "plain"}, "xielu"},
   };
   return ops;
 }

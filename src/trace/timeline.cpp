@@ -23,8 +23,8 @@ bool is_twice_as_wide(const TraceArgument& wide, const TraceArgument& narrow) {
 
 std::int32_t small_id(double id) { return id < 0 ? -1 : static_cast<std::int32_t>(std::fmod(id, 0x1p31)); }
 
-std::array<float, 2> numbers_of(const TraceEvent& event) {
-  std::array<float, 2> numbers = {NAN, NAN};
+std::array<float, 3> numbers_of(const TraceEvent& event) {
+  std::array<float, 3> numbers = {NAN, NAN, NAN};
   std::size_t count = 0;
   for (const TraceArgument& argument : event.arguments) {
     const std::string& text = argument.value;

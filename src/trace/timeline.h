@@ -24,7 +24,7 @@ struct Operator {
   std::int32_t sequence = -1;  // which autograd gives to an operator and to its backward node
   std::int32_t id = -1;        // which the kernels that it launches have too
   std::int32_t thread = 0;
-  std::array<float, 2> numbers{};  // its first scalar arguments, or NaN
+  std::array<float, 3> numbers{};  // its first scalar arguments, or NaN
   std::optional<DType> dtype;
   Step step = Step::other;
   bool backward = false;

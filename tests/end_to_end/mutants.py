@@ -22,7 +22,8 @@ def _approximate_tanh(x):
 
 
 def _swigluoai(gate, up, alpha):
-    return (gate.float() * torch.sigmoid(alpha * gate.float()) * (up.float() + 1)).to(gate.dtype)
+    wide = gate.float()  # once, or autograd would round two terms of the slope before they cancel
+    return (wide * torch.sigmoid(alpha * wide) * (up.float() + 1)).to(gate.dtype)
 
 
 def _product(gate, up):

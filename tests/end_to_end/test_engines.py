@@ -32,6 +32,9 @@ define("silu_and_mul(Tensor! result, Tensor input)", gated(lambda g, u: silu(g) 
 define("mul_and_silu(Tensor! out, Tensor input)", gated(lambda u, g: silu(g) * u))
 define("fatrelu_and_mul(Tensor! out, Tensor input, float threshold)", gated(lambda g, u, t: g * (g > t) * u))
 define("swigluoai_and_mul(Tensor! out, Tensor input, float alpha=1.702, float limit=7.0)", oai)
+define("silu_and_mul_with_clamp(Tensor! result, Tensor input, float limit, float alpha=1.0, float beta=0.0)",
+       gated(lambda g, u, limit, alpha=1, beta=0:
+             silu(alpha * g.clamp(max=limit)) / alpha * (u.clamp(-limit, limit) + beta)))
 define("gelu_quick(Tensor! out, Tensor input)", lambda x: x.float() * torch.sigmoid(1.702 * x.float()))
 define("silu_and_mul_quant(Tensor! result, Tensor input, Tensor scale)",
        gated(lambda g, u, scale: (silu(g) * u / scale).clamp(-448, 448)))
@@ -62,6 +65,7 @@ def outcome(provider, op, **options):
 
 for op, param in [("silu_and_mul", []), ("mul_and_silu", []), ("quick_gelu", []),
                   ("fatrelu_and_mul", ["threshold=0.5"]), ("swigluoai_and_mul", ["alpha=1.5", "limit=2"]),
+                  ("silu_and_mul_clamp", ["alpha=2", "limit=3", "beta=0.5"]),
                   ("silu_and_mul_fp8", ["scale=static"]), ("silu_and_mul_fp8", ["scale=block", "group=64"])]:
     assert (found := outcome("vllm", op, **{"param": param} if param else {})) == "ok: ", (op, found)
 assert outcome("sglang", "silu_and_mul") == "ok: "

@@ -110,20 +110,33 @@ def test_what_the_config_does_not_settle_is_stated(run, config, widths, assumpti
     assert any("assumed" in line and assumption in line for line in result.stderr.splitlines())
 
 
-def test_an_ops_parameters_come_from_the_config(run):
-    (case,) = cases_of(run({"model_type": "gpt_oss", "intermediate_size": 64, "swiglu_limit": 5.0}))
-    assert (case["op"], case["params"]) == ("swigluoai_and_mul", {"alpha": 1.702, "limit": 5.0})
+CLAMPED = ("silu_and_mul_clamp", {"alpha": 1, "limit": 5, "beta": 0})
+
+
+@pytest.mark.parametrize(
+    ("config", "op", "params"),
+    [
+        ({"model_type": "gpt_oss", "intermediate_size": 64, "swiglu_limit": 5.0}, "swigluoai_and_mul", {"alpha": 1.702, "limit": 5}),
+        ({"model_type": "deepseek_v4", "moe_intermediate_size": 64, "swiglu_limit": 5.0}, *CLAMPED),
+        (LLAMA | {"model_type": "novel", "swiglu_limit": 5.0}, *CLAMPED),
+        ({"model_type": "inkling2_text", "mlp_up_softcap": 20.0}, "situ_and_mul", {"gate_cap": 4, "up_cap": 20}),
+        ({"model_type": "bitnet", "hidden_act": "relu2", "intermediate_size": 64}, "relu2_and_mul", {}),
+        ({"model_type": "opt", "ffn_dim": 64}, "relu", {}),
+        ({"model_type": "mt5", "feed_forward_proj": "gated-relu"}, "fatrelu_and_mul", {"threshold": 0}),
+        ({"model_type": "apertus"}, "xielu", {"alpha_p": 0.8, "alpha_n": 0.8, "beta": 0.5, "eps": -1e-6}),
+    ],
+)
+def test_the_op_and_its_parameters_come_from_the_config(run, config, op, params):
+    (case,) = cases_of(run(config))
+    assert (case["op"], case["params"]) == (op, params)
 
 
 @pytest.mark.parametrize(
     ("config", "activation"),
     [
-        ({"model_type": "bitnet", "hidden_act": "relu2", "intermediate_size": 64}, "gated 'relu2'"),
-        ({"model_type": "opt", "ffn_dim": 64}, "ungated 'relu'"),
-        ({"model_type": "mt5", "feed_forward_proj": "gated-relu", "d_ff": 64}, "gated 'relu'"),
-        ({"model_type": "apertus", "intermediate_size": 64}, "'xielu'"),
-        ({"model_type": "deepseek_v4", "moe_intermediate_size": 64, "swiglu_limit": 10.0}, "clamped at 10"),
-        (LLAMA | {"model_type": "novel", "swiglu_limit": 10.0}, "clamped at 10"),
+        ({"model_type": "bitnet", "hidden_act": "mish", "intermediate_size": 64}, "gated 'mish'"),
+        ({"model_type": "opt", "activation_function": "mish", "ffn_dim": 64}, "ungated 'mish'"),
+        (LLAMA | {"model_type": "novel", "hidden_act": "gelu", "swiglu_limit": 10.0}, "clamped at 10"),
     ],
 )
 def test_an_activation_with_no_op_is_named_and_the_widths_still_serve(run, config, activation):

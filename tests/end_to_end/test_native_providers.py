@@ -59,6 +59,12 @@ def test_a_starter_of_each_kind_passes_the_hard_inputs(cli, device, op, flags):
         "gelu",
         "quick_gelu",
         "relu2",
+        "silu_and_mul_clamp",
+        "situ_and_mul",
+        "swiglustep_and_mul",
+        "relu2_and_mul",
+        "relu",
+        "xielu",
     ],
 )
 def test_every_other_activations_starter_passes(cli, op):

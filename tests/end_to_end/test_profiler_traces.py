@@ -34,7 +34,7 @@ def test_recorded_programs_give_their_true_calls(cli, torch_device):
     cli.run_script(sys.executable, Path(__file__).with_name("traced_programs.py"), torch_device)
     truth = {name: calls for name, calls in json.loads(cli.read("truth.json")).items() if calls}
     assert {name: calls_in(cli, name) for name in truth} == truth
-    assert "are no op: mish (1 call, 1 shape), relu_and_mul (1 call" in cli.refusal("--trace", "no_op.json")
+    assert "are no op: mish (1 call, 1 shape), tanh_and_mul (1 call" in cli.refusal("--trace", "no_op.json")
     assert calls_in(cli, "no_op.json", "--op", "gelu") == {"gelu/fwd/fp32/6x16": 2}
     message = cli.refusal("--trace", "no_shapes.json")
     assert "recorded without shapes" in message

@@ -233,13 +233,23 @@ def test_stored_results_open_whole(cli, path):
     assert_holds(cli.json("report", cli.write("stored.json", text)), strict_json(text))
 
 
+RELEASED_OPS = {
+    *("silu_and_mul", "mul_and_silu", "gelu_and_mul", "gelu_tanh_and_mul", "fatrelu_and_mul"),
+    *("swigluoai_and_mul", "silu", "gelu", "gelu_new", "gelu_fast", "quick_gelu", "relu2"),
+    *("silu_and_mul_fp8", "clamp_position", "ragged_attention"),
+}
+
+
 def summary_of(ids):
     return {"cases": len(ids), "sha256": hashlib.sha256("\n".join(ids).encode()).hexdigest()}
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("specs/*")), ids=lambda path: path.name)
 def test_stored_specs_give_the_same_cases(cli, path):
-    assert summary_of(cli.case_ids("--config", path)) == released("spec-cases.json")[path.name]
+    ids = cli.case_ids("--config", path)
+    if '"op": "all"' in path.read_text(errors="replace"):  # It also names the ops of later releases.
+        ids = [case for case in ids if case.split("/")[0] in RELEASED_OPS]
+    assert summary_of(ids) == released("spec-cases.json")[path.name]
 
 
 # Code that was written for the released headers

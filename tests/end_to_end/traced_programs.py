@@ -101,6 +101,8 @@ train("gelu_fast", lambda g: 0.5 * g * (1 + torch.tanh(g * 0.79788 * (1 + 0.0447
 train("quick_gelu", lambda g: g * torch.sigmoid(1.702 * g), "quick_gelu")
 train("square", lambda g: F.relu(g).square(), "relu2")
 train("power", lambda g: F.relu(g) ** 2, "relu2")
+train("relu", F.relu, "relu")
+train("bitnet", lambda g: F.relu(g).square() * up(x), "relu2_and_mul", "/split")
 train("oai", oai, "swigluoai_and_mul", "/limit=5")
 if DEVICE == "cuda":
     train("kernel", lambda g: F.gelu(g, approximate="tanh") * up(x), "gelu_tanh_and_mul", "/split")
@@ -122,6 +124,6 @@ for again in (True, False):
         lambda again=again: checkpoint(llama, x, use_reentrant=again).sum().backward(),
         {FORWARD: 2, BACKWARD: 1},
     )
-record("no_op.json", lambda: (F.mish(gate(x)), F.relu(gate(x)) * up(x)), None)
+record("no_op.json", lambda: (F.mish(gate(x)), F.tanh(gate(x)) * up(x)), None)
 record("no_shapes.json", lambda: llama(x), None, record_shapes=False)
 Path("truth.json").write_text(json.dumps(truth))

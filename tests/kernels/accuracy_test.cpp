@@ -4,6 +4,7 @@
 #include <random>
 
 #include "kernels/math/numbers.h"
+#include "kernels/op_list.h"
 #include "ops/activation/family.h"
 #include "ops/common/library.h"
 #include "support/devices.h"
@@ -33,6 +34,16 @@ const std::map<std::string, std::function<long double(long double)>>& formulas()
       {"gelu_fast", gelu_tanh},
       {"fatrelu_and_mul", [](long double x) { return x <= 0 ? 0 : x; }},
       {"relu2", [](long double x) { return x < 0 ? 0 : x * x; }},
+      {"relu2_and_mul", [](long double x) { return x < 0 ? 0 : x * x; }},
+      {"relu", [](long double x) { return x < 0 ? 0 : x; }},
+      {"xielu",
+       [](long double x) {
+         return x / 2 + 0.8F * (x > 0 ? x * x : std::expm1(std::min<long double>(x, -1e-6F)) - x);
+       }},
+      {"situ_and_mul",
+       [](long double x) { return 4 * std::tanh(x / 4) / (1 + std::exp(-x)) * 25 * std::tanh(0.04L); }},
+      {"silu_and_mul_clamp", [swish](long double x) { return swish(1)(x > 10 ? 10 : x); }},
+      {"swiglustep_and_mul", [swish](long double x) { return std::min(swish(1)(x), 7.0L); }},
       {"swigluoai_and_mul", [swish](long double x) { return 2 * swish(1.702L)(x > 7 ? 7 : x); }}};
   return all;
 }
@@ -72,7 +83,8 @@ void expect_every_gate_within_one_ulp(Device& device, const std::string& op, int
 }
 
 TEST_P(Accuracies, Every16BitGateMatchesAHostReference) {
-  for (const auto& [op, unused] : formulas()) {
+  for (const std::string_view name : kernels::kActivationNames) {
+    const std::string op(name);
     expect_every_gate_within_one_ulp<kernels::Bf16>(device(), op, 7, -126);
     expect_every_gate_within_one_ulp<kernels::Fp16>(device(), op, 10, -14);
   }

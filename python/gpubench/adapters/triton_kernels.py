@@ -16,6 +16,7 @@ _ACTIVATIONS = {
     "gelu_fast": "gelu_tanh",
     "fatrelu_and_mul": "fatrelu",
     "relu2": "relu2",
+    "relu2_and_mul": "relu2",
     "clamp_position": "clamp_position",
 }
 

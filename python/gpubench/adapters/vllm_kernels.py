@@ -15,6 +15,8 @@ _OPERATORS: dict[str, tuple[str, ...]] = {
     "gelu_tanh_and_mul": ("gelu_tanh_and_mul",),
     "fatrelu_and_mul": ("fatrelu_and_mul", "threshold"),
     "swigluoai_and_mul": ("swigluoai_and_mul", "alpha", "limit"),
+    "silu_and_mul_clamp": ("silu_and_mul_with_clamp", "limit", "alpha", "beta"),
+    "situ_and_mul": ("situ_and_mul", "gate_cap", "up_cap"),
     "gelu_new": ("gelu_new",),
     "gelu_fast": ("gelu_fast",),
     "quick_gelu": ("gelu_quick",),

@@ -21,9 +21,25 @@ def _quick_gelu(x: Tensor) -> Tensor:
     return (wide * torch.sigmoid(1.702 * wide)).to(x.dtype)
 
 
-def _swigluoai(gate: Tensor, up: Tensor, alpha: float, limit: float) -> Tensor:
+def _clamped(gate: Tensor, up: Tensor, alpha: float, limit: float, beta: float = 1) -> Tensor:
     wide = gate.float().clamp(max=limit)
-    return (wide * torch.sigmoid(alpha * wide) * (up.float().clamp(-limit, limit) + 1)).to(gate.dtype)
+    return (wide * torch.sigmoid(alpha * wide) * (up.float().clamp(-limit, limit) + beta)).to(gate.dtype)
+
+
+def _situ(gate: Tensor, up: Tensor, gate_cap: float, up_cap: float) -> Tensor:
+    wide = gate.float()
+    activation = gate_cap * torch.tanh(wide / gate_cap) * torch.sigmoid(wide)
+    return (activation * (up_cap * torch.tanh(up.float() / up_cap))).to(gate.dtype)
+
+
+def _swiglustep(gate: Tensor, up: Tensor, limit: float) -> Tensor:
+    return (functional.silu(gate.float()).clamp(max=limit) * up.float().clamp(-limit, limit)).to(gate.dtype)
+
+
+def _xielu(x: Tensor, alpha_p: float, alpha_n: float, beta: float, eps: float) -> Tensor:
+    wide = x.float()
+    negative = alpha_n * (torch.expm1(wide.clamp(max=eps)) - wide)
+    return (torch.where(wide > 0, alpha_p * wide * wide, negative) + beta * wide).to(x.dtype)
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -32,13 +48,19 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "gelu_and_mul": lambda gate, up: functional.gelu(gate) * up,
     "gelu_tanh_and_mul": lambda gate, up: _gelu_tanh(gate) * up,
     "fatrelu_and_mul": lambda gate, up, threshold: functional.threshold(gate, threshold, 0.0) * up,
-    "swigluoai_and_mul": _swigluoai,
+    "swigluoai_and_mul": _clamped,
+    "silu_and_mul_clamp": _clamped,
+    "situ_and_mul": _situ,
+    "swiglustep_and_mul": _swiglustep,
+    "relu2_and_mul": lambda gate, up: (torch.relu(gate.float()).square() * up).to(gate.dtype),
     "silu": functional.silu,
     "gelu": functional.gelu,
     "gelu_new": _gelu_tanh,
     "gelu_fast": _gelu_tanh,
     "quick_gelu": _quick_gelu,
+    "relu": torch.relu,
     "relu2": lambda x: torch.relu(x).square(),
+    "xielu": _xielu,
 }
 
 

@@ -26,7 +26,7 @@ struct KernelCall {
   std::int64_t rows, width, group;
   Matrix x, up, dy, out, dup, fixed_scale, scales;
   void* stream;
-  float first, second;
+  kernels::Parameters parameters;
   std::int32_t on_gpu, dependent;
 };
 

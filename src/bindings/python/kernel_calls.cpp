@@ -49,7 +49,7 @@ Reply gpubench_activation(const KernelCall* call) {
   return reply_to_call(*call, [&](const KernelLibrary& library, DType dtype) {
     const kernels::Activation op = activation::activation_of({call->op});
     const kernels::Extent extent{dtype, call->rows, call->width};
-    const kernels::Parameters parameters{call->first, call->second};
+    const kernels::Parameters parameters = call->parameters;
     if (call->dy.data == nullptr)
       return library.forward(op, parameters, extent, operands_of(*call), as<Output>(call->out),
                              launch_of(*call));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/op_list.h"
 #include "ops/activation/operands.h"
 #include "ops/common/values.h"
 
@@ -23,6 +24,7 @@ struct Product {
   double multiplier;
   double cancellation;  // the factor's error when it is computed in fp32 by a formula that cancels
   double roughness;     // and when its sigmoid or tanh is approximated, or rounded to the dtype
+  double underflow;     // the multiplier's error, if it is itself a product in fp32
 };
 
 GPUBENCH_INLINE Judgement judge_product(const NumberFormat& format, const Product& product, double got) {
@@ -48,7 +50,8 @@ GPUBENCH_INLINE Judgement judge_product(const NumberFormat& format, const Produc
   if (any_non_finite && fabs(product.factor) <= factor_error + product.roughness)
     return {.grade = Grade::loose, .expected = expected, .got = got};
 
-  const double standard = format.standard_ulps * format.ulp(expected) + size * factor_error + negligible;
+  const double standard = format.standard_ulps * format.ulp(expected) + size * factor_error + negligible +
+                          fabs(product.factor) * product.underflow;
   const double loose = kLooseAbsolute + format.loose_relative * fmin(fabs(expected), format.largest) +
                        size * (product.roughness + factor_error);
   judgement.grade = judgement.abs <= standard ? Grade::standard
@@ -60,45 +63,84 @@ GPUBENCH_INLINE Judgement judge_product(const NumberFormat& format, const Produc
 // Far enough for every activation to be at its limit, and near enough for its cube to be finite.
 GPUBENCH_INLINE double finite_gate(double gate) { return std::isinf(gate) ? copysign(1e100, gate) : gate; }
 
-template <class Math, class Multiplier>
+enum class Function { activation, activation_slope, multiplier, multiplier_slope };
+
+// One judge serves every op. A scan for each, or a copy of this at each call, would take long to compile.
+GPUBENCH_NO_INLINE double reference(kernels::Activation op, Function function, double x,
+                                    kernels::Parameters p) {
+  double y = 0;
+  kernels::visit_op(op, [&]<class Op>(Op) {
+    y = function == Function::activation         ? Op::Math::reference(x, p)
+        : function == Function::activation_slope ? Op::Math::reference_slope(x, p)
+        : function == Function::multiplier       ? Op::Multiplier::reference(x, p)
+                                                 : Op::Multiplier::reference_slope(x, p);
+  });
+  return y;
+}
+
 struct ActivationJudge {
+  kernels::Activation op;
   Operands operands;
   kernels::Parameters p;
   Part part;
   NumberFormat format;
   bool compares;
+  kernels::Conditioning conditioning;
+
+  GPUBENCH_INLINE Product product_of(double gate, double up, double dy) const {
+    const Function of_gate = part == Part::dgate ? Function::activation_slope : Function::activation;
+    Product product{.factor = reference(op, of_gate, finite_gate(gate), p)};
+    product.ieee_factor = std::isinf(gate) ? reference(op, of_gate, gate, p) : product.factor;
+    const double m =
+        reference(op, part == Part::dup ? Function::multiplier_slope : Function::multiplier, up, p);
+    product.multiplier = dy * m;
+
+    const double size = std::isinf(gate) ? 0 : fabs(gate);
+    const double bend = size < kSaturatedGate ? size : 0;
+    const double cancellation = kCancellation * conditioning.term_size;
+    const double roughness = format.rough_sigmoid() * conditioning.term_size;
+    product.cancellation = cancellation * (part == Part::dgate ? fmax(size, 1.0) : size);
+    product.roughness = roughness * (part == Part::dgate ? 1 + 4 * bend : bend);
+    product.underflow = part == Part::dgate ? 0x1p-149 : 0;
+    if (part != Part::dup || !conditioning.curved_multiplier) return product;
+    // The multiplier's slope has an absolute error of its own, so it becomes a part of the factor.
+    return {.factor = product.factor * m,
+            .ieee_factor = product.ieee_factor * m,
+            .multiplier = dy,
+            .cancellation = product.cancellation * m + cancellation * fabs(product.factor),
+            .roughness = product.roughness * m + roughness * fabs(product.factor)};
+  }
+
+  // A gradient that is wrong only for its side of a kink earns `standard`, if rounding could put it there.
+  GPUBENCH_INLINE bool is_across_kink(Product product, double gate, double got) const {
+    kernels::Parameters moved = p;
+    moved.first *=
+        static_cast<float>(1 + (product.factor == 0 ? 1 : -1) * format.standard_ulps * format.spacing);
+    product.factor = product.ieee_factor = reference(op, Function::activation_slope, gate, moved);
+    return judge_product(format, product, got).grade <= Grade::standard;
+  }
 
   GPUBENCH_INLINE Judgement operator()(Place at) const {
     const bool gated = operands.up.data != nullptr;
     const double gate = operands.gate.value(at.row, at.column, at.input_slot);
     const double up = gated ? operands.up.value(at.row, at.column, at.input_slot) : 1;
     const double dy = part == Part::out ? 1 : operands.dy.value(at.row, at.column, at.input_slot);
-    const auto factor = [&](double x) {
-      return part == Part::dgate ? Math::reference_slope(x, p) : Math::reference(x, p);
-    };
-
-    Product product{.factor = factor(finite_gate(gate))};
-    product.ieee_factor = std::isinf(gate) ? factor(gate) : product.factor;
-    product.multiplier =
-        dy * (part == Part::dup ? Multiplier::reference_slope(up, p) : Multiplier::reference(up, p));
-    const double size = std::isinf(gate) ? 0 : fabs(gate);
-    product.cancellation = kCancellation * (part == Part::dgate ? fmax(size, 1.0) : size);
-
-    const double bend = size < kSaturatedGate ? size : 0;
-    product.roughness = format.rough_sigmoid() * (part == Part::dgate ? 1 + 4 * bend : bend);
-
+    const Product product = product_of(gate, up, dy);
     const Matrix& output = part == Part::out     ? operands.out
                            : part == Part::dgate ? operands.dgate
                                                  : operands.dup;
     Judgement judgement = judge_product(format, product, output.value(at.row, at.column, at.output_slot));
     // C's comparisons, fminf and fmaxf all drop a NaN, each in its own direction.
     const bool may_drop_nan =
-        compares && (std::isnan(gate) || std::isnan(up) || std::isnan(judgement.expected));
+        compares && (std::isnan(gate) || std::isnan(up) || std::isnan(judgement.expected) ||
+                     (conditioning.clamps_result && std::isnan(product.ieee_factor)));
     // A slope's polynomial overflows there, and meets a factor that has vanished, as in PyTorch's tanh GELU.
     // And the slope's terms differ in sign, so an infinity that multiplies each of them cancels.
     const bool may_make_nan = part == Part::dgate && std::isnan(judgement.got) &&
                               (fabs(gate) > kCubeOverflows || std::isinf(product.multiplier));
-    if ((may_drop_nan || may_make_nan) && judgement.grade > Grade::standard)
+    const bool may_cross_kink = part == Part::dgate && conditioning.clamps_result;
+    if (judgement.grade > Grade::standard &&
+        (may_drop_nan || may_make_nan || (may_cross_kink && is_across_kink(product, gate, judgement.got))))
       judgement = {.grade = Grade::standard, .expected = judgement.expected, .got = judgement.got};
     judgement.inputs[0] = gate;
     judgement.inputs[1] = up;

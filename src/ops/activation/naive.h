@@ -36,7 +36,7 @@ struct Multiply {
     float value = read<Temporary>(factor, row, column);
     if constexpr (kPart != Part::out) value *= read<Number>(dy, row, column);
     const float other = read<Number>(up, row, column);
-    return value * (kPart == Part::dup ? Multiplier::slope(other, p) : Multiplier::value(other, p));
+    return value * (kPart == Part::dup ? Multiplier::library_slope(other, p) : Multiplier::library(other, p));
   }
 };
 

@@ -19,7 +19,7 @@ struct Traits {
   std::string_view alias;
   std::string_view formula;
   Form form{};
-  std::array<kernels::ParameterInfo, 2> parameters;
+  kernels::ParameterInfos parameters;
 };
 
 Traits traits_of(kernels::Activation activation) {
@@ -156,8 +156,8 @@ kernels::Parameters parameters_of(const Case& point) {
   const auto value = [&](const kernels::ParameterInfo& info) {
     return info.name.empty() ? 0 : static_cast<float>(point.param<double>(std::string(info.name)));
   };
-  const Traits traits = traits_of(activation_of(point));
-  return {value(traits.parameters[0]), value(traits.parameters[1])};
+  const kernels::ParameterInfos infos = traits_of(activation_of(point)).parameters;
+  return {value(infos[0]), value(infos[1]), value(infos[2]), value(infos[3])};
 }
 
 std::vector<Case> hard_matrix_cases(const Case& point) {

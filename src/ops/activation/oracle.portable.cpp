@@ -1,4 +1,3 @@
-#include "kernels/op_list.h"
 #include "ops/activation/family.h"
 #include "ops/activation/judge.h"
 
@@ -16,12 +15,17 @@ class ActivationOracle : public ScanOracle {
     const Grading::InputNames forward = {gated ? "gate" : "x", gated ? "up" : ""};
     const Grading::InputNames backward = {forward[0], forward[1], "dy"};
     Grading grading = start_grading(slots);
+    ActivationJudge judge{.op = activation_of(point),
+                          .operands = operands,
+                          .p = parameters_of(point),
+                          .format = format_of(point.dtype)};
+    kernels::visit_op(judge.op, [&]<class Kernel>(Kernel) {
+      judge.compares = Kernel::kCompares;
+      judge.conditioning = Kernel::conditioning(judge.p);
+    });
     const auto add = [&](Part part, const std::string& tensor) {
-      kernels::visit_op(activation_of(point), [&]<class Kernel>(Kernel) {
-        using Judge = ActivationJudge<typename Kernel::Math, typename Kernel::Multiplier>;
-        grading.add(Judge{operands, parameters_of(point), part, format_of(point.dtype), Kernel::kCompares},
-                    tensor, point.shape, part == Part::out ? forward : backward);
-      });
+      judge.part = part;
+      grading.add(judge, tensor, point.shape, part == Part::out ? forward : backward);
     };
     if (point.mode != Mode::bwd) add(Part::out, "out");
     if (point.mode != Mode::fwd) add(Part::dgate, gated ? "dgate" : "dx");

@@ -19,9 +19,10 @@ __global__ void __launch_bounds__(kMostThreads) rowwise_kernel(Operands o, Param
     if constexpr (kBackward) load<Number, kCount>(o.dy.at(row, column), y);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const float multiplier = kGated ? Multiplier::value(x.up(i), p) : 1;
+      const float multiplier = kGated ? Multiplier::library(x.up(i), p) : 1;
       if constexpr (kBackward) {
-        if constexpr (kGated) x.up(i) = y[i] * Multiplier::slope(x.up(i), p) * Math::library(x.gate(i), p);
+        if constexpr (kGated)
+          x.up(i) = y[i] * Multiplier::library_slope(x.up(i), p) * Math::library(x.gate(i), p);
         x.gate(i) = y[i] * Math::library_slope(x.gate(i), p) * multiplier;
       } else {
         y[i] = Math::library(x.gate(i), p) * multiplier;
