@@ -1,20 +1,24 @@
 #!/usr/bin/env python3
 """Measures `gpubench history` on simulated nights, with planted steps and drifts.
 
-The rows are those of a real run, with their times replaced. Half of the series never change, 40% take one step
-on a night of their own, and 10% drift at 0.03% to 2% a night. With --null, none changes.
+The rows are those of a real run, with their times replaced. The noise is drawn from the differences between
+real runs of one row, in docs/data. Half of the series never change, 40% take one step on a night of their
+own, and 10% drift at 0.03% to 2% a night. With --null, none changes.
 """
 
 import argparse
 import gzip
 import hashlib
+import itertools
 import json
 import math
 import os
 import random
+import statistics
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -26,6 +30,19 @@ THRESHOLD = 0.05
 
 def commit(night: int) -> str:
     return hashlib.sha1(str(night).encode()).hexdigest()
+
+
+def real_errors(cache: str) -> list[float]:
+    """Each pair of runs of one row gives two, which have the variance of a single run."""
+    times = defaultdict(list)
+    for path in sorted((ROOT / "docs/data").iterdir()):
+        run = json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
+        for row in run["results"]:
+            if run["settings"]["cache"] == cache and "latency_us" in row:
+                key = run["device"]["name"], run["settings"].get("spacer"), row["id"]
+                times[key].append(math.log(row["latency_us"]["median"]))
+    pairs = (pair for of_row in times.values() for pair in itertools.permutations(of_row, 2))
+    return [(one - other) / math.sqrt(2) for one, other in pairs]
 
 
 def row_format(series: int, slim: bool) -> tuple[str, float, float]:
@@ -43,6 +60,7 @@ class Simulation:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.random = random.Random(options.seed)
+        self.errors = [options.scale * error for error in real_errors(options.cache)]
         planted = range(0 if options.null else options.series)
         night = self.random.randrange
         self.steps = {s: night(10, options.nights - 10) for s in planted if s % 10 < 4}
@@ -51,13 +69,6 @@ class Simulation:
             pace = math.exp(self.random.uniform(math.log(0.0003), math.log(0.02)))
             nights = math.ceil(math.log1p(2 * THRESHOLD) / pace)
             self.drifts[series] = (night(5, max(6, options.nights - nights)), pace)
-
-    def noise(self, percent: float) -> float:
-        value = self.random.gauss(0, percent / 100)
-        freedom = self.options.tails
-        return (
-            value * math.sqrt((freedom - 2) / self.random.gammavariate(freedom / 2, 2)) if freedom else value
-        )
 
     def level(self, series: int, night: int) -> float:
         start, pace = self.drifts.get(series, (0, 0))
@@ -71,14 +82,14 @@ class Simulation:
         fresh = math.sqrt(1 - options.memory**2)
         paths = []
         for night in range(options.nights):
-            shared = self.noise(options.shared)
+            shared = self.random.gauss(0, options.shared / 100)
             bad = self.random.uniform(0.1, 0.3) * (self.random.random() < options.bad_nights / 100)
             rows = []
             for series, (text, latency, limit) in enumerate(formats):
-                own[series] = options.memory * own[series] + fresh * self.noise(options.noise)
+                own[series] = options.memory * own[series] + fresh * self.random.choice(self.errors)
                 lone = self.random.uniform(0.05, 0.3) * (self.random.random() < options.lone / 100)
                 median = latency * math.exp(self.level(series, night) + own[series] + shared + bad + lone)
-                limit *= math.exp(shared + self.random.gauss(0, options.noise / 100))
+                limit *= math.exp(shared + self.random.choice(self.errors))
                 rows.append(text % (median, median * 0.998, median * 1.002, limit))
             started = datetime(2025, 1, 1, 3, 17) + timedelta(days=night)
             header = TEMPLATE | {"started": f"{started.isoformat()}Z", "ci_commit": commit(night)}
@@ -108,6 +119,8 @@ def series_of(change: dict[str, Any]) -> int:
 
 def score(simulation: Simulation, paths: list[Path], scratch: Path) -> None:
     options = simulation.options
+    deviation = 100 * statistics.pstdev(simulation.errors)
+    print(f"noise: {deviation:.2f}%, from {len(simulation.errors) // 2} pairs of real times")
     found, cost = history(options.program, *paths, "-o", scratch / "history.html")
     print(f"{sum(path.stat().st_size for path in paths) / 1e6:.0f} MB of runs: {cost}, with the HTML")
     steps = simulation.steps
@@ -154,9 +167,9 @@ def main() -> None:
         ("nights", 365, "how many"),
         ("seed", 1, "of the simulation"),
         ("step", 3.0, "its size, in percent"),
-        ("noise", 0.3, "each series' own deviation, in percent"),
+        ("cache", "cold", "the real runs whose noise is drawn: cold or warm"),
+        ("scale", 1.0, "multiplies that noise"),
         ("shared", 0.0, "the deviation that all series of a night share, in percent"),
-        ("tails", 0, "the degrees of freedom of Student's t, from 3; 0 for normal noise"),
         ("memory", 0.0, "the correlation of a series' noise from night to night"),
         ("lone", 0.0, "the percentage of rows that are 5%% to 35%% slow for one night"),
         ("bad-nights", 0.0, "the percentage of nights on which every row is 10%% to 35%% slow"),
@@ -168,9 +181,12 @@ def main() -> None:
     parser.add_argument("--gzip", action="store_true", help="compress the runs")
     parser.add_argument("--slim", action="store_true", help="write only the keys that are read, for speed")
     parser.add_argument("--program", type=Path, default=ROOT / "build/gpubench", help="to measure")
+    parser.add_argument("--keep", type=Path, help="a folder in which to leave the runs and the page")
     simulation = Simulation(parser.parse_args())
-    with tempfile.TemporaryDirectory() as folder:
-        score(simulation, simulation.write(Path(folder)), Path(folder))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = simulation.options.keep or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        score(simulation, simulation.write(folder), folder)
 
 
 if __name__ == "__main__":

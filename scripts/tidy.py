@@ -29,7 +29,7 @@ ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow,max-nodes=20
 
 def build_flags(commands: dict[str, str]) -> list[str]:
     """Returns every macro, include folder and warning that the build gives to any C++ file."""
-    flags = {}
+    flags: dict[str, None] = {}
     for name, command in commands.items():
         if not name.endswith(".cu"):
             words = shlex.split(command.replace("-isystem ", "-isystem"))

@@ -80,9 +80,9 @@ bool is_utf8(std::string_view bytes) { return as_utf8(bytes) == bytes; }
 
 // The JSON library judges, because iconv accepts code points beyond Unicode's last.
 std::string as_utf8(std::string_view bytes) {
-  using Json = nlohmann::json;
+  using nlohmann::json;
   if (std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 0x80; })) return std::string(bytes);
-  return Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
+  return json::parse(json(bytes).dump(-1, ' ', false, json::error_handler_t::replace)).get<std::string>();
 }
 
 std::string decode_text(std::string_view bytes, const std::string& source) {

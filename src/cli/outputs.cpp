@@ -55,7 +55,7 @@ std::optional<Format> printed_format(const Options& options) {
   std::optional<Format> format;
   if (given != nullptr) format = parse_format(*given);
   if (options.is_true("json")) {
-    if (format.value_or(Format::json) != Format::json)
+    if (given != nullptr && format != Format::json)
       given->fail("it contradicts --json; -o writes a second format");
     format = Format::json;
   }

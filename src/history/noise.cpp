@@ -31,7 +31,7 @@ std::vector<float> roughness_of(const std::vector<double>& values, double noise)
   constexpr std::size_t kWindow = 16;
   constexpr double kMedianBend = 1.652;  // of normal noise with a deviation of 1
   constexpr double kMostChance = 2;      // a window's estimate may exceed the truth by this much
-  constexpr float kMostRoughness = 6;  // or a few large steps in a row would hide one another
+  constexpr float kMostRoughness = 6;    // or a few large steps in a row would hide one another
   std::vector<double> bends;
   for (std::size_t i = 2; i < values.size(); ++i)
     bends.push_back(std::abs(values[i] - 2 * values[i - 1] + values[i - 2]));

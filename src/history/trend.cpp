@@ -66,8 +66,8 @@ class TrendFitter {
   bool drop_excursions() {
     const std::vector<Segment>& segments = trend_.segments;
     if (segments.size() == 1) return false;
-    std::vector<double> errors;
-    for (int i = 0; i < std::ssize(values_); ++i) errors.push_back(values_[i] - trend_.at(i));
+    std::vector<double> errors = values_;
+    for (int i = 0; i < std::ssize(errors); ++i) errors[i] -= trend_.at(i);
     std::ranges::sort(errors);
     std::vector<int> places;
     auto next = places_.begin();

@@ -76,7 +76,7 @@ struct Checks {
   bool varied = false;
   double rtol = -1;  // the user's own, if not negative
   double atol = -1;
-  auto operator<=>(const Checks&) const = default;
+  auto operator<=>(const Checks&) const = default;  // NOLINT(modernize-use-nullptr): it sees `!= 0` in here
 
   bool covers(const Checks& other) const;  // they are at least as hard
 };

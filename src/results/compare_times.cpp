@@ -109,8 +109,8 @@ Rows TimeJudge::base_of(const TimedRow& row) const {
 
   // An odd night says nothing of the level, nor of the noise.
   const double middle = median_of(values);
-  std::vector<double> distances;
-  for (const double value : values) distances.push_back(std::abs(value - middle));
+  std::vector<double> distances = values;
+  for (double& distance : distances) distance = std::abs(distance - middle);
   const double odd = std::max(6 * median_of(distances), kLeastOddness);
   std::erase_if(base, [&](const Row* old) { return std::abs(cost(old) - middle) > odd; });
   return base;

@@ -45,7 +45,7 @@ InputValues parse_inputs(const Given& given, const std::string& text) {
 }
 
 std::optional<std::string> path_of_op(const Given& given, const std::string& name) {
-  if (const std::optional<std::string> folder = given.folder_named(name)) return folder;
+  if (std::optional<std::string> folder = given.folder_named(name)) return folder;
   std::error_code ignored;
   const bool is_file = canonical_name(name).ends_with(".py") || canonical_name(name).ends_with(".json") ||
                        std::filesystem::exists(given.path(name), ignored);

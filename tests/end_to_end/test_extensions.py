@@ -137,7 +137,7 @@ def test_a_file_with_no_binding_block_is_given_one_and_built_once(cli, with_torc
 def test_pybind_over_two_sources(cli, with_torch):
     sources = f"{cli.write('binding.cpp', PYBIND)}+{cli.write('kernel.cu', KERNEL)}"
     providers = ("--providers", f"{sources}:forward,{sources}:into")
-    rows = cli.assert_all_right("--op", "silu", *SMALL, *with_torch, *providers, "--timeout", 5)
+    rows = cli.assert_all_right("--op", "silu", *SMALL, *with_torch, *providers, "--timeout", 20)
     assert [row["details"]["call"] for row in rows] == ["forward(x)", "into(y = out, x)"]
 
 

@@ -134,10 +134,11 @@ def test_the_page_draws_hovers_and_filters(cli):
         const line = document.querySelector("figure path.time");
         line.scrollIntoView();
         const box = line.getBoundingClientRect();
-        line.dispatchEvent(new PointerEvent("pointermove", {bubbles: true, clientX: box.right, clientY: box.top}));
+        const pointer = {bubbles: true, clientX: box.right, clientY: box.top};
+        line.dispatchEvent(new PointerEvent("pointermove", pointer));
         filter.value = "B/";
         filter.dispatchEvent(new Event("input"));
-        const shown = [...document.querySelectorAll("figure:not([hidden]) b")].map((name) => name.textContent);
+        const shown = [...document.querySelectorAll("figure:not([hidden]) b")].map((b) => b.textContent);
         document.title = `probe ${box.width > 200} ${shown} ${tip.textContent}`;
     </script>"""
     save(cli, nights({"a": [*[1] * 6, *[1.1] * 6], "b": [1] * 12}, noise=0))

@@ -116,10 +116,18 @@ CLAMPED = ("silu_and_mul_clamp", {"alpha": 1, "limit": 5, "beta": 0})
 @pytest.mark.parametrize(
     ("config", "op", "params"),
     [
-        ({"model_type": "gpt_oss", "intermediate_size": 64, "swiglu_limit": 5.0}, "swigluoai_and_mul", {"alpha": 1.702, "limit": 5}),
+        (
+            {"model_type": "gpt_oss", "intermediate_size": 64, "swiglu_limit": 5.0},
+            "swigluoai_and_mul",
+            {"alpha": 1.702, "limit": 5},
+        ),
         ({"model_type": "deepseek_v4", "moe_intermediate_size": 64, "swiglu_limit": 5.0}, *CLAMPED),
         (LLAMA | {"model_type": "novel", "swiglu_limit": 5.0}, *CLAMPED),
-        ({"model_type": "inkling2_text", "mlp_up_softcap": 20.0}, "situ_and_mul", {"gate_cap": 4, "up_cap": 20}),
+        (
+            {"model_type": "inkling2_text", "mlp_up_softcap": 20.0},
+            "situ_and_mul",
+            {"gate_cap": 4, "up_cap": 20},
+        ),
         ({"model_type": "bitnet", "hidden_act": "relu2", "intermediate_size": 64}, "relu2_and_mul", {}),
         ({"model_type": "opt", "ffn_dim": 64}, "relu", {}),
         ({"model_type": "mt5", "feed_forward_proj": "gated-relu"}, "fatrelu_and_mul", {"threshold": 0}),

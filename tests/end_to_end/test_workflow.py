@@ -1,4 +1,4 @@
-"""The commands of examples/github-actions.yml, run as they are written. Only the measuring is stood in for."""
+"""The commands of examples/github-actions.yml, run as written. Only the measuring is stood in for."""
 
 import gzip
 import json

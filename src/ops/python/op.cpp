@@ -27,8 +27,8 @@ OpInfo read_info(const std::string& source, const JsonValue& json, Ops members) 
   for (std::size_t i = 0; json["takes_dtype"].boolean() && i < std::size(kDTypes); ++i)
     info.dtypes.push_back(static_cast<DType>(i));
   if (const std::optional<JsonValue> usual = json.find("default_dtype"))
-    std::ranges::stable_partition(info.dtypes,
-                                  [first = usual->named<DType>()](DType d) { return d == first; });
+    std::stable_partition(info.dtypes.begin(), info.dtypes.end(),
+                          [first = usual->named<DType>()](DType d) { return d == first; });
   for (const JsonValue& line : items_of(json, "workload")) {
     Params& params = info.workload.emplace_back();
     for (const auto& [name, value] : line.members()) params[name] = param_from_json(value);
