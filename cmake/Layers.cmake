@@ -74,8 +74,9 @@ function(gpubench_layer name)
     endif()
   endif()
   target_compile_options(${target} PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:${layer_OPTIMIZE}>)
-  # The header does not suit -O0 or an executable's -fPIE. Only g++ is known to accept it at any other level.
-  if(GPUBENCH_UNITY AND NOT layer_EXECUTABLE AND NOT layer_OPTIMIZE STREQUAL -O0
+  # The header is built at -O1. g++ accepts it at -Og too, but not at -O0, at -O2 from version 13, or with an
+  # executable's -fPIE.
+  if(GPUBENCH_UNITY AND NOT layer_EXECUTABLE AND layer_OPTIMIZE MATCHES "^-O[1g]$"
      AND (CMAKE_CXX_COMPILER_ID STREQUAL GNU OR NOT CMAKE_BUILD_TYPE STREQUAL Release))
     target_precompile_headers(${target} REUSE_FROM gpubench_precompiled)
   endif()
@@ -91,6 +92,7 @@ target_link_libraries(gpubench_headers INTERFACE gpubench_kernel_math fmt::fmt n
 file(CONFIGURE OUTPUT ${GPUBENCH_GENERATED}/precompiled.cpp CONTENT "")
 add_library(gpubench_precompiled OBJECT EXCLUDE_FROM_ALL ${GPUBENCH_GENERATED}/precompiled.cpp)
 target_link_libraries(gpubench_precompiled PRIVATE fmt::fmt)
+target_compile_options(gpubench_precompiled PRIVATE $<$<CONFIG:Release>:-O1>)
 target_precompile_headers(gpubench_precompiled PRIVATE
   <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <optional> <set> <span> <string>
   <unordered_map> <variant> <vector> <fmt/core.h>)
