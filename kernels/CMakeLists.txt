@@ -27,12 +27,10 @@ add_library(gpubench_kernels_on_host STATIC on_host.cpp attention/on_host.cpp
             $<TARGET_OBJECTS:gpubench_kernel_arguments>)
 target_link_libraries(gpubench_kernels_on_host PUBLIC gpubench_kernel_math)
 target_compile_options(gpubench_kernels_on_host PRIVATE $<$<CONFIG:Release>:-O2>)
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # Its loops are short and of fixed length, so unrolling them gains more than -O2 and compiles sooner.
-  # clang-tidy reads these flags too, and does not know that one.
-  set_property(SOURCE on_host.cpp PROPERTY COMPILE_OPTIONS
-               "$<$<CONFIG:Release>:-O1;-fpeel-loops;-Wno-ignored-optimization-argument>")
-endif()
+# A loop with a comparison is vectorised only if arithmetic cannot trap. With no contraction, every instruction set
+# gives the same bits.
+target_compile_options(gpubench_kernels_on_host PRIVATE -fno-trapping-math -ffp-contract=off
+                       $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
 
 if(GPUBENCH_HAS_CUDA)
   gpubench_tensor_core_objects(gpubench_attention attention/forward.cu attention/backward.cu)

@@ -1,7 +1,7 @@
 #include "kernels/on_host.h"
 
-#include "kernels/elementwise/aligned.h"
 #include "kernels/elementwise/dispatch.h"
+#include "kernels/elementwise/host_items.h"
 #include "kernels/quantize/groups.h"
 
 namespace gpubench::kernels::on_host {
@@ -12,42 +12,6 @@ constexpr std::int64_t kItemsPerLaunch = 1 << 12;
 
 // So small that everyday sizes meet every kind of item.
 constexpr Card kCard{1, 64};
-
-// With the arithmetic behind a pointer, the loops below are compiled once for each shape.
-struct AnyPass {
-  void (*apply)(const Vector* in, Vector* out, Parameters parameters);
-};
-
-template <class Shape>
-[[gnu::noinline]] void run_aligned_items(const Items<AnyShape>& any, AnyPass pass) {
-  const AlignedItems<Shape> items(any);
-  for (std::uint32_t index = 0; index < items.count; ++index) {
-    Vector in[Shape::kInputs];
-    Vector out[Shape::kOutputs];
-    items.sources(index).fetch(in);
-    pass.apply(in, out, items.parameters);
-    items.store(index, out);
-  }
-}
-
-template <class Shape, class Item>
-[[gnu::noinline]] void run_unaligned_items(const Items<AnyShape>& any, AnyPass pass) {
-  const Items<Shape> items = trimmed<Shape>(any);
-  Vector previous[Shape::kOutputs] = {};
-  for (std::uint32_t index = 0; index < items.count; ++index) {
-    Item item;
-    Vector out[Shape::kOutputs];
-    item.locate(items, index);
-    if constexpr (Item::kShifted) {
-      index < items.clear_count ? item.fetch(items) : item.fetch_pieces(items);
-    } else {
-      item.fetch(items);
-    }
-    item.compute(pass, items, out);
-    item.store(items, previous, out);
-    std::copy_n(out, Shape::kOutputs, previous);
-  }
-}
 
 template <bool kAligned, class Values>
 void run_group(const Groups<Values>& groups, std::uint32_t group) {
@@ -65,13 +29,13 @@ void run_group(const Groups<Values>& groups, std::uint32_t group) {
 struct Run {
   template <class Pass>
   static Status aligned(const Items<AnyShape>& items, const Card& /*card*/, Launch /*launch*/) {
-    run_aligned_items<typename Pass::Shape>(items, {Pass::apply});
+    run_aligned_items<typename Pass::Shape>(items, HostPass::of<Pass>());
     return Status::ok;
   }
 
   template <class Pass, class Item>
   static Status unaligned(const Items<AnyShape>& items, const Card& /*card*/, Launch /*launch*/) {
-    run_unaligned_items<typename Pass::Shape, Item>(items, {Pass::apply});
+    run_unaligned_items<typename Pass::Shape, Item>(items, HostPass::of<Pass>());
     return Status::ok;
   }
 
@@ -81,9 +45,8 @@ struct Run {
 
   template <class Values>
   Status operator()(const Groups<Values>& groups, bool aligned) const {
-    for (std::uint32_t group = 0; group < groups.count; ++group) {
-      aligned ? run_group<true>(groups, group) : run_group<false>(groups, group);
-    }
+    const auto run = aligned ? quickest<run_group<true, Values>>() : quickest<run_group<false, Values>>();
+    for (std::uint32_t group = 0; group < groups.count; ++group) run(groups, group);
     return Status::ok;
   }
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-// The library's calls on host memory: the same checks, index logic and arithmetic, an item at a time.
+// The library's calls on host memory: the same checks, index logic and arithmetic, on one thread.
 
 #include "gpubench/attention.h"
 #include "gpubench/kernels.h"

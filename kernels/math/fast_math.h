@@ -11,12 +11,33 @@ namespace gpubench::kernels {
 
 constexpr float kLog2E = 1.44269504089F;
 
+GPUBENCH_INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+
+// first + x·second + x²·third + ...
+template <class... Rest>
+GPUBENCH_INLINE float polynomial(float x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return first;
+  } else {
+    return multiply_add(polynomial(x, rest...), x, first);
+  }
+}
+
 GPUBENCH_INLINE float fast_exp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 #else
-  return x < -126 ? 0 : exp2f(x);
+  // A call of exp2f would keep a loop from being vectorised. This is 2^f·2^n with |f| ≤ ½, to about 1 ULP.
+  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves n in the low bits.
+  const float rounded = x + kRounder;
+  const float f = x - (rounded - kRounder);
+  const float power = polynomial(f, 1.0F, 0.693147203F, 0.240226479F, 0.0555033247F, 0.00961843736F,
+                                 0.00133988744F, 0.000153533618F);
+  const auto scaled = bits_as<float>(bits_as<std::uint32_t>(power) + (bits_as<std::uint32_t>(rounded) << 23));
+  const float beyond = x * INFINITY;  // which keeps a NaN
+  const float result = x < 128 ? scaled : beyond;
+  return x < -126 ? 0 : result;
 #endif
 }
 
@@ -38,15 +59,6 @@ GPUBENCH_INLINE float fast_sqrt(float x) {
 #endif
 }
 
-// On the host fmaf is a slow library call. The product is exact in double, which serves as well.
-GPUBENCH_INLINE float multiply_add(float a, float b, float c) {
-#ifdef __CUDA_ARCH__
-  return fmaf(a, b, c);
-#else
-  return static_cast<float>(static_cast<double>(a) * b + c);
-#endif
-}
-
 // fminf and fmaxf swallow NaN; these two keep it.
 GPUBENCH_INLINE float at_most(float x, float bound) {
 #ifdef __CUDA_ARCH__
@@ -64,16 +76,6 @@ GPUBENCH_INLINE float at_least(float x, float bound) {
 #else
   return x < bound ? bound : x;
 #endif
-}
-
-// first + x·second + x²·third + ...
-template <class... Rest>
-GPUBENCH_INLINE float polynomial(float x, float first, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) {
-    return first;
-  } else {
-    return multiply_add(polynomial(x, rest...), x, first);
-  }
 }
 
 struct ValueAndSlope {

@@ -111,7 +111,7 @@ GPUBENCH_INLINE void store_piece(char* to, std::uint32_t value) {
 // Bytes [shift, shift + kBytes) of `low` followed by `high`. Selects keep it in registers; an index would
 // not.
 template <int kBytes, class Piece>
-GPUBENCH_INLINE Vector window(const Vector& low, const Vector& high, std::uint32_t shift) {
+GPUBENCH_INLINE Vector select_window(const Vector& low, const Vector& high, std::uint32_t shift) {
   constexpr int kWords = kBytes / 4;
   std::uint32_t word[2 * kWords];
   GPUBENCH_UNROLL
@@ -135,6 +135,19 @@ GPUBENCH_INLINE Vector window(const Vector& low, const Vector& high, std::uint32
 #endif
   }
   return v;
+}
+
+// A CPU is quicker with the index.
+template <int kBytes, class Piece>
+GPUBENCH_INLINE Vector window(const Vector& low, const Vector& high, std::uint32_t shift) {
+#ifdef __CUDA_ARCH__
+  return select_window<kBytes, Piece>(low, high, shift);
+#else
+  char both[2 * kBytes];
+  store_aligned<kBytes>(both, low);
+  store_aligned<kBytes>(both + kBytes, high);
+  return load_aligned<kBytes>(both + shift);
+#endif
 }
 
 // A load from any address. Fetching is apart from shifting, so that several loads can be in flight at once.
