@@ -182,7 +182,10 @@ def main() -> None:
     parser.add_argument("--slim", action="store_true", help="write only the keys that are read, for speed")
     parser.add_argument("--program", type=Path, default=ROOT / "build/gpubench", help="to measure")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the runs and the page")
-    simulation = Simulation(parser.parse_args())
+    options = parser.parse_args()
+    if options.nights <= 20:
+        parser.error("--nights must be over 20, since a step has ten nights on either side")
+    simulation = Simulation(options)
     with tempfile.TemporaryDirectory() as scratch:
         folder = simulation.options.keep or Path(scratch)
         folder.mkdir(exist_ok=True)

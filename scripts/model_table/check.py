@@ -23,6 +23,12 @@ from .table import PARTS_TO_GIVE, example_config, main_part
 Case = tuple[str, tuple[tuple[str, float], ...], int]  # the op, its parameters and the width
 FAULTS = ("silently wrong", "refused needlessly")
 ATTEMPTS = 6
+# The values at which a more general op is the module's formula. xIELU's are its initial ones.
+IMPLIED_PARAMS: dict[str, dict[str, float]] = {
+    "fatrelu_and_mul": {"threshold": 0},
+    "silu_and_mul_clamp": {"alpha": 1, "beta": 0},
+    "xielu": {"alpha_n": 0.8, "alpha_p": 0.8, "beta": 0.5, "eps": -1e-6},
+}
 
 
 def op_name(formula: Formula) -> str:
@@ -35,6 +41,12 @@ def op_name(formula: Formula) -> str:
         "softcapped": "situ_and_mul",
         "oai": "swigluoai_and_mul",
     }[formula.gating]
+
+
+def case_of(layer: Layer) -> Case:
+    op = op_name(layer.formula)
+    params = IMPLIED_PARAMS.get(op, {}) | dict(layer.formula.params)
+    return op, tuple(sorted(params.items())), layer.width
 
 
 def resized(config_class: ConfigClass, base: Values, chance: random.Random, share: float) -> Values:
@@ -150,7 +162,7 @@ class Reader:
 
     def verdict(self, text: str, layers: frozenset[Layer]) -> tuple[str, str]:
         self.file.write_text(text)
-        truth = {(op_name(layer.formula), layer.formula.params, layer.width) for layer in layers}
+        truth = {case_of(layer) for layer in layers}
         found, said = self.read()
         detail = f"expected {sorted(truth)}: {said.strip()}"
         assumed = "assumed" in said
