@@ -1,7 +1,7 @@
 """Check and time GPU kernels from Python, with the engine of the gpubench command.
 
-`gpubench.kernels` and `gpubench.attention` call the fused kernels on torch tensors. Nothing here imports
-torch until it is needed.
+`gpubench.ops` registers the fused kernels as PyTorch operators, and `gpubench.kernels` and
+`gpubench.attention` wrap those in functions. Nothing here imports torch until it is needed.
 """
 
 from gpubench._callables import compare, do_bench

@@ -7,7 +7,7 @@ import enum
 import functools
 import json
 import sys
-from ctypes import POINTER, c_char_p, c_float, c_int, c_int32, c_int64, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -58,55 +58,12 @@ class Callbacks(ctypes.Structure):
     )
 
 
-class Matrix(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("row_stride", c_int64))
-
-
-class KernelCall(ctypes.Structure):
-    _fields_ = (
-        ("op", c_char_p),
-        ("dtype", c_char_p),
-        *((name, c_int64) for name in ("rows", "width", "group")),
-        *((name, Matrix) for name in ("x", "up", "dy", "out", "dup", "fixed_scale", "scales")),
-        ("stream", c_void_p),
-        ("parameters", c_float * 4),
-        ("on_gpu", c_int32),
-        ("dependent", c_int32),
-    )
-
-
-class Heads(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("row_stride", c_int64), ("head_stride", c_int64))
-
-
-class AttentionCall(ctypes.Structure):
-    _fields_ = (
-        ("op", c_char_p),
-        ("dtype", c_char_p),
-        *(
-            (name, c_int64)
-            for name in ("sequences", "total_length", "max_length", "heads", "head_dim", "buckets")
-        ),
-        *((name, Heads) for name in ("q", "k", "v", "dy", "out", "dq", "dk", "dv")),
-        *(
-            (name, c_void_p)
-            for name in ("offsets", "timestamps", "position", "time", "dposition", "dtime", "stream")
-        ),
-        ("backward", c_int32),
-        ("on_gpu", c_int32),
-        ("alpha", c_float),
-    )
-
-
 _EXPORTS: dict[str, list[Any]] = {
     "serve": [c_int, c_int, POINTER(Callbacks)],
     "run": [c_char_p, c_char_p, POINTER(Callbacks)],
     "dtypes": [],
     "describe_op": [c_char_p],
-    "activation": [POINTER(KernelCall)],
-    "quantize": [POINTER(KernelCall)],
-    "clamp": [POINTER(KernelCall)],
-    "attention": [POINTER(AttentionCall)],
+    "register_torch_kernels": [],
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpubench._abi import AttentionCall, KernelCall, call_engine
+from gpubench._abi import call_engine
 from gpubench._user_op.layout import Spec, span
 
 
@@ -81,11 +81,3 @@ def view_of(address: int, spec: Spec, device: torch.device, slots: int = 0, slot
 
 def on_stream(stream: int) -> contextlib.AbstractContextManager[Any]:
     return torch.cuda.stream(torch.cuda.ExternalStream(stream)) if stream else contextlib.nullcontext()
-
-
-def call_beside(x: Tensor, export: str, call: KernelCall | AttentionCall) -> None:
-    """Runs one of the engine's kernel calls on the device of `x`, and on its current stream."""
-    with torch.cuda.device(x.device) if x.is_cuda else contextlib.nullcontext():
-        call.on_gpu, call.stream = x.is_cuda, torch.cuda.current_stream().cuda_stream if x.is_cuda else None
-        call.dtype = str(x.dtype).encode()
-        call_engine(export, ctypes.byref(call))

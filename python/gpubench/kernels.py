@@ -1,74 +1,41 @@
-"""gpubench's fused kernels on torch tensors, on the current stream.
+"""gpubench's fused kernels as functions, which take an op by any of its names.
 
-The last dimension must be contiguous, and the others must flatten to rows with one stride. Nothing is copied.
+They call `torch.ops.gpubench`, so they have its gradients, and they compile.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gpubench._abi import KernelCall, Matrix, call_engine
-from gpubench._tensors import call_beside
+import gpubench.ops  # noqa: F401
+from gpubench._abi import call_engine
+from gpubench._torch_ops import call_operator
 
 
 @functools.cache
-def _describe(op: str) -> tuple[str, bool, dict[str, float]]:
+def _describe(op: str) -> tuple[str, bool, tuple[str, ...]]:
     info = call_engine("describe_op", op)
     if info["family"] != "activation":
         raise ValueError(f"{info['name']} is not an elementwise activation")
-    return info["name"], info["gated"], info["defaults"]
+    return info["name"], info["gated"], tuple(info["defaults"])
 
 
-def _output_shape(x: Tensor, up: Tensor | None, gated: bool) -> tuple[int, ...]:
-    if x.dim() == 0 or (gated and up is None and x.shape[-1] % 2):
-        raise ValueError(f"x has shape {tuple(x.shape)}; a packed input needs an even last dimension")
-    _require_like("up", up, x.shape, x)
-    return (*x.shape[:-1], x.shape[-1] // 2) if gated and up is None else tuple(x.shape)
+@torch.compiler.assume_constant_result
+def _resolve(op: str, has_up: bool, params: tuple[str, ...]) -> str:
+    name, gated, known = _describe(op)
+    if unknown := [param for param in params if param not in known]:
+        raise ValueError(f"the op has no parameter {', '.join(unknown)}; it has {', '.join(known) or 'none'}")
+    if has_up and not gated:
+        raise ValueError(f"{name} has one operand, so it does not take up")
+    return name
 
 
-def _require_like(name: str, tensor: Tensor | None, shape: tuple[int, ...], x: Tensor) -> None:
-    if tensor is not None and (tensor.shape, tensor.dtype, tensor.device) != (shape, x.dtype, x.device):
-        raise ValueError(
-            f"{name} is {tuple(tensor.shape)} {tensor.dtype} on {tensor.device}; "
-            f"expected {tuple(shape)} {x.dtype} on {x.device}"
-        )
-
-
-def _matrix(name: str, tensor: Tensor) -> Matrix:
-    with contextlib.suppress(RuntimeError):
-        rows = tensor.view(-1, tensor.shape[-1])
-        if rows.shape[1] == 1 or rows.stride(1) == 1:
-            return Matrix(rows.data_ptr(), rows.stride(0))
-    raise ValueError(
-        f"{name} has strides {tensor.stride()}, which are not contiguous rows a fixed distance apart"
-    )
-
-
-def _launch(
-    export: str, op: str, shape: tuple[int, ...], call: KernelCall, x: Tensor, **others: Tensor | None
-) -> None:
-    if x.device.type not in ("cuda", "cpu"):
-        raise ValueError(f"{op} does not take {x.dtype} on {x.device}")
-    if x.numel() == 0:
-        return
-    call.op = op.encode()
-    call.rows, call.width = x.numel() // x.shape[-1], shape[-1]
-    for name, tensor in (others | {"x": x}).items():
-        if tensor is not None:
-            setattr(call, name, _matrix(name, tensor))
-    call_beside(x, export, call)
-
-
-def _call_with(defaults: dict[str, float], params: dict[str, float], dependent: bool) -> KernelCall:
-    if unknown := params.keys() - defaults.keys():
-        raise ValueError(
-            f"the op has no parameter {', '.join(unknown)}; it has {', '.join(defaults) or 'none'}"
-        )
-    return KernelCall(parameters=tuple((defaults | params).values()), dependent=dependent)
+def _operands(x: Tensor, up: Tensor | None) -> tuple[Tensor, ...]:
+    return (x,) if up is None else (x, up)
 
 
 def forward(
@@ -81,26 +48,31 @@ def forward(
     **params: float,
 ) -> Tensor:
     """An activation of `x`: packed as the op defines, or the gate if `up` is given."""
-    name, gated, defaults = _describe(op)
-    shape = _output_shape(x, up, gated)
-    _require_like("out", out, shape, x)
-    out = x.new_empty(shape) if out is None else out
-    _launch("activation", name, shape, _call_with(defaults, params, dependent), x, up=up, out=out)
-    return out
+    operator = getattr(torch.ops.gpubench, _resolve(op, up is not None, tuple(params)))
+    operands = _operands(x, up)
+    options: dict[str, Any] = {"dependent": bool(dependent), **params}
+    if out is None:
+        result: Tensor = call_operator(operator.default, *operands, **options)
+        return result
+    if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*operands, out))):
+        call_operator(operator.out, *operands, out=out, **options)
+        return out
+    # An out variant records no gradient, but a copy does.
+    result = call_operator(operator.default, *operands, **options)
+    if (out.shape, out.dtype, out.device) != (result.shape, result.dtype, result.device):
+        raise ValueError(
+            f"out is {tuple(out.shape)} {out.dtype} on {out.device}; "
+            f"expected {tuple(result.shape)} {result.dtype} on {result.device}"
+        )
+    return out.copy_(result)
 
 
 def backward(
     op: str, dy: Tensor, x: Tensor, up: Tensor | None = None, *, dependent: bool = False, **params: float
 ) -> tuple[Tensor, ...]:
     """The gradients of `x`, and of `up` if it is given."""
-    name, gated, defaults = _describe(op)
-    shape = _output_shape(x, up, gated)
-    _require_like("dy", dy, shape, x)
-    dx, dup = x.new_empty(x.shape), None if up is None else x.new_empty(x.shape)
-    _launch(
-        "activation", name, shape, _call_with(defaults, params, dependent), x, up=up, dy=dy, out=dx, dup=dup
-    )
-    return (dx,) if dup is None else (dx, dup)
+    operator = getattr(torch.ops.gpubench, f"{_resolve(op, up is not None, tuple(params))}_backward")
+    return tuple(call_operator(operator.default, dy, *_operands(x, up), dependent=bool(dependent), **params))
 
 
 def silu_and_mul_fp8(
@@ -112,27 +84,14 @@ def silu_and_mul_fp8(
     dependent: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """e4m3 codes and their scales: the given fp32 `scale`, or one for each `group` columns (None: a row)."""
-    shape = _output_shape(x, up, True)
-    out = x.new_empty(shape, dtype=torch.float8_e4m3fn)
-    call = KernelCall(group=max(shape[-1], 1) if group is None else group, dependent=dependent)
+    operator = torch.ops.gpubench.silu_and_mul_fp8
     if scale is not None:
-        if (scale.numel(), scale.dtype, scale.device) != (1, torch.float32, x.device):
-            raise ValueError(f"scale must be one float32 value on {x.device}")
-        _launch("quantize", "silu_and_mul_fp8", shape, call, x, up=up, out=out, fixed_scale=scale.view(1))
-        return out, scale
-    if call.group < 1:
-        raise ValueError(f"group is {group}; it must be at least 1")
-    scales = x.new_empty((*shape[:-1], -(-shape[-1] // call.group)), dtype=torch.float32)
-    _launch("quantize", "silu_and_mul_fp8", shape, call, x, up=up, out=out, scales=scales)
-    return out, scales
+        return call_operator(operator.static, x, up, scale=scale, dependent=bool(dependent)), scale
+    codes, scales = call_operator(operator.default, x, up, group=group, dependent=bool(dependent))
+    return codes, scales
 
 
 def clamp_position(x: Tensor, *, dependent: bool = False) -> Tensor:
-    """max(x - 1, 0) of a contiguous int32 or int64 tensor."""
-    if not x.is_contiguous():
-        raise ValueError("x must be contiguous")
-    out = torch.empty_like(x)
-    _launch(
-        "clamp", "clamp_position", (x.numel(),), KernelCall(dependent=dependent), x.view(-1), out=out.view(-1)
-    )
-    return out
+    """max(x - 1, 0) of an int32 or int64 tensor."""
+    result: Tensor = call_operator(torch.ops.gpubench.clamp_position.default, x, dependent=bool(dependent))
+    return result

@@ -100,7 +100,9 @@ def test_kernels_match_torch_on_strided_batches(torch_device):
 
 
 BAD_CALLS = {
-    "strides": lambda x: kernels.forward("silu", x.T),
+    "dy is None": lambda x: kernels.backward("silu", None, x),
+    "does not take up": lambda x: kernels.forward("silu", x, x),
+    "out is": lambda x: kernels.forward("silu", x.requires_grad_(), out=x.new_empty(2, 4, 6)),
     "even last dimension": lambda x: kernels.forward("silu_and_mul", x[:, :5]),
     "no parameter limit": lambda x: kernels.forward("silu", x, limit=1),
     "does not take": lambda x: kernels.forward("silu", x.int()),

@@ -4,6 +4,7 @@
 #include "app/setup.h"
 #include "base/error.h"
 #include "bindings/python/exports.h"
+#include "bindings/torch/operators.h"
 #include "results/json.h"
 #include "sweep/cases.h"
 
@@ -49,3 +50,5 @@ Reply gpubench_describe_op(const char* name) {
     return to_json_line(gpubench::parse_ops({{name}, "op"}, *gpubench::make_catalogue()).front()->info());
   });
 }
+
+Reply gpubench_register_torch_kernels() { return gpubench::reply_to(gpubench::torch::register_kernels); }

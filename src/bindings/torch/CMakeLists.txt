@@ -1,0 +1,1 @@
+gpubench_layer(bindings/torch USES base core ops)
