@@ -38,10 +38,11 @@ def _kernel(op: Any, rule: _Rule, device: str) -> Callable[..., Any]:
             for place, value in enumerate(arguments)
             if place in places and value is not None and value.dtype in _CONVERTIBLE
         }
+        dtype = rule(list(operands.values()), device) if operands else None
         with torch._C._ExcludeDispatchKeyGuard(autocast_keys):
             converted = list(arguments)
             for place, operand in operands.items():
-                if operand.dtype != (dtype := rule(list(operands.values()), device)):
+                if operand.dtype != dtype:
                     converted[place] = operand.to(dtype)
             return op(*converted, **options)
 

@@ -29,12 +29,13 @@ def _is_differentiated(arguments: tuple[Any, ...], options: dict[str, Any]) -> b
 def _node(op: Any, backward_op: Any | None) -> Any:
     """`backward_op` takes dy and then the op's arguments, and gives a gradient for each tensor of floats."""
 
-    def forward(ctx: Any, keys: _C.DispatchKeySet, options: dict[str, Any], count: int, *inputs: Any) -> Any:
-        arguments = inputs[:count]
+    def forward(ctx: Any, keys: _C.DispatchKeySet, options: dict[str, Any], *inputs: Any) -> Any:
+        # The options come again at the end, so that autograd sees a tensor among them.
+        arguments = inputs[: len(inputs) - len(options)]
         if backward_op is not None:
             ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in arguments))
             ctx.constants = [None if isinstance(value, Tensor) else value for value in arguments]
-            ctx.options, ctx.keywords = options, len(options)
+            ctx.options = options
         with _C._AutoDispatchBelowAutograd():
             results = op.redispatch(keys & _BELOW_AUTOGRAD, *arguments, **options)
         # Autograd does not look into a list, so a double backward would give zeros.
@@ -52,7 +53,7 @@ def _node(op: Any, backward_op: Any | None) -> Any:
         of_arguments = (
             next(gradients) if tensor is not None and tensor.is_floating_point() else None for tensor in saved
         )
-        return None, None, None, *of_arguments, *[None] * ctx.keywords
+        return None, None, *of_arguments, *[None] * len(ctx.options)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return type(op.name().replace("::", "_").replace(".", "_"), (torch.autograd.Function,), methods)
@@ -63,7 +64,7 @@ def _register_functional(library: torch.library.Library, op: Any, backward_op: A
 
     def kernel(keys: _C.DispatchKeySet, *arguments: Any, **options: Any) -> Any:
         if _is_differentiated(arguments, options):
-            return node.apply(keys, options, len(arguments), *arguments, *options.values())
+            return node.apply(keys, options, *arguments, *options.values())
         return redispatch(keys & _BELOW_AUTOGRAD, *arguments, **options)
 
     library.impl(op, kernel, "Autograd", with_keyset=True)

@@ -37,6 +37,7 @@ void quantize_in_groups(Stack& stack) {
   if (group < 1) throw UsageError(fmt::format("group is {}; it must be at least 1", group));
   if (x.shape().empty()) throw UsageError("x has no dimension, so it has no columns to group");
   Shape of_scales = x.shape();
+  // divide_up would overflow on a huge group.
   of_scales.back() = width / group + (width % group != 0 ? 1 : 0);
   Result scales("scales", std::move(scales_out), x.type().with(of_scales, DType::fp32), Layout::contiguous,
                 {&x, &up, &codes.tensor()});

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/names.h"
+#include "kernels/math/vectors.h"
 
 namespace gpubench::torch {
 namespace {
@@ -53,6 +54,7 @@ Tensor::Tensor(const char* name, Handle owned) : name_(name), handle_(owned) {
 }
 
 Tensor Tensor::allocate(const char* name, const TensorType& type) {
+  // Unlike row_major, PyTorch counts an empty dimension as 1.
   Shape strides(type.shape.size(), 1);
   for (std::size_t i = strides.size(); i-- > 1;)
     strides[i - 1] = strides[i] * std::max<std::int64_t>(type.shape[i], 1);
@@ -101,14 +103,13 @@ bool Tensor::has(Layout layout) const {
     return stride >= width() && stride * size_of(type_.dtype.value()) % 16 == 0;
   };
   return strides_[2] == 1 && suits(stride_unless_single(0)) && suits(stride_unless_single(1)) &&
-         reinterpret_cast<std::uintptr_t>(data()) % 16 == 0;
+         kernels::misalignment<16>(data()) == 0;
 }
 
 std::int64_t Tensor::span_bytes() const {
-  if (!*this || elements() == 0) return 0;
-  std::int64_t last = 0;
-  for (std::size_t i = 0; i < shape().size(); ++i) last += (shape()[i] - 1) * strides_[i];
-  return (last + 1) * size_of(type_.dtype.value());
+  if (!*this) return 0;
+  const TensorLayout layout{type_.dtype.value(), shape(), Shape(strides_, strides_ + shape().size())};
+  return layout.span() * size_of(layout.dtype);
 }
 
 bool Tensor::may_overlap(const Tensor& other) const {

@@ -5,13 +5,11 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "bindings/torch/shim.h"
+#include "core/tensor.h"
 
 namespace gpubench::torch {
-
-using Shape = std::vector<std::int64_t>;
 
 // What a kernel needs of a tensor's strides.
 enum class Layout {
@@ -40,7 +38,6 @@ class Tensor {
   static Tensor allocate(const char* name, const TensorType& type);
 
   explicit operator bool() const { return handle_ != nullptr; }
-  const char* name() const { return name_; }
   const TensorType& type() const { return type_; }
   const Shape& shape() const { return type_.shape; }
   std::int64_t elements() const;

@@ -11,6 +11,17 @@ namespace gpubench::activation {
 
 Ops ops();
 
+// What an op's header says of it.
+struct Traits {
+  std::string_view summary;
+  std::string_view alias;
+  std::string_view formula;
+  kernels::Form form{};
+  kernels::ParameterInfos parameters;
+};
+
+Traits traits_of(kernels::Activation activation);
+
 // These take a case of this family.
 kernels::Activation activation_of(const Case& point);
 kernels::Form form_of(const Case& point);

@@ -13,23 +13,6 @@ namespace {
 
 using kernels::Form;
 
-// What an op's header says of it.
-struct Traits {
-  std::string_view summary;
-  std::string_view alias;
-  std::string_view formula;
-  Form form{};
-  kernels::ParameterInfos parameters;
-};
-
-Traits traits_of(kernels::Activation activation) {
-  Traits traits;
-  kernels::visit_op(activation, [&]<class Kernel>(Kernel) {
-    traits = {Kernel::kSummary, Kernel::kAlias, Kernel::kFormula, Kernel::kForm, Kernel::kParameters};
-  });
-  return traits;
-}
-
 // 1.702F as the double 1.702, which is what a user would type.
 double as_written(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
 
@@ -143,6 +126,14 @@ Ops ops() {
     all.push_back(
         std::make_shared<ActivationOp>(describe(static_cast<kernels::Activation>(i)), fused, providers));
   return all;
+}
+
+Traits traits_of(kernels::Activation activation) {
+  Traits traits;
+  kernels::visit_op(activation, [&]<class Kernel>(Kernel) {
+    traits = {Kernel::kSummary, Kernel::kAlias, Kernel::kFormula, Kernel::kForm, Kernel::kParameters};
+  });
+  return traits;
 }
 
 kernels::Activation activation_of(const Case& point) {
