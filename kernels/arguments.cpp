@@ -45,6 +45,12 @@ const char* describe(Status status) {
       return "attention takes a head dimension of 64 or 128";
     case Status::misaligned:
       return "attention needs addresses and strides that are multiples of 16 bytes";
+    case Status::not_gated:
+      return "only a gated op takes routing or a quantised output";
+    case Status::bad_experts:
+      return "there must be 1 to 1024 experts, which share at most 2^30 masked rows equally or have at most "
+             "2^21 "
+             "prefix rows, and the expected rows must not be negative";
   }
   return "unknown status";
 }
@@ -89,14 +95,6 @@ Form form_of(Activation op) {
   Form form = Form::unary;
   visit_op(op, [&]<class Op>(Op) { form = Op::kForm; });
   return form;
-}
-
-Status check_scaling(Scaling scaling) {
-  const void* scales = scaling.fixed != nullptr ? scaling.fixed : scaling.computed;
-  if ((scaling.fixed == nullptr) == (scaling.computed == nullptr) || misalignment<4>(scales) != 0) {
-    return Status::bad_pointer;
-  }
-  return scaling.fixed != nullptr || scaling.group > 0 ? Status::ok : Status::bad_parameter;
 }
 
 }  // namespace gpubench::kernels

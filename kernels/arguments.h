@@ -22,7 +22,6 @@ struct Claim {
 Status first_failure(std::initializer_list<Status> statuses);
 Status check_extent(Extent extent);
 Status check_matrix(Claim claim, std::int64_t rows);
-Status check_scaling(Scaling scaling);
 
 // All of an activation's arguments but its matrices.
 Status check_activation(Activation op, Parameters parameters, Extent extent);

@@ -53,6 +53,7 @@ struct Grid {
   int threads;
   int cluster = 1;
   std::size_t shared_bytes = 0;
+  std::uint32_t blocks_in_y = 1;
 };
 
 // Lets the next kernel start, if its launch is dependent.
@@ -99,7 +100,8 @@ __device__ __forceinline__ void keep_loads_together() {
 inline Status launch_untyped(const void* kernel, const Card& card, Grid grid, Launch launch, void** arguments,
                              Overlap& overlap) {
   cudaLaunchAttribute attributes[2] = {};
-  cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes, launch.stream, attributes, 0};
+  cudaLaunchConfig_t config{
+      {grid.blocks, grid.blocks_in_y}, grid.threads, grid.shared_bytes, launch.stream, attributes, 0};
   if (launch.dependent && compiled_major(kernel) >= kHopperMajor) {
     overlap.early_blocks = early_blocks(card, grid.threads);
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;

@@ -2,29 +2,12 @@
 
 #include "kernels/elementwise/dispatch.h"
 #include "kernels/elementwise/host_items.h"
-#include "kernels/quantize/groups.h"
 
 namespace gpubench::kernels::on_host {
 namespace {
 
-// Far fewer than on the GPU, so that everyday sizes exercise the cutting into launches.
-constexpr std::int64_t kItemsPerLaunch = 1 << 12;
-
 // So small that everyday sizes meet every kind of item.
 constexpr Card kCard{1, 64};
-
-template <bool kAligned, class Values>
-void run_group(const Groups<Values>& groups, std::uint32_t group) {
-  const GroupPlace place = place_of(groups, group);
-  const auto for_each_item = [&](const auto& use) { stream_items<kAligned>(groups, place, 0, 1, use); };
-  if (groups.fixed_scale == nullptr) {
-    float amax = 0;
-    for_each_item([&](auto& /*item*/, float largest) { amax = fmaxf(amax, largest); });
-    groups.scales[group] = fp8_scale(amax);
-  }
-  const float scale = groups.fixed_scale != nullptr ? *groups.fixed_scale : groups.scales[group];
-  for_each_item([&](auto& item, float /*largest*/) { item.store(groups, place, 1 / scale); });
-}
 
 struct Run {
   template <class Pass>
@@ -42,13 +25,6 @@ struct Run {
   Status operator()(const Work& work, const Launchers& launchers) const {
     return launch_work(work, launchers, kCard, kItemsPerLaunch, {});
   }
-
-  template <class Values>
-  Status operator()(const Groups<Values>& groups, bool aligned) const {
-    const auto run = aligned ? quickest<run_group<true, Values>>() : quickest<run_group<false, Values>>();
-    for (std::uint32_t group = 0; group < groups.count; ++group) run(groups, group);
-    return Status::ok;
-  }
 };
 
 }  // namespace
@@ -61,14 +37,6 @@ Status forward(Activation op, Parameters parameters, Extent extent, Operands<Inp
 Status backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy,
                 Operands<Output> dx, Launch /*launch*/) {
   return dispatch_backward(op, parameters, extent, x, dy, dx, Run{});
-}
-
-Status silu_and_mul_fp8(Extent extent, Operands<Input> x, Output y, Scaling scaling, Launch /*launch*/) {
-  return dispatch_fp8<SiluAndMulValues>(Form::gate_then_up, extent, x, y, scaling, Run{});
-}
-
-Status quantize_fp8(Extent extent, Input x, Output y, Scaling scaling, Launch /*launch*/) {
-  return dispatch_fp8<StoredValues>(Form::unary, extent, {x}, y, scaling, Run{});
 }
 
 Status clamp_position(DType dtype, std::int64_t count, const void* x, void* y, Launch /*launch*/) {

@@ -77,8 +77,8 @@ constexpr ElementwiseTuning tune_elementwise(const Card& card, std::int64_t item
 constexpr int kMaxCluster = 8;  // the largest that is portable
 constexpr int kMaxTeamThreads = 512;
 
-// The threads that share a group of an fp8 output. All but `stream` hold the group in registers, from its
-// loads until its scale is known.
+// The threads that share a group of a quantised output. All but `stream` hold the group in registers, from
+// its loads until its scale is known.
 enum class Team { lanes, blocks, stream };
 
 struct QuantizeTuning {
@@ -114,6 +114,79 @@ constexpr QuantizeTuning tune_quantize(const Card& card, std::int64_t groups, st
   while (cluster < most_blocks && threads > kSmallBlock * cluster) cluster *= 2;
   return {Team::blocks, static_cast<int>(divide_up(threads, std::int64_t{kWarp} * cluster) * kWarp), cluster,
           per_thread};
+}
+
+// Two items a thread halve the instructions that are not arithmetic, but leave a small case fewer threads.
+// A light op, which is SiLU to codes of 8 bits or more, keeps up with the memory without them.
+constexpr bool suits_two_items(const Card& card, std::int64_t items, bool is_light) {
+  return !is_light && items > card.resident_threads();
+}
+
+constexpr int kMostListedRows = 64;  // that a block works out at a time
+
+struct ExpertWork {
+  std::int64_t rows;      // live or dead
+  std::int64_t expected;  // live rows; 0 if that is not known
+  std::int64_t experts;
+  std::int64_t stretch_rows;  // between the places where an expert's rows may start
+  std::int64_t groups;        // of a row
+  int items;                  // of a group, rounded up to a power of two
+};
+
+struct ExpertTuning {
+  int items_per_thread;
+  std::uint32_t piece;         // the threads of a block that share a row
+  std::uint32_t rows_at_once;  // of a block
+  std::uint32_t blocks;        // for each piece of a row
+  std::uint32_t guessed_rows;  // of each stretch, which are fetched before the counts are known
+};
+
+// Every block reads the counts, so large ones are best, unless they would leave SMs idle.
+constexpr int expert_threads(const Card& card, std::int64_t items, std::int64_t experts) {
+  return items <= card.resident_threads() / 8 && experts <= kMaxTeamThreads / 2 ? kMaxTeamThreads / 2
+                                                                                : kMaxTeamThreads;
+}
+
+// The memory delivers about 3 MB while the counts are on their way. With no hint, most guesses may be wrong.
+constexpr std::int64_t rows_to_guess(ExpertWork work) {
+  constexpr std::int64_t kItemsInWait = (3 << 20) / 32;
+  const std::int64_t affordable =
+      std::min(kItemsInWait / (work.experts * work.groups * work.items), work.stretch_rows);
+  return work.expected > 0 ? std::min(affordable, divide_up(work.expected, work.experts)) : affordable / 4;
+}
+
+constexpr ExpertTuning tune_experts(const Card& card, ExpertWork work, bool may_take_two) {
+  const std::int64_t rows = work.expected > 0 ? work.expected : work.rows;
+  const std::int64_t items = rows * work.groups * work.items;
+  const int per_thread = may_take_two && items > card.resident_threads() / 3 ? 2 : 1;
+  const int threads = expert_threads(card, items, work.experts);
+  const std::int64_t lanes = work.items / per_thread;
+  const std::int64_t pieces = divide_up(work.groups * lanes, threads);
+  const std::int64_t piece = divide_up(work.groups, pieces) * lanes;
+  const std::int64_t at_once = std::min<std::int64_t>(threads / piece, kMostListedRows);
+  // Two items take the registers of a quarter of the threads.
+  const std::int64_t resident = card.resident_threads() * (per_thread == 2 ? 3 : 4) / 4;
+  const std::int64_t wave = std::max<std::int64_t>(resident / threads / pieces, 1);
+  const std::int64_t passes = divide_up(rows, at_once);
+  // A second wave would wait for the counts again, with nothing else in flight. Later ones overlap.
+  const std::int64_t rounds = passes > wave && passes <= 2 * wave ? 2 : 1;
+  const std::int64_t blocks =
+      std::min(divide_up(passes, rounds), work.expected > 0 ? std::int64_t{1} << 22 : wave);
+  return {per_thread, static_cast<std::uint32_t>(piece), static_cast<std::uint32_t>(at_once),
+          static_cast<std::uint32_t>(blocks), static_cast<std::uint32_t>(rows_to_guess(work))};
+}
+
+// Whole warps, which take the items in rounds of equal size.
+constexpr int threads_for_items(std::int64_t items, int most_threads) {
+  const std::int64_t rounds = std::max<std::int64_t>(divide_up(items, most_threads), 1);
+  return static_cast<int>(std::max<std::int64_t>(divide_up(items, rounds * kWarp), 1) * kWarp);
+}
+
+// For blocks that each take one live row at a time. `expected` is 0 if it is not known.
+constexpr std::uint32_t blocks_for_live_rows(const Card& card, int threads, std::int64_t rows,
+                                             std::int64_t expected) {
+  const std::int64_t wave = std::max<std::int64_t>(card.resident_threads() / threads, 1);
+  return static_cast<std::uint32_t>(std::min({rows, std::max(expected / 2, wave), std::int64_t{1} << 22}));
 }
 
 constexpr int kHopperSharedBytes = 228 * 1024;  // of an SM

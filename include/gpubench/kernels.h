@@ -28,6 +28,8 @@ enum class Status {
   launch_failed,  // cudaGetLastError() has the cause
   unsupported_head_dim,
   misaligned,
+  not_gated,
+  bad_experts,
 };
 
 const char* describe(Status status);

@@ -44,11 +44,8 @@ struct ForwardPass : ActivationValues<Number, kFeed, false, kVector> {
       const float gate = x[Values::gate_at(i)];
       if constexpr (kFeed == Feed::unary) {
         y[i] = Math::template tuned<Number>(gate, p);
-      } else if constexpr (requires { Math::tuned_times(gate, gate); }) {
-        y[i] = Math::tuned_times(gate, x[Values::up_at(i)]);
       } else {
-        y[i] = Math::template tuned<Number>(gate, p);
-        y[i] *= Multiplier::template tuned<Number>(x[Values::up_at(i)], p);
+        y[i] = gated_value<Math, Multiplier, Number>(gate, x[Values::up_at(i)], p);
       }
     }
   }

@@ -50,6 +50,7 @@ using ParameterInfos = std::array<ParameterInfo, 4>;
 struct Conditioning {
   double term_size = 1;            // of the terms that may cancel, in units of the gate
   bool curved_multiplier = false;  // Its slope may cancel too.
+  bool cancels = false;            // Its usual formula cancels in the negative tail.
   bool clamps_result = false;      // at p.first, so rounding decides on which side of the kink a gate lies
 };
 
@@ -65,6 +66,16 @@ struct ElementwiseOp {
   static constexpr ParameterInfos kParameters{};
   static Conditioning conditioning(Parameters /*p*/) { return {}; }
 };
+
+// The tuned result of a gated op, as accurate as Number needs.
+template <class Math, class Multiplier, class Number>
+GPUBENCH_INLINE float gated_value(float gate, float up, Parameters p) {
+  if constexpr (requires { Math::template tuned_times<Number>(gate, up, p); }) {
+    return Math::template tuned_times<Number>(gate, up, p);
+  } else {
+    return Math::template tuned<Number>(gate, p) * Multiplier::template tuned<Number>(up, p);
+  }
+}
 
 GPUBENCH_INLINE float library_sigmoid(float z) { return 1 / (1 + expf(-z)); }
 GPUBENCH_INLINE double reference_sigmoid(double z) { return 1 / (1 + exp(-z)); }

@@ -50,6 +50,17 @@ GPUBENCH_INLINE float fast_reciprocal(float x) {
 #endif
 }
 
+// Its relative error is up to 2^-11.
+GPUBENCH_INLINE float rough_tanh(float x) {
+#ifdef __CUDA_ARCH__
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  const float e = fast_exp2(fabsf(x) * (-2 * kLog2E));
+  return fabsf(x) < 0x1p-7F ? x : copysignf((1 - e) / (1 + e), x);
+#endif
+}
+
 GPUBENCH_INLINE float fast_sqrt(float x) {
 #ifdef __CUDA_ARCH__
   asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -136,6 +136,81 @@ struct E4m3 {
   }
 };
 
+// It saturates at −128 and 127, and makes a NaN 0.
+struct Int8 {
+  using Bits = std::uint8_t;
+
+  static GPUBENCH_INLINE Bits encode(float value) {
+    return std::isnan(value) ? 0 : static_cast<Bits>(static_cast<int>(rintf(fminf(fmaxf(value, -128), 127))));
+  }
+  static GPUBENCH_INLINE std::uint32_t encode_word(const float* values) {
+    std::uint32_t word = 0;
+#ifdef __CUDA_ARCH__
+    GPUBENCH_UNROLL
+    for (int pair = 2; pair >= 0; pair -= 2) {
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+          : "+r"(word)
+          : "r"(__float2int_rn(values[pair + 1])), "r"(__float2int_rn(values[pair])));
+    }
+#else
+    for (int i = 0; i < 4; ++i) word |= std::uint32_t{encode(values[i])} << 8 * i;
+#endif
+    return word;
+  }
+};
+
+// Its magnitudes are 0, ½, 1, 1½, 2, 3, 4 and 6. It saturates, and makes a NaN a zero.
+struct E2m1 {
+  static constexpr float kLargest = 6;
+
+  static GPUBENCH_INLINE float decode(std::uint32_t code) {
+    return bits_as<float>((code & 8U) << 28 | (code & 7U) << 22) * 0x1p126F;
+  }
+
+  // The codes of eight values, each times `factor`, with the first in the lowest bits. Hopper has no
+  // instruction for this. A code grows linearly over [0, 2], [2, 4] and [4, 6], so it is a sum of three
+  // saturating ramps. Each is added to 2^23, which rounds it to even and leaves it in the low bits.
+  static GPUBENCH_INLINE std::uint32_t encode_eight(const float* values, float factor) {
+    constexpr float kRounder = 0x1p23F;
+    const float half = 0.5F * factor;
+    std::uint32_t word = 0;
+    std::uint32_t rounders = 0;
+    GPUBENCH_UNROLL
+    for (int i = 7; i >= 0; --i) {
+      const float size = rounded_product(fabsf(values[i]), half);
+      const auto ramp = [&](float start) { return saturated(size - start); };
+      const float code = ramp(2) + fmaf(ramp(1), 2, fmaf(ramp(0), 4, kRounder));
+      word = shifted_in(word, values[i]) * 8 + bits_as<std::uint32_t>(code);
+      rounders = rounders * 16 + bits_as<std::uint32_t>(kRounder);
+    }
+    return word - rounders;
+  }
+
+ private:
+  // Fused into a ramp, it would break the ties that other quantisers see.
+  static GPUBENCH_INLINE float rounded_product(float a, float b) {
+#ifdef __CUDA_ARCH__
+    return __fmul_rn(a, b);
+#else
+    return a * b;
+#endif
+  }
+  static GPUBENCH_INLINE float saturated(float value) {
+#ifdef __CUDA_ARCH__
+    return __saturatef(value);
+#else
+    return value > 0 ? (value < 1 ? value : 1) : 0;
+#endif
+  }
+  static GPUBENCH_INLINE std::uint32_t shifted_in(std::uint32_t word, float signed_value) {
+#ifdef __CUDA_ARCH__
+    return __funnelshift_l(bits_as<std::uint32_t>(signed_value), word, 1);
+#else
+    return word << 1 | sign_bit(signed_value);
+#endif
+  }
+};
+
 template <class Number>
 constexpr int kBytesOf = sizeof(typename Number::Bits);
 

@@ -3,6 +3,8 @@
 // Moving 8 or 16 bytes at a time, from and to any address. Memory is touched in aligned vectors, which
 // are shifted into place in registers. Only the end of an input, and the ends of an output's rows, are not.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
 #include "kernels/math/indexing.h"
@@ -178,6 +180,14 @@ struct ShiftedLoad {
     }
   }
 
+  GPUBENCH_INLINE void fetch_before(const char* from, const char* end) {
+    Patch<const char> rest;
+    rest.data = from;
+    rest.span =
+        static_cast<std::uint32_t>(std::min<std::ptrdiff_t>(std::max<std::ptrdiff_t>(end - from, 0), kBytes));
+    fetch_pieces(rest, 0);
+  }
+
   GPUBENCH_INLINE Vector value() const { return window<kBytes, Piece>(low, high, shift); }
 };
 
@@ -199,6 +209,25 @@ GPUBENCH_INLINE void store_part(char* to, const Vector& v, int begin, int end) {
   for (int at = 0; at < kBytes; at += sizeof(Piece)) {
     if (at >= begin && at < end) store_piece<Piece>(to + at, v.word[at / 4] >> (at % 4 * 8));
   }
+}
+
+// Stores eight bytes at an address that is not a multiple of 8, in at most four aligned pieces.
+GPUBENCH_INLINE void store_straddling(char* to, const Vector& v) {
+  std::uint64_t bits = std::uint64_t{v.word[1]} << 32 | v.word[0];
+  const auto put = [&]<class Piece>(Piece, bool wanted) {
+    if (!wanted) return;
+    store_piece<Piece>(to, static_cast<std::uint32_t>(bits));
+    to += sizeof(Piece);
+    bits >>= 8 * sizeof(Piece);
+  };
+  const std::uint32_t tail = misalignment<8>(to);
+  const std::uint32_t head = 8 - tail;
+  put(std::uint8_t{}, (head & 1) != 0);
+  put(std::uint16_t{}, (head & 2) != 0);
+  put(std::uint32_t{}, (head & 4) != 0);
+  put(std::uint32_t{}, (tail & 4) != 0);
+  put(std::uint16_t{}, (tail & 2) != 0);
+  put(std::uint8_t{}, (tail & 1) != 0);
 }
 
 // Stores the aligned vector that the byte before `to` lies in: the end of `previous`, then the start of

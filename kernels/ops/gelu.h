@@ -62,6 +62,7 @@ struct Gelu {
 struct gelu_and_mul : ElementwiseOp<Gelu, Form::gate_then_up> {
   static constexpr std::string_view kSummary = "g * Phi(g) * u, the exact GELU";
   static constexpr std::string_view kFormula = "0.5f * g * erfcf(-g * 0.70710678f) * u";
+  static Conditioning conditioning(Parameters /*p*/) { return {.cancels = true}; }
 };
 
 struct gelu : ElementwiseOp<Gelu, Form::unary> {

@@ -53,6 +53,7 @@ struct gelu_tanh_and_mul : ElementwiseOp<GeluTanh, Form::gate_then_up> {
   static constexpr std::string_view kFormula =
       "g / (1.0f + expf(-1.59576912f * (g + 0.044715f * g * g * g))) * u";
   static constexpr std::string_view kAlias = "gelu_and_mul_tanh";
+  static Conditioning conditioning(Parameters /*p*/) { return {.cancels = true}; }
 };
 
 struct gelu_new : ElementwiseOp<GeluTanh, Form::unary> {

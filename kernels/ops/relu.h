@@ -14,7 +14,10 @@ struct Relu : Untuned<Relu> {
 
 struct Relu2 : Untuned<Relu2> {
   // The square alone may overflow where the product does not.
-  static GPUBENCH_INLINE float tuned_times(float x, float up) { return at_least(x, 0) * up * at_least(x, 0); }
+  template <class Number>
+  static GPUBENCH_INLINE float tuned_times(float x, float up, Parameters /*p*/) {
+    return at_least(x, 0) * up * at_least(x, 0);
+  }
 
   static GPUBENCH_INLINE float library(float x, Parameters /*p*/) { return at_least(x, 0) * at_least(x, 0); }
   static GPUBENCH_INLINE float library_slope(float x, Parameters /*p*/) { return 2 * at_least(x, 0); }

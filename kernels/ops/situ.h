@@ -7,17 +7,15 @@ namespace gpubench::kernels::ops {
 // cap·tanh(x/cap). The coefficients are minimax fits.
 template <float Parameters::*kCap>
 struct SoftCap {
-  // A ratio of polynomials is good to 2e-5, and takes one special-function instruction instead of two.
-  template <class Number>
-  static GPUBENCH_INLINE float tuned(float x, Parameters p) {
-    if constexpr (kBytesOf<Number> == 4) {
-      return tuned_with_slope(x, p).value;
-    } else {
-      const float z = at_least(at_most(x * fast_reciprocal(p.*kCap), 6), -6);
-      const float denominator = polynomial(z * z, 1.0F, 0.448282563F, 0.0176644463F, 5.67463153e-05F);
-      return p.*kCap * z * polynomial(z * z, 1.0F, 0.114983527F, 0.00152283312F) *
-             fast_reciprocal(denominator);
-    }
+  // tanh(x/cap) as a ratio of polynomials, to 2e-5.
+  struct Ratio {
+    float numerator;
+    float denominator;
+  };
+  static GPUBENCH_INLINE Ratio tanh_as_ratio(float x, Parameters p) {
+    const float z = at_least(at_most(x * fast_reciprocal(p.*kCap), 6), -6);
+    return {z * polynomial(z * z, 1.0F, 0.114983527F, 0.00152283312F),
+            polynomial(z * z, 1.0F, 0.448282563F, 0.0176644463F, 5.67463153e-05F)};
   }
 
   // 1 − e cancels near 0, and 1 − tanh² far from it.
@@ -46,10 +44,25 @@ struct SoftCap {
 // SiLU with a soft cap, p.first, on its linear factor.
 struct Situ {
   using Linear = SoftCap<&Parameters::first>;
+  using Up = SoftCap<&Parameters::second>;
 
+  // Two rough tanh cost bf16 a quarter of an ULP. fp16 needs better, and shares one reciprocal among its
+  // factors.
   template <class Number>
-  static GPUBENCH_INLINE float tuned(float x, Parameters p) {
-    return Linear::tuned<Number>(x, p) * sigmoid_of_log2(x * kLog2E);
+  static GPUBENCH_INLINE float tuned_times(float x, float up, Parameters p) {
+    if constexpr (Number::kDType == DType::bf16) {
+      const float of_up = rough_tanh(up * fast_reciprocal(p.second)) * (p.first * p.second);
+      return rough_tanh(x * fast_reciprocal(p.first)) * of_up * sigmoid_of_log2(x * kLog2E);
+    } else if constexpr (Number::kDType == DType::fp16) {
+      const auto [of_gate, under_gate] = Linear::tanh_as_ratio(x, p);
+      const auto [of_up, under_up] = Up::tanh_as_ratio(up, p);
+      const float under = under_gate * under_up;
+      return of_gate * (p.first * p.second) * of_up *
+             fast_reciprocal(multiply_add(fast_exp2(x * -kLog2E), under, under));
+    } else {
+      return Linear::tuned_with_slope(x, p).value * sigmoid_of_log2(x * kLog2E) *
+             Up::tuned_with_slope(up, p).value;
+    }
   }
   static GPUBENCH_INLINE ValueAndSlope tuned_with_slope(float x, Parameters p) {
     const ValueAndSlope linear = Linear::tuned_with_slope(x, p);
@@ -76,7 +89,7 @@ struct Situ {
 };
 
 struct situ_and_mul : ElementwiseOp<Situ, Form::gate_then_up> {
-  using Multiplier = SoftCap<&Parameters::second>;
+  using Multiplier = Situ::Up;
   static constexpr std::string_view kSummary = "silu_and_mul with the factors g and u capped by tanh";
   static constexpr std::string_view kFormula =
       "gate_cap * tanhf(g / gate_cap) / (1.0f + expf(-g)) * (up_cap * tanhf(u / up_cap))";

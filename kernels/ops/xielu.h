@@ -5,9 +5,23 @@
 namespace gpubench::kernels::ops {
 
 struct Xielu {
+  // 16 bits need the series only very near 0, where a few terms do.
   template <class Number>
   static GPUBENCH_INLINE float tuned(float x, Parameters p) {
-    return tuned_with_slope(x, p).value;
+    if constexpr (kBytesOf<Number> == 4) {
+      return tuned_with_slope(x, p).value;
+    } else {
+      const auto [alpha_p, alpha_n, beta, eps] = p;
+      const float m = at_most(x, eps);
+      const float series = Number::kDType == DType::bf16
+                               ? polynomial(m, alpha_n / 2, alpha_n * (1 / 6.0F))
+                               : polynomial(m, alpha_n / 2, alpha_n * (1 / 6.0F), alpha_n * (1 / 24.0F));
+      const float near_zero = multiply_add(series * m, m, multiply_add(alpha_n, m - x, beta * x));
+      const float far =
+          multiply_add(alpha_n, fast_exp2(m * kLog2E), multiply_add(beta - alpha_n, x, -alpha_n));
+      const float negative = m > -1 / 16.0F ? near_zero : far;
+      return x > 0 ? x * multiply_add(alpha_p, x, beta) : negative;
+    }
   }
 
   // Near 0, e^m − 1 − m comes from its series. Further out the terms are ordered so that little is lost at

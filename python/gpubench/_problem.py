@@ -19,6 +19,7 @@ class Problem:
     """Each family of ops has a subclass in gpubench/families, which says what is particular to it."""
 
     packed = False  # Its first input holds both the gate and `up`.
+    routed = False  # It has experts or routing weights.
     poisons_results = True  # What a function returns is its own, and may be overwritten once it is read.
 
     def __init__(self, request: dict[str, Any]) -> None:

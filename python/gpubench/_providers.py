@@ -26,6 +26,7 @@ _ADAPTERS = _GENERAL_ADAPTERS | {
     "sglang": "sglang_kernels",
     "sglang_pdl": "sglang_kernels",
 }
+_ADAPTERS_WITH_EXPERTS = ("vllm", "sglang_pdl")
 
 
 def problem_of(request: dict[str, Any], oracle: Oracle | None) -> Problem:
@@ -51,6 +52,8 @@ def solve(source: str | Function | Solution, problem: Problem) -> Solution:
         return solve_with(find_function(source), problem)
     if problem.family == "python" and source not in _GENERAL_ADAPTERS:
         raise NotImplementedError("it has only the built-in ops")
+    if problem.routed and source not in (*_GENERAL_ADAPTERS, *_ADAPTERS_WITH_EXPERTS):
+        raise NotImplementedError("it has no experts and no routing weight")
     adapter = importlib.import_module(f"gpubench.adapters.{_ADAPTERS[source]}")
     solution: Solution = adapter.solve(problem, True) if source.endswith("_pdl") else adapter.solve(problem)
     return solution

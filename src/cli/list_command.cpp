@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "app/devices.h"
 #include "app/python_process.h"
@@ -28,20 +30,30 @@ std::string names(const std::vector<Enum>& values) {
   return join(texts, " ");
 }
 
+std::string param_text(const ParamInfo& param) {
+  const std::string choices = param.choices.empty() ? "" : " (" + join(param.choices, ", ") + ")";
+  return param.name + "=" + to_text(param.default_value.value_or(param.if_absent)) + choices;
+}
+
+// Many ops share their parameters, so each names the earlier op that has the most of its own and no others.
 Section list_ops() {
   Section section{.columns = {{"op"}, {"dtypes"}, {"modes"}, {"result"}}};
   const std::shared_ptr<Catalogue> catalogue = make_catalogue();
+  std::vector<std::pair<std::string, std::set<std::string>>> listed = {{}};
   for (const auto& op : catalogue->named()) {
     const OpInfo& info = op->info();
     section.rows.push_back({{info.name}, {names(info.dtypes)}, {names(info.modes)}, {info.summary}});
+    std::set<std::string> own;
+    for (const ParamInfo& param : info.params) own.insert(param_text(param));
+    const auto [like, shared] = std::ranges::max(listed, {}, [&](const auto& earlier) {
+      return std::ranges::includes(own, earlier.second) ? earlier.second.size() : 0;
+    });
+    if (!shared.empty()) section.rows.push_back({{}, {}, {"--param"}, {"those of " + like}});
     for (const ParamInfo& param : info.params) {
-      const std::string choices = param.choices.empty() ? "" : " (" + join(param.choices, ", ") + ")";
-      section.rows.push_back(
-          {{},
-           {},
-           {"--param"},
-           {param.name + "=" + to_text(param.default_value.value_or(param.if_absent)) + choices}});
+      if (!shared.contains(param_text(param)))
+        section.rows.push_back({{}, {}, {"--param"}, {param_text(param)}});
     }
+    listed.emplace_back(info.name, own);
     if (!info.aliases.empty()) section.rows.push_back({{}, {}, {"also called"}, {join(info.aliases, ", ")}});
   }
   section.notes = {{"Your own: --op FILE.py, a problem file or a folder. `gpubench new op` prints a start."}};

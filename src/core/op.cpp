@@ -32,7 +32,7 @@ std::string Op::case_id(const Case& point) const {
 Problem Op::resolve(const Case& point) const {
   Problem problem{point, case_id(point), info_.family, info_.digest};
   add_tensors(problem);
-  problem.traffic = traffic_of_tensors(problem);
+  problem.traffic = traffic_of(problem);
   return problem;
 }
 

@@ -70,6 +70,10 @@ class Op {
   // It has the op's defaults, and no shape yet.
   Case default_case() const;
 
+  // Gives a case that has its shape the one spelling that its id needs, by filling in or dropping parameters.
+  // Throws UsageError if they do not fit together.
+  virtual void settle(Case& /*point*/) const {}
+
   // "gelu_and_mul/fwd/bf16/4096x4096", then whatever is not the default:
   // "/split", "/pad=3", "/offset=1", "/threshold=0.5", "/inputs=zeros".
   std::string case_id(const Case& point) const;
@@ -94,6 +98,7 @@ class Op {
 
  private:
   virtual void add_tensors(Problem& problem) const = 0;
+  virtual Traffic traffic_of(const Problem& problem) const { return traffic_of_tensors(problem); }
 
   OpInfo info_;
 };

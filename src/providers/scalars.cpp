@@ -63,8 +63,11 @@ class ScalarBinder {
                                  [](const Operand& operand) { return operand.spec.role != Role::input; });
   }
 
-  // Where a case has no rows and d of its own, they are those of its first input.
+  // Where a case has no rows and d of its own, they are those of its first input. Experts' dead rows count
+  // too.
   std::string declaration() const {
+    if (callee_.problem.op_digest.empty() && callee_.problem.params.contains("experts"))
+      return "  const int64_t rows = call.input(0).rows(), d = call.d();\n";
     if (callee_.problem.shape.size() == 2) return "  const int64_t rows = call.rows(), d = call.d();\n";
     return "  const int64_t rows = call.input(0).rows(), d = call.input(0).size(-1);\n";
   }

@@ -58,7 +58,7 @@ const std::vector<BuiltinProvider>& builtin_providers() {
       {"fused_pdl", "fused with programmatic dependent launch; sm_90 and later"},
       {"naive", "a kernel for each step and a temporary, as in eager PyTorch", true},
       {"rowwise", "the usual serving kernel: a block a row, library maths"},
-      {"fused_then_quantize", "for fp8: fused, then a tuned quantising kernel; needs --accuracy loose", true},
+      {"fused_then_quantize", "for fp8: fused, then a tuned quantising kernel", true},
       {"torch", "eager PyTorch; for your own op, its reference", true, {"torch"}},
       {"torch_compile", "torch.compile of the same function", true, {"torch"}},
       {"triton", "our own autotuned Triton kernel", false, {"torch", "triton"}},

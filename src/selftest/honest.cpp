@@ -25,7 +25,7 @@ std::vector<HonestKernel> honest_kernels(const Catalogue& catalogue) {
   add("takes GELU from tanh.approx", Style::approximate_tanh, Grade::loose, "gelu_new", fp16);
   add("takes the sigmoid from tanh.approx", Style::approximate_tanh, Grade::loose, "silu_and_mul", bf16);
   add("rounds each step of gelu_new to bf16", Style::eager_steps, Grade::loose, "gelu_new", bf16);
-  add("rounds to 16 bits before fp8", Style::rounded_product, Grade::loose, "silu_and_mul_fp8", bf16);
+  add("rounds to 16 bits before fp8", Style::rounded_product, Grade::standard, "silu_and_mul_fp8", bf16);
   return kernels;
 }
 

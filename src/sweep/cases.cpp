@@ -56,7 +56,7 @@ std::optional<std::string> path_of_op(const Given& given, const std::string& nam
 class OpCases {
  public:
   OpCases(const Options& sweep, const Op& op, CaseRules rules, Expansion& into)
-      : sweep_(sweep), info_(op.info()), rules_(rules), into_(into), cases_{op.default_case()} {}
+      : sweep_(sweep), op_(op), info_(op.info()), rules_(rules), into_(into), cases_{op.default_case()} {}
 
   void expand() {
     if (!info_.built_in()) refuse_options_of_built_in_ops();
@@ -82,11 +82,20 @@ class OpCases {
     } else {
       cross(shapes(), [](Case& problem, const Shape& shape) { problem.shape = shape; });
     }
+    std::optional<UsageError> misfit;
     for (Case& problem : cases_) {
       if (problem.shape.size() == 1) problem.row_pad = 0;  // it has no rows to pad
       if (!problem.shape.empty()) require_size_in_range(problem);
-      into_.cases.push_back(std::move(problem));
+      try {
+        op_.settle(problem);
+        into_.cases.push_back(std::move(problem));
+      } catch (const UsageError& error) {
+        if (!misfit) misfit = error;
+      }
     }
+    // Lists of values may cross into some cases that do not exist.
+    if (misfit && into_.cases.empty() && !rules_.lenient) throw UsageError(misfit->what());
+    if (misfit) into_.left_out.push_back(fmt::format("{} where {}", info_.name, misfit->what()));
   }
 
  private:
@@ -184,6 +193,15 @@ class OpCases {
   }
 
   std::vector<std::int64_t> row_counts() const {
+    std::vector<std::int64_t> counts = token_counts();
+    if (const Given* each = sweep_.find(kRowsPerToken)) {
+      const std::int64_t rows = each->integer(each->single(), 1, 1 << 14);
+      for (std::int64_t& count : counts) count = std::min(count, kMaxElements) * rows;
+    }
+    return counts;
+  }
+
+  std::vector<std::int64_t> token_counts() const {
     const Given* given = sweep_.find("tokens");
     if (given == nullptr)
       return rules_.device == DeviceKind::host ? Shape{1, 16, 128} : Shape{1, 16, 128, 1024, 4096};
@@ -254,6 +272,7 @@ class OpCases {
   }
 
   const Options& sweep_;
+  const Op& op_;
   const OpInfo& info_;
   CaseRules rules_;
   Expansion& into_;

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/json_input.h"
 #include "base/text_file.h"
+#include "sweep/model_experts.h"
 #include "sweep/model_guess.h"
 #include "sweep/model_ops.h"
 #include "sweep/model_table.h"
@@ -104,6 +105,7 @@ ModelActivation read_model_config(const std::filesystem::path& path) {
                                              ? layers_by_table(section, model.assumptions)
                                              : std::vector{guess_layer(section, model.assumptions)};
   choose_op(layers, file.string(), model);
+  model.experts = read_experts(document.root(), section, layers);
   return model;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,19 +10,35 @@
 
 namespace gpubench {
 
+// A size, and the keys that gave it.
+struct ModelSize {
+  std::int64_t size = 0;
+  std::string key;
+  std::string other_activation;  // set for a width whose layers do not compute the model's op
+};
+
+// The routed experts of a mixture.
+struct ModelExperts {
+  ModelSize count;
+  ModelSize width;
+  std::int64_t per_token = 1;
+  std::string op;  // empty if gpubench has none for them
+  Params params;
+  std::string format;  // to which the checkpoint quantises their activations; empty if it does not
+  Params format_params;
+  std::vector<std::string> assumptions;
+};
+
 // The activation of a model's feed-forward layers, from its Hugging Face config.
 struct ModelActivation {
-  struct Width {
-    std::int64_t size;
-    std::string key;
-    std::string other_activation;  // set if the layers of this width do not compute `op`
-  };
+  using Width = ModelSize;
 
   std::string op;         // empty if the config names no activation that gpubench has
   std::string op_source;  // the keys that decided it, or why none did
   std::vector<Width> widths;
   Params params;
   std::vector<std::string> assumptions;  // each reads on from "assumed"
+  std::optional<ModelExperts> experts;
 };
 
 // Throws UsageError, which names the keys that it looked for.

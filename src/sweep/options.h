@@ -66,6 +66,9 @@ struct Given {
   }
 };
 
+// No user gives this option. A model sets it, so that each of --tokens has a row in several experts.
+constexpr const char* kRowsPerToken = "rows-per-token";
+
 class Options {
  public:
   void set(const std::string& name, Given given) { given_[name] = std::move(given); }

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "sweep/cases.h"
-#include "sweep/model_config.h"
+#include "sweep/model_sweeps.h"
 #include "sweep/plan.h"
 #include "sweep/sizes.h"
 #include "sweep/spec.h"
@@ -43,51 +43,6 @@ std::vector<std::string> op_names(const Options& sweep, const Catalogue& catalog
     names.push_back(op != nullptr ? op->info().name : name);
   }
   return names;
-}
-
-// Turns `model` and `tp` into the op and the sizes that they stand for.
-void apply_model(Options& sweep, const Options& flags, std::vector<std::string>& notices) {
-  const Given* given = sweep.find("model");
-  const Given* tp = sweep.find("tp");
-  if (given == nullptr && tp != nullptr) tp->fail("it needs --model");
-  if (given == nullptr) return;
-  if (sweep.find("sizes") != nullptr || sweep.find("shape") != nullptr)
-    given->fail("it gives the sizes, so leave out --sizes and --shape; --tokens gives the rows");
-  const ModelActivation model = read_model_config(given->path(given->single()));
-  // A model named on the command line overrides the op of a spec, as any flag would.
-  const bool op_chosen =
-      flags.find("model") != nullptr ? flags.find("op") != nullptr : sweep.find("op") != nullptr;
-  Given sizes{{}, given->origin};
-  std::vector<std::string> taken;
-  for (const ModelActivation::Width& width : model.widths) {
-    if (!op_chosen && !width.other_activation.empty()) {
-      taken.push_back(
-          fmt::format("left out the layers with {} at d = {}", width.other_activation, width.size));
-      continue;
-    }
-    for (const std::string& text : tp != nullptr ? tp->entries() : std::vector<std::string>{"1"}) {
-      const std::int64_t parts = tp != nullptr ? tp->integer(text, 1, 1 << 20) : 1;
-      if (width.size % parts != 0)
-        tp->fail(fmt::format("{} does not divide {} = {}", parts, width.key, width.size));
-      sizes.values.push_back(std::to_string(width.size / parts));
-      taken.push_back(fmt::format("d = {} from {}{}", width.size / parts, width.key,
-                                  parts > 1 ? fmt::format(" = {} over {}", width.size, parts) : ""));
-    }
-  }
-  Options from_model;
-  if (!op_chosen) {
-    if (model.op.empty()) throw UsageError(model.op_source + "; choose one with --op");
-    taken.insert(taken.begin(), fmt::format("{} from {}", model.op, model.op_source));
-    Given params{{}, given->origin};
-    for (const auto& [name, value] : model.params) params.values.push_back(name + "=" + to_text(value));
-    from_model.set("param", params);
-  }
-  notices.push_back(fmt::format("{}: {}", given->single(), join(taken, "; ")));
-  for (const std::string& assumption : model.assumptions)
-    notices.push_back(fmt::format("{}: assumed {}", given->single(), assumption));
-  if (!op_chosen) sweep.set("op", {{model.op}, given->origin});
-  sweep.set("sizes", sizes);
-  sweep = from_model.overridden_by(sweep);
 }
 
 void check_trace_options(const Options& sweep) {
@@ -132,12 +87,12 @@ Request read_request(const Options& flags, const Catalogue& catalogue) {
         sweep.set("op", {kept, op_choice->origin});
       }
       check_trace_options(sweep);
-      apply_model(sweep, flags, request.notices);
-      if (sweep.find("op") == nullptr && sweep.find("trace") == nullptr)
+      std::ranges::move(apply_model(sweep, flags, catalogue, request.notices),
+                        std::back_inserter(request.sweeps));
+      if (request.sweeps.back().find("op") == nullptr && request.sweeps.back().find("trace") == nullptr)
         throw UsageError(
             "--op is required, unless a config, a preset, a model or a trace gives it; see `gpubench list "
             "ops`");
-      request.sweeps.push_back(std::move(sweep));
     }
   }
   if (preset_name == nullptr || !filters || request.lenient) return request;

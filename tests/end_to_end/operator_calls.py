@@ -24,7 +24,25 @@ def attention_arguments(device, lengths=(3, 0, 6), dtype=torch.float16):
 def call_of(kind, device):
     """An operator, its arguments and its keywords. There is a kind for each signature."""
     x, up = (torch.randn(2, 3, 40, device=device, dtype=torch.bfloat16) for _ in range(2))
+    weight, counts = torch.rand(2, 3, device=device), torch.tensor([2, 0], device=device).int()
+    global_scale = torch.tensor(40.0, device=device)
     return {
+        "routed": lambda: (OPS.gelu_and_mul.routed, [x, up, weight, counts], {"expected_rows": 2}),
+        "prefix": lambda: (
+            OPS.silu_and_mul_int8.default,
+            [x[0], None, None, counts[:1]],
+            {"group": 8, "scale_layout": "columns"},
+        ),
+        "masked": lambda: (
+            OPS.silu_and_mul_clamp_mxfp4.default,
+            [x, up, weight, counts],
+            {"scale_layout": "packed"},
+        ),
+        "swizzled": lambda: (
+            OPS.silu_and_mul_nvfp4.default,
+            [x],
+            {"global_scale": global_scale, "scale_layout": "swizzled"},
+        ),
         "unary": lambda: (OPS.xielu.default, [x], {"beta": 0.25}),
         "packed": lambda: (OPS.swigluoai_and_mul.default, [x], {"limit": 1.0}),
         "split": lambda: (OPS.silu_and_mul.default, [x, up], {}),
@@ -36,12 +54,16 @@ def call_of(kind, device):
     }[kind]()
 
 
-DIFFERENTIABLE = ["unary", "packed", "split", "attention"]
-KINDS = [*DIFFERENTIABLE, "groups", "token", "static", "clamp"]
+DIFFERENTIABLE = ["unary", "packed", "split", "routed", "attention"]
+KINDS = [*DIFFERENTIABLE, "groups", "token", "static", "prefix", "masked", "swizzled", "clamp"]
 
 
 def out_variant(op):
-    return getattr(op.overloadpacket, "static_out" if op is OPS.silu_and_mul_fp8.static else "out")
+    return getattr(op.overloadpacket, f"{op._overloadname}_out".removeprefix("default_"))
+
+
+def backward_of(op):
+    return getattr(getattr(OPS, f"{op.overloadpacket.__name__}_backward"), op._overloadname)
 
 
 def as_tuple(results):

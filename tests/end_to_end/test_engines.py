@@ -41,6 +41,14 @@ define("silu_and_mul_quant(Tensor! result, Tensor input, Tensor scale)",
 library.define("silu_and_mul_per_block_quant(Tensor! out, Tensor input, Tensor! scales, int group_size, "
                "Tensor? scale_ub=None, bool is_scale_transposed=False) -> ()")
 library.impl("silu_and_mul_per_block_quant", per_block, "CPU")
+
+def masked(x, counts, out, scales, use_ue8m0, clamp_limit=None):
+    gate, up, limit = *x.float().chunk(2, -1), clamp_limit or torch.inf
+    per_block(out, torch.cat([gate.clamp(max=limit), up.clamp(-limit, limit)], -1), scales, 128)
+
+library.define("persistent_masked_m_silu_mul_quant(Tensor input, Tensor counts, Tensor! y_q, Tensor! y_s, "
+               "bool use_ue8m0, float? clamp_limit=None) -> ()")
+library.impl("persistent_masked_m_silu_mul_quant", masked, "CPU")
 """
 SGL_KERNEL = """
 import torch
@@ -66,6 +74,7 @@ def outcome(provider, op, **options):
 for op, param in [("silu_and_mul", []), ("mul_and_silu", []), ("quick_gelu", []),
                   ("fatrelu_and_mul", ["threshold=0.5"]), ("swigluoai_and_mul", ["alpha=1.5", "limit=2"]),
                   ("silu_and_mul_clamp", ["alpha=2", "limit=3", "beta=0.5"]),
+                  ("silu_and_mul_clamp_fp8", ["experts=2", "limit=3", "scale_layout=columns"]),
                   ("silu_and_mul_fp8", ["scale=static"]), ("silu_and_mul_fp8", ["scale=block", "group=64"])]:
     assert (found := outcome("vllm", op, **{"param": param} if param else {})) == "ok: ", (op, found)
 assert outcome("sglang", "silu_and_mul") == "ok: "
@@ -78,6 +87,7 @@ for provider, op, options, reason in [
     ("vllm", "silu_and_mul", {"row_pad": 8}, "contiguous"),
     ("vllm", "silu_and_mul", {"offset": 1}, "aligned"),
     ("vllm", "silu_and_mul_fp8", {"param": "scale=token"}, "only a static scale"),
+    ("vllm", "silu_and_mul", {"param": "experts=2"}, "experts only as masked"),
     ("sglang", "silu_and_mul", {"sizes": "3x12"}, "a multiple of 8"),
     ("sglang", "gelu_and_mul", {}, "from the 'CPU' backend."),
     ("sglang_pdl", "silu_and_mul", {}, "does not load: built for another PyTorch"),

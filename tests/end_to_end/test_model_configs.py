@@ -194,3 +194,96 @@ def test_every_type_in_the_table_gives_widths_or_names_the_key_that_it_needs(run
     for model_type in json.loads((ROOT / "src/sweep/model_table.json").read_text())["types"]:
         result = run({"model_type": model_type}, "--op", "gelu")
         assert result.returncode == 0 or "it has no " in result.stderr, result.stderr
+
+
+# Mixtures of experts
+
+DEEPSEEK = EXPERTS | {"model_type": "deepseek_v3", "n_routed_experts": 16, "num_experts_per_tok": 4}
+MIXTRAL = LLAMA | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
+BLOCKS = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 64]}
+
+
+def inputs_as(**activations):
+    group = {"weights": {"num_bits": 4}, "input_activations": activations or None}
+    return {"quant_method": "compressed-tensors", "config_groups": {"group_0": group}}
+
+
+def expert_cases(result):
+    return [case for case in cases_of(result) if "experts" in case["params"]]
+
+
+@pytest.mark.parametrize(
+    ("config", "op", "shape", "params"),
+    [
+        (DEEPSEEK, "silu_and_mul", [4, 8], {"experts": 16}),
+        (MIXTRAL, "silu_and_mul", [2, 64], {"experts": 8}),
+        (MIXTRAL | {"model_type": "llama4_text", "intermediate_size_mlp": 32}, "silu_and_mul", [2, 64], {}),
+        (
+            MIXTRAL | {"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}},
+            "swigluoai_and_mul_mxfp4",
+            [2, 64],
+            {"limit": 7},
+        ),
+        (
+            DEEPSEEK
+            | {
+                "model_type": "deepseek_v4",
+                "intermediate_size": None,
+                "swiglu_limit": 5.0,
+                "quantization_config": BLOCKS | {"scale_fmt": "ue8m0"},
+            },
+            "silu_and_mul_clamp_fp8",
+            [4, 8],
+            {"limit": 5, "scale": "block", "group": 64, "scale_type": "ue8m0"},
+        ),
+        ({"text_config": DEEPSEEK, "quantization_config": BLOCKS}, "silu_and_mul_fp8", [4, 8], {}),
+    ],
+)
+def test_a_mixture_of_experts_adds_its_expert_case(run, config, op, shape, params):
+    result = run(config)
+    (case,) = expert_cases(result)
+    assert (case["op"], case["shape"]) == (op, shape)
+    assert params.items() <= case["params"].items()
+    assert len(cases_of(result)) > 1
+
+
+@pytest.mark.parametrize(
+    ("scheme", "suffix", "scale"),
+    [
+        ({"quant_method": "fp8", "activation_scheme": "static"}, "_fp8", "static"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "_nvfp4", None),
+        (inputs_as(type="int", num_bits=8, dynamic=True, group_size=None), "_int8", "token"),
+        (inputs_as(type="float", num_bits=8, dynamic=True, group_size=128), "_fp8", "block"),
+        (inputs_as(type="float", num_bits=8, group_size=32), "_mxfp8", None),
+        (inputs_as(type="float", num_bits=4, dynamic="local", group_size=16), "_nvfp4", None),
+        (inputs_as(), "", None),
+        ({"quant_method": "awq"}, "", None),
+    ],
+)
+def test_the_checkpoint_gives_the_experts_their_format(run, scheme, suffix, scale):
+    result = run(MIXTRAL | {"quantization_config": scheme})
+    (case,) = expert_cases(result)
+    assert (case["op"], case["params"].get("scale")) == ("silu_and_mul" + suffix, scale)
+    assert "assumed" not in result.stderr
+
+
+def test_an_unknown_quantisation_is_an_assumption(run):
+    assert (
+        "does not know the scheme 'novel'"
+        in run(MIXTRAL | {"quantization_config": {"quant_method": "novel"}}).stderr
+    )
+
+
+def test_flags_for_the_experts_leave_the_other_layers_alone(run):
+    config = DEEPSEEK | {"quantization_config": BLOCKS}
+    result = run(config, "--param", "experts=2,routing=skewed,scale_layout=columns")
+    assert [case["params"]["experts"] for case in expert_cases(result)] == [2]
+    assert cases_of(result)[:-1] == cases_of(run(config))[:-1]
+    assert expert_cases(run(config, "--mode", "bwd"))[0]["op"] == "silu_and_mul"
+
+
+def test_a_users_provider_gets_the_experts_only_when_they_are_asked_for(run):
+    result = run(MIXTRAL, "--providers", "math:sin")
+    assert expert_cases(result) == []
+    assert "--param rows=masked adds it" in result.stderr
+    assert len(expert_cases(run(MIXTRAL, "--providers", "math:sin", "--param", "rows=masked"))) == 1

@@ -32,7 +32,7 @@ HONEST = {
     "quick_gelu_in_eager_steps": (case("quick_gelu"), "loose"),
     "fp8_with_a_tiny_floor": (FP8, "standard"),
     "fp8_with_a_large_floor": (FP8, "standard"),
-    "fp8_of_a_rounded_product": (FP8, "loose"),
+    "fp8_of_a_rounded_product": (FP8, "standard"),
     "position_by_selection": (POSITIONS, "strict"),
     "attention_with_rounded_weights": (ATTENTION, "standard"),
 }

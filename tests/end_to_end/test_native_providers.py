@@ -39,6 +39,7 @@ def starter(cli, op):
         ("swigluoai_and_mul", "--sizes 3x77 --param limit=3"),
         ("gelu_fast", "--sizes 3x77 --dtype bf16,fp16,fp32"),
         ("silu_and_mul_fp8", "--sizes 3x77 --param scale=static,token,block"),
+        ("swigluoai_and_mul_mxfp4", "--sizes 3x77 --param scale_layout=swizzled"),
         ("clamp_position", "--sizes 77 --dtype int32,int64"),
         ("ragged_attention", "--sizes 2x2x9x1 --param head_dim=16"),
     ],
@@ -70,6 +71,26 @@ def test_a_starter_of_each_kind_passes_the_hard_inputs(cli, device, op, flags):
 def test_every_other_activations_starter_passes(cli, op):
     source = write_source(cli, "mine", starter(cli, op))
     cli.assert_all_right("check", "--op", op, "--sizes", "3x9", "--providers", source)
+
+
+@pytest.mark.parametrize(
+    ("op", "choices"),
+    [
+        ("silu_and_mul_clamp", "limit=3"),
+        (
+            "gelu_and_mul_int8",
+            "scale=static,token,block,scale_type=fp32,ue8m0,scale_layout=rows,columns,packed",
+        ),
+        ("situ_and_mul_nvfp4", "scale_layout=rows,columns,packed,swizzled"),
+        ("fatrelu_and_mul_mxfp8", "scale_rounding=ceil,floor,even"),
+    ],
+)
+def test_a_starter_takes_experts_weights_and_every_choice_of_scale(cli, device, op, choices):
+    source = write_source(cli, "mine", starter(cli, op))
+    routed = f"experts=0,3,rows=masked,prefix,weight=none,row,{choices}"
+    cli.assert_all_right(
+        "--op", op, "--sizes", "9x200", "--param", routed, "--iters", 1, "--providers", source
+    )
 
 
 def test_two_versions_with_the_same_symbols_stay_apart(cli, device):

@@ -20,6 +20,7 @@ from operator_calls import (  # noqa: E402
     as_tuple,
     assert_same,
     attention_arguments,
+    backward_of,
     call_of,
     out_variant,
     outs_for,
@@ -36,7 +37,7 @@ def _seeded():
 
 def test_every_built_in_op_is_an_operator_with_an_out_variant(cli):
     names = set(re.findall(r"^(\w+) .* fwd ", cli.run("list", "ops"), re.M))
-    assert names == {*ACTIVATIONS, "silu_and_mul_fp8", "clamp_position", "ragged_attention"}
+    assert names == {name for name in OPS if not name.endswith("_backward")}
     assert all("out" in getattr(OPS, name).overloads() for name in names)
 
 
@@ -47,6 +48,36 @@ def test_the_harness_finds_each_activation_right(device, name):
     rows = gpubench.run({"op": lambda x: forward(x)}, **case)
     rows += gpubench.run({"op": lambda x, dy: backward(dy, x)[0]}, mode="bwd", **case)
     assert [row["status"] for row in rows] == ["ok", "ok"], rows
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in OPS if name.startswith("swigluoai_and_mul") and "backward" not in name]
+)
+def test_the_harness_finds_each_format_right_over_experts(device, name):
+    op = getattr(OPS, name)
+    layout = {} if name in ACTIVATIONS else {"scale_layout": "columns"}
+
+    def call(x, weight, counts, *given):
+        return op(
+            x, weight=weight, counts=counts, **layout, **dict(zip(["global_scale"], given, strict=False))
+        )
+
+    param = ["experts=3", "rows=masked,prefix", "weight=row", *map("=".join, layout.items())]
+    rows = gpubench.run({"op": call}, op=name, shape=[9, 200], param=param, device=device, iters=1)
+    assert [row["status"] for row in rows] == ["ok", "ok"], rows
+
+
+def test_dead_rows_have_zero_results_and_gradients(torch_device):
+    x = torch.randn(2, 3, 8, device=torch_device).index_fill(
+        1, torch.tensor(2, device=torch_device), torch.nan
+    )
+    weight = torch.rand(2, 3, device=torch_device)
+    leaves, counts = requiring_grad([x, weight]), torch.tensor([2, 1], device=torch_device).int()
+    live = (torch.arange(3, device=torch_device) < counts[:, None])[..., None]
+    gate, up = torch.where(live, x, 0).chunk(2, -1)
+    actual, expected = OPS.silu_and_mul(x, weight=weight, counts=counts), silu(gate) * up * weight[..., None]
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), leaves) for y in (actual, expected)))
 
 
 # Strides
@@ -122,8 +153,7 @@ def test_autograd_saves_only_the_inputs_and_takes_the_gradient_of_a_sum(torch_de
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda x: x):
         y = op(*arguments, **options)
     assert [x.data_ptr() for x in saved] == [x.data_ptr() for x in arguments if torch.is_tensor(x)]
-    backward = getattr(OPS, f"{op.overloadpacket.__name__}_backward")
-    expected = backward(torch.ones_like(y), *arguments, **options)
+    expected = backward_of(op)(torch.ones_like(y), *arguments, **options)
     torch.testing.assert_close(list(torch.autograd.grad(y.sum(), leaves)), expected)
 
 
@@ -236,6 +266,10 @@ BAD_CALLS = {
     "dy is None": lambda x: OPS.silu_backward(None, x),
     "limit is -1": lambda x: OPS.swigluoai_and_mul(x, limit=-1),
     "alpha is nan": lambda x: OPS.swigluoai_and_mul(x, alpha=float("nan")),
+    r"weight is \(6,\)": lambda x: OPS.silu_and_mul.routed(x, weight=x[0]),
+    "counts is .* torch.int64": lambda x: OPS.silu_and_mul.routed(x, counts=x[0].long()),
+    "scale_layout is 'tiles'": lambda x: OPS.silu_and_mul_mxfp8(x.half(), scale_layout="tiles"),
+    "needs scale_type='ue8m0'": lambda x: OPS.silu_and_mul_int8(x.half(), scale_layout="packed"),
     "group is 0": lambda x: OPS.silu_and_mul_fp8(x.half(), group=0),
     r"scale is \(6,\)": lambda x: OPS.silu_and_mul_fp8(x.half(), scale=x[0]),
     "q is .*head dimension": lambda x: attend(x, 0, lambda q: q[..., :32]),

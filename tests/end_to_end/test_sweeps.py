@@ -35,7 +35,9 @@ def test_all_leaves_out_and_counts_what_an_op_lacks(cli):
     ops = {name.split("/")[0] for name in cli.case_ids("--op", "all", "--mode", "bwd")}
     assert "silu_and_mul" in ops
     assert not ops & {"clamp_position", "silu_and_mul_fp8"}
-    assert "left out 2 " in cli.errors
+    errors = cli.errors
+    every = {name.split("/")[0] for name in cli.case_ids("--op", "all")}
+    assert f"left out {len(every - ops)} " in errors
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])

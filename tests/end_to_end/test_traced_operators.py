@@ -17,6 +17,7 @@ from operator_calls import (  # noqa: E402
     OPS,
     assert_same,
     attention_arguments,
+    backward_of,
     call_of,
     out_variant,
     outs_for,
@@ -38,11 +39,12 @@ def test_opcheck_passes(torch_device, kind):
     results = op(*arguments, **options)
     outs = outs_for(results)
     # The schema's check calls torch.allclose on every argument, and that takes no fp8.
-    only = {"test_utils": FP8_CHECKS} if outs["out"].dtype == torch.float8_e4m3fn else {}
+    only = (
+        {"test_utils": FP8_CHECKS} if any(out.dtype == torch.float8_e4m3fn for out in outs.values()) else {}
+    )
     checks = [torch.library.opcheck(out_variant(op), tuple(arguments), options | outs, **only)]
     if kind in DIFFERENTIABLE:
-        backward = getattr(OPS, f"{op.overloadpacket.__name__}_backward").default
-        checks.append(torch.library.opcheck(backward, (results, *arguments), options))
+        checks.append(torch.library.opcheck(backward_of(op), (results, *arguments), options))
         requiring_grad(arguments)
     checks.append(torch.library.opcheck(op, tuple(arguments), options))
     assert {outcome for check in checks for outcome in check.values()} == {"SUCCESS"}

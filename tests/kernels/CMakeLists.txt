@@ -1,4 +1,5 @@
 gpubench_tests(kernels SOURCES accuracy_test.cpp attention_test.cpp host_test.cpp library_test.cpp
+               routing_test.cpp
                USES app kernels_on_host)
 if(GPUBENCH_HAS_CUDA)
   target_sources(kernels_tests PRIVATE gpu_test.cpp neighbours.cu)

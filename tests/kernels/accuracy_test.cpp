@@ -93,14 +93,22 @@ TEST_P(Accuracies, Every16BitGateMatchesAHostReference) {
 // They hold the field's faults: odd widths, padded rows, offset pointers, huge gates, x = 256 in backward,
 // the negative tail, and all-zero groups.
 TEST_P(Accuracies, EveryOpPassesItsHardCases) {
+  int quantised = 0;
   for (const auto& op : catalogue()->named()) {
     const OpInfo& info = op->info();
     if (info.dimensions.size() > 2) continue;  // attention has tests of its own
-    for (const DType dtype : info.dtypes) {
+    std::vector<DType> dtypes = info.dtypes;
+    if (info.family == "quantize") {
+      // A third still has every formula and every format. On a GPU, SiLU has kernels of its own.
+      if (quantised++ % 3 != 0 && !(on_gpu() && info.name.starts_with("silu_and_mul_")))
+        continue;
+      if (!on_gpu()) dtypes = {dtypes[quantised % 2]};
+    }
+    for (const DType dtype : dtypes) {
       for (const Mode mode : info.modes) {
         if (mode == Mode::fwd_bwd) continue;
         const Case like = make_case(info.name, info.default_sizes[0], dtype, mode);
-        expect_right(run(op->hard_cases(like)[1], builtins(), {.timed = false, .full_check = true}));
+        expect_right(run(op->hard_cases(like)[1], builtins(like), {.timed = false, .full_check = true}));
       }
     }
   }
@@ -114,6 +122,16 @@ TEST_P(Accuracies, Fp8PassesItsHardCasesInEveryScaleMode) {
   }
 }
 
+TEST_P(Accuracies, RoutedOpsPassTheirHardCases) {
+  Case masked = make_case("swigluoai_and_mul", {3, 100}, DType::fp16, Mode::fwd_bwd);
+  masked.params.insert({{"experts", std::int64_t{2}}, {"weight", "row"}});
+  Case prefix = make_case("gelu_and_mul_mxfp8", {3, 100});
+  prefix.params.insert(
+      {{"experts", std::int64_t{2}}, {"rows", "prefix"}, {"weight", "row"}, {"scale_layout", "packed"}});
+  for (const Case& problem : {masked, prefix})
+    expect_right(run(problem, builtins(problem), {.timed = false, .full_check = true}));
+}
+
 TEST_P(Accuracies, Fp8TakesAnyGroupOnAnyNumberOfRows) {
   for (const std::int64_t width : {8, 250, 512, 768, 3420, 14336, 40000, 140000}) {
     for (const std::int64_t group : {1, 7, 64, 128, 1000, 1 << 20}) {
@@ -121,8 +139,7 @@ TEST_P(Accuracies, Fp8TakesAnyGroupOnAnyNumberOfRows) {
         Case problem = make_case("silu_and_mul_fp8", {2 + elements / width, width});
         problem.params["group"] = group;
         expect_right(run(problem, {builtin("fused")}));
-        const Row apart =
-            run(problem, {builtin("fused_then_quantize")}, {.accuracy = Grade::loose, .timed = false})[0];
+        const Row apart = run(problem, {builtin("fused_then_quantize")})[0];
         EXPECT_EQ(apart.status, Status::ok) << apart.id() << ": " << apart.message;
       }
     }
@@ -146,7 +163,7 @@ TEST_P(Accuracies, RandomShapesStridesAndOffsetsAreRight) {
     problem.layout = pick(info.layouts);
     problem.row_pad = (up_to(4) - 1) * unit;
     problem.offset = (up_to(4) - 1) * unit;
-    expect_right(run(problem, builtins()));
+    expect_right(run(problem, builtins(problem)));
   }
 }
 
@@ -156,7 +173,7 @@ using GpuLarge = OnGpu;
 TEST_F(GpuLarge, EveryOpIsRightAtEveryAlignment) {
   for (const auto& op : catalogue()->named()) {
     const OpInfo& info = op->info();
-    if (info.dimensions.size() != 2) continue;
+    if (info.dimensions.size() != 2 || (info.family == "quantize" && !info.name.starts_with("s"))) continue;
     for (const DType dtype : info.dtypes) {
       for (const std::int64_t width : {3424, 3420, 3422, 3421}) {
         Case problem = make_case(info.name, {700, width}, dtype, info.modes.back());
@@ -178,6 +195,12 @@ TEST_F(GpuHuge, OffsetsBeyond32BitsDoNotWrap) {
         make_case("clamp_position", {(std::int64_t{1} << 32) + 1}, DType::int32)}) {
     expect_right(run(problem, builtins()));
   }
+  Case laid_out = make_case("silu_and_mul_nvfp4", {61682, 17408});
+  laid_out.params["scale_layout"] = "swizzled";
+  Case masked = make_case("silu_and_mul_fp8", {4000, 2048});
+  masked.params.insert(
+      {{"experts", std::int64_t{256}}, {"capacity", std::int64_t{8200}}, {"scale_layout", "columns"}});
+  for (const Case& problem : {laid_out, masked}) expect_right(run(problem, {builtin("fused")}));
 }
 
 }  // namespace

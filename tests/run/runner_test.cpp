@@ -64,7 +64,9 @@ TEST_P(Runner, ZerosAreWrongOnTinyInputsEvenAtTheLooseGrade) {
 }
 
 TEST_P(Runner, SaysWhichAccuracyWouldAcceptARow) {
-  const Row row = run(make_case("silu_and_mul_fp8", {16, 1024}), {builtin("fused_then_quantize")})[0];
+  const std::vector<HonestKernel> kernels = honest_kernels(*catalogue());
+  const HonestKernel& rough = *std::ranges::find(kernels, Grade::loose, &HonestKernel::grade);
+  const Row row = run(rough.point, {{rough.name, rough.provider}})[0];
   EXPECT_EQ(row.status, Status::wrong);
   EXPECT_THAT(row.message, HasSubstr("--accuracy loose would accept it"));
 }

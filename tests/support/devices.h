@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <string>
 #include <vector>
@@ -37,6 +39,18 @@ class OnDevice : public testing::Test {
     std::vector<LabelledProvider> all = {builtin("fused"), builtin("naive")};
     if (on_gpu()) all.push_back(builtin("rowwise"));
     if (device().info().compute_capability >= 90) all.push_back(builtin("fused_pdl"));
+    return all;
+  }
+
+  // Without `rowwise` where it has no kernel.
+  std::vector<LabelledProvider> builtins(const Case& point) const {
+    std::vector<LabelledProvider> all = builtins();
+    const bool is_plain = op_of(point).info().family != "quantize" || point.op == "silu_and_mul_fp8";
+    const auto is_unusual = [&](const char* name) { return point.params.contains(name); };
+    const bool has_rowwise =
+        is_plain && std::ranges::none_of(std::array{"experts", "weight", "scale_layout"}, is_unusual) &&
+        !(is_unusual("scale_type") && point.param<std::string>("scale_type") != "fp32");
+    std::erase_if(all, [&](const LabelledProvider& one) { return one.label == "rowwise" && !has_rowwise; });
     return all;
   }
 

@@ -26,10 +26,11 @@ def register_operators() -> torch.library.Library:
     for family, schemas in call_engine("register_torch_kernels").items():
         for schema in schemas:
             library.define(schema, tags=_TAGS)
-        names = [schema.partition("(")[0] for schema in schemas]
+        names = dict.fromkeys(schema.partition("(")[0] for schema in schemas)
         for name in names:
             op = _overload(name)
-            backward = _overload(f"{name}_backward") if f"{name}_backward" in names else None
+            backward_name = "{}_backward{}{}".format(*name.partition("."))
+            backward = _overload(backward_name) if backward_name in names else None
             fakes.register(library, op, family)
             autograd.register(library, op, backward)
             autocast.register(library, op, family)

@@ -5,13 +5,14 @@ These check only what a shape depends on, and the devices. The native kernel che
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-# By name, with the defaults filled in.
+# By name, with the defaults filled in. The operator's own name is under "op".
 _Arguments = dict[str, Any]
 
 
@@ -29,15 +30,51 @@ def _activated(given: _Arguments) -> Tensor:
     return x.new_empty(x.shape)
 
 
+# Of each format: the dtype of its codes, the columns of a byte, and its group if it fixes one.
+_FORMATS = {
+    "fp8": (torch.float8_e4m3fn, 1, 0),
+    "int8": (torch.int8, 1, 0),
+    "mxfp8": (torch.float8_e4m3fn, 1, 32),
+    "nvfp4": (torch.uint8, 2, 16),
+    "mxfp4": (torch.uint8, 2, 32),
+}
+
+
+def _divide_up(amount: Any, divisor: int) -> Any:
+    return (amount + divisor - 1) // divisor
+
+
+def _scales(given: _Arguments, codes: Tensor, groups: Any) -> Tensor:
+    """As scale_tensor in gpubench/quantization.h."""
+    layout = given["scale_layout"]
+    in_fp32 = "group" in given and layout in ("rows", "columns")
+    dtype = torch.float32 if in_fp32 else torch.float8_e4m3fn if "global_scale" in given else torch.uint8
+    if layout == "rows":
+        return codes.new_empty((*codes.shape[:-1], groups), dtype=dtype)
+    experts = codes.shape[:1] if given["counts"] is not None and codes.dim() == 3 else ()
+    rows = math.prod(codes.shape[len(experts) : -1])
+    if layout == "swizzled":
+        return codes.new_empty(
+            (*experts, _divide_up(rows, 128) * 128, _divide_up(groups, 4) * 4), dtype=dtype
+        )
+    if layout == "packed":
+        groups, dtype = _divide_up(groups, 4), torch.int32
+    strides = (rows * groups, 1, rows) if experts else (1, _divide_up(rows, 4) * 4)
+    return codes.new_empty_strided((*experts, rows, groups), strides, dtype=dtype)
+
+
 def _quantized(given: _Arguments) -> Tensor | tuple[Tensor, Tensor]:
-    codes = torch.empty_like(_activated(given), dtype=torch.float8_e4m3fn)
+    dtype, per_byte, group = _FORMATS[given["op"].rpartition("_")[2]]
+    y = _activated(given)
     if "scale" in given:
-        return codes
-    *rows, width = codes.shape
-    if (group := given["group"]) is not None and group < 1:
+        return torch.empty_like(y, dtype=dtype)
+    *rows, width = y.shape
+    codes = y.new_empty((*rows, _divide_up(width, per_byte)), dtype=dtype)
+    if (group := group or given["group"]) is not None and group < 1:
         raise RuntimeError(f"group is {group}; it must be at least 1")
-    groups = torch.sym_min(width, 1) if group is None else (width + group - 1) // group
-    return codes, codes.new_empty((*rows, groups), dtype=torch.float32)
+    return codes, _scales(
+        given, codes, torch.sym_min(width, 1) if group is None else _divide_up(width, group)
+    )
 
 
 _FORWARD: dict[str, Callable[[_Arguments], Any]] = {
@@ -53,6 +90,7 @@ def register(library: torch.library.Library, op: Any, family: str) -> None:
 
     def fake(*arguments: Any, **options: Any) -> Any:
         given = defaults | dict(zip(defaults, arguments, strict=False)) | options
+        given["op"] = op._schema.name
         tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
         # One tensor on the meta device brings a call here, which must not return unwritten memory.
         if len({tensor.device for tensor in tensors.values()}) > 1:

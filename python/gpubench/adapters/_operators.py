@@ -3,6 +3,8 @@
 from importlib import metadata
 from typing import Any
 
+import torch
+
 from gpubench._packages import require
 from gpubench._problem import Problem, Tensors
 
@@ -24,8 +26,22 @@ def version_of(*distributions: str) -> str:
 def require_forward(engine: str, problem: Problem, ops: list[str]) -> None:
     if problem.op not in ops or problem.mode != "fwd":
         raise NotImplementedError(f"{engine} has only the forward of {', '.join(ops)}")
+    if problem.routed:
+        raise NotImplementedError(f"{engine} has experts only as masked bf16 rows to fp8 in blocks of 128")
     if "_and_" in problem.op and not problem.packed:
         raise NotImplementedError(f"{engine} has only the packed layout")
+
+
+def has_masked_blocks(problem: Problem) -> bool:
+    """Whether it is the engines' kernel for experts: masked bf16 rows to fp8, with a scale for each 128."""
+    params = problem.params
+    return (
+        problem.op in ("silu_and_mul_fp8", "silu_and_mul_clamp_fp8")
+        and (params.get("rows"), params["scale"], params["group"]) == ("masked", "block", 128)
+        and (params.get("weight"), params.get("alpha", 1), params.get("beta", 0)) == (None, 1, 0)
+        and problem.packed
+        and problem.inputs[0].dtype == torch.bfloat16
+    )
 
 
 def require_plain_rows(

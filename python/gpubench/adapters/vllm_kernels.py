@@ -5,7 +5,13 @@ import importlib.util
 import torch
 
 from gpubench._problem import FILLED, Problem, Solution, Tensors
-from gpubench.adapters._operators import import_operators, require_forward, require_plain_rows, version_of
+from gpubench.adapters._operators import (
+    has_masked_blocks,
+    import_operators,
+    require_forward,
+    require_plain_rows,
+    version_of,
+)
 
 # Each op's operator takes the output, the input, and then these parameters.
 _OPERATORS: dict[str, tuple[str, ...]] = {
@@ -42,6 +48,8 @@ def _fp8_operator(problem: Problem) -> tuple[str, list[int]]:
     params = problem.params
     if problem.inputs[0].dtype == torch.float32:
         raise NotImplementedError("vLLM quantises only bf16 and fp16")
+    if "scale_layout" in params:
+        raise NotImplementedError("without experts, vLLM has only scale_layout=rows here")
     if params["scale"] == "static":
         return "silu_and_mul_quant", []
     if params["scale"] != "block" or params["group"] not in _GROUPS or params["scale_type"] == "ue8m0":
@@ -49,8 +57,29 @@ def _fp8_operator(problem: Problem) -> tuple[str, list[int]]:
     return "silu_and_mul_per_block_quant", [params["group"]]
 
 
+def _solve_masked(problem: Problem) -> Solution:
+    if problem.params.get("scale_layout") == "swizzled":
+        raise NotImplementedError("vLLM has no swizzled scales for fp8")
+    name = "persistent_masked_m_silu_mul_quant"
+    operator = _operator(name)
+    # Older releases have no argument for the limit.
+    options = [
+        problem.params["scale_type"] == "ue8m0",
+        *([problem.params["limit"]] if "limit" in problem.params else []),
+    ]
+
+    def call(inputs: Tensors, outputs: Tensors) -> object:
+        require_plain_rows("vLLM", [inputs[0], outputs[0]], width_multiple=128)
+        operator(*inputs, *outputs, *options)
+        return FILLED
+
+    return Solution(call, details=lambda: {"vllm": version_of("vllm"), "function": name})
+
+
 def solve(problem: Problem) -> Solution:
     import_operators("vllm", "vllm")
+    if has_masked_blocks(problem):
+        return _solve_masked(problem)
     require_forward("vLLM", problem, list(_OPERATORS))
     name, *names = _OPERATORS[problem.op]
     values = [problem.params[parameter] for parameter in names]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -68,17 +70,30 @@ class ActivationProblem(Problem):
     def __init__(self, request: dict[str, Any]) -> None:
         super().__init__(request)
         self.packed = self.inputs[0].shape[-1] != self.shape[-1]
+        self.activation = self.op
+        self.routed = "weight" in self.params or "experts" in self.params
+        self.keywords.pop("weight", None)  # A function's `weight` then gets the tensor.
 
     def function(self) -> Function:
-        if self.op not in _FUNCTIONS:
+        """It takes the gate and `up`, or x."""
+        if self.activation not in _FUNCTIONS:
             raise NotImplementedError(f"it has no {self.op}")
-        return _FUNCTIONS[self.op]
+        function = _FUNCTIONS[self.activation]
+        if inspect.isbuiltin(function):
+            return function
+        names = inspect.signature(function).parameters
+        return functools.partial(
+            function, **{name: value for name, value in self.params.items() if name in names}
+        )
 
     def eager(self, wrap: Callable[[Function], Function]) -> Callable[[Tensors], Any]:
-        function, params = self.function(), self.params
+        """Like a model's code, it computes the dead rows too."""
+        function, weighted = self.function(), "weight" in self.params
+        operands = 1 if self.layout == "packed" else 2
 
         def whole(inputs: Tensors) -> Any:
-            return function(*self.apart(inputs), **params)
+            y = function(*self.apart(inputs[:operands]))
+            return (y * inputs[operands][..., None]).to(y.dtype) if weighted else y
 
         return wrap(whole)
 
@@ -86,10 +101,10 @@ class ActivationProblem(Problem):
         if not self.packed:
             return list(tensors)
         x, *others = tensors
-        if self.op == "swigluoai_and_mul":
+        if self.activation == "swigluoai_and_mul":
             return [x[..., 0::2], x[..., 1::2], *others]
         halves = x.chunk(2, dim=-1)
-        return [*(reversed(halves) if self.op == "mul_and_silu" else halves), *others]
+        return [*(reversed(halves) if self.activation == "mul_and_silu" else halves), *others]
 
 
 PROBLEM = ActivationProblem

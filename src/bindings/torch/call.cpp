@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "kernels/math/vectors.h"
 
 namespace gpubench::torch {
 
@@ -15,17 +16,34 @@ void Stack::give_list(std::initializer_list<Tensor*> results) {
   values_[given_++] = std::bit_cast<Boxed>(list);
 }
 
+std::string Stack::text() {
+  const std::unique_ptr<void, Shim::Function<Handle>> owned(take<Handle>(), shim().delete_text);
+  const char* characters = nullptr;
+  require_success(shim().characters(owned.get(), &characters), "read a text");
+  return characters;
+}
+
 Result::Result(const char* name, std::optional<Tensor> out, const TensorType& type, Layout layout,
                std::initializer_list<const Tensor*> others) {
-  if (out) {
-    out_ = std::move(*out);
-    out_.require_present();
-    out_.require_type(type);
-    out_.require_distinct_elements();
-    const auto overlaps = [&](const Tensor* other) { return out_.may_overlap(*other); };
-    if (out_.has(layout) && std::none_of(others.begin(), others.end(), overlaps)) return;
-  }
-  fresh_ = Tensor::allocate(name, type);
+  if (!accept(std::move(out), type, others) || !out_.has(layout)) fresh_ = Tensor::allocate(name, type);
+}
+
+Result::Result(const char* name, std::optional<Tensor> out, const TensorType& type, const Shape& strides,
+               std::initializer_list<const Tensor*> others) {
+  if (!accept(std::move(out), type, others) || !out_.has(strides) ||
+      kernels::misalignment<4>(out_.data()) != 0)
+    fresh_ = Tensor::allocate(name, type, strides);
+}
+
+bool Result::accept(std::optional<Tensor> out, const TensorType& type,
+                    std::initializer_list<const Tensor*> others) {
+  if (!out) return false;
+  out_ = std::move(*out);
+  out_.require_present();
+  out_.require_type(type);
+  out_.require_distinct_elements();
+  return std::none_of(others.begin(), others.end(),
+                      [&](const Tensor* other) { return out_.may_overlap(*other); });
 }
 
 void Result::deliver(Stack& stack) {

@@ -18,6 +18,7 @@ class Stack {
 
   Tensor tensor(const char* name) { return {name, take<Handle>()}; }
   Tensor optional_tensor(const char* name) { return {name, optional<Handle>().value_or(nullptr)}; }
+  std::string text();
   bool flag() { return (take<Boxed>() & 0xFF) != 0; }
 
   // Only an out variant has arguments left at its end. For any other, this is empty.
@@ -55,12 +56,24 @@ class Result {
   Result(const char* name, std::optional<Tensor> out, const TensorType& type, Layout layout,
          std::initializer_list<const Tensor*> others);
 
+  // For one that must have exactly these strides, and start on a word.
+  Result(const char* name, std::optional<Tensor> out, const TensorType& type, const Shape& strides,
+         std::initializer_list<const Tensor*> others);
+
   const Tensor& tensor() const { return fresh_ ? fresh_ : out_; }
+
+  // For a kernel that leaves some of it unwritten.
+  void zero_if_new() const {
+    if (fresh_) fresh_.zero();
+  }
 
   // After the launch.
   void deliver(Stack& stack);
 
  private:
+  // Keeps `out`, and says whether the kernel may write to it, given that its strides suit.
+  bool accept(std::optional<Tensor> out, const TensorType& type, std::initializer_list<const Tensor*> others);
+
   Tensor out_;
   Tensor fresh_;
 };

@@ -34,7 +34,7 @@ std::string register_kernels() {
                                     ", "));
 }
 
-void run_named(std::string_view op, void (*kernel)(Stack&), Stack stack) {
+void run_named(std::string_view op, const std::function<void(Stack&)>& kernel, Stack stack) {
   try {
     kernel(stack);
   } catch (const UsageError& error) {

@@ -3,6 +3,7 @@
 // The native kernels of torch.ops.gpubench. python/gpubench/_torch_ops defines their schemas with PyTorch,
 // and adds the fake kernels, autograd and autocast.
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,15 +29,11 @@ Overloads attention_overloads();
 std::string register_kernels();
 
 // Runs the kernel, and puts the op's name in front of its errors.
-void run_named(std::string_view op, void (*kernel)(Stack&), Stack stack);
+void run_named(std::string_view op, const std::function<void(Stack&)>& kernel, Stack stack);
 
 template <const std::string_view& kOp, void (*kKernel)(Stack&)>
 void boxed(Boxed* values, std::uint64_t arguments, std::uint64_t /*results*/) {
   run_named(kOp, kKernel, {values, arguments});
 }
-
-// Checks and lays out the operands of an activation, whose `x` has passed require_dtype. Gives the type of
-// its result.
-TensorType prepare_operands(Tensor& x, Tensor& up, bool gated);
 
 }  // namespace gpubench::torch

@@ -33,6 +33,9 @@ Shim load_shim() {
   look_up(library, "aoti_torch_empty_strided", found.empty_strided);
   look_up(library, "aoti_torch_copy_", found.copy);
   look_up(library, "aoti_torch_delete_tensor_object", found.delete_tensor);
+  look_up(library, "aoti_torch_zero_", found.zero);
+  look_up(library, "torch_delete_string", found.delete_text);
+  look_up(library, "torch_string_c_str", found.characters);
   look_up(library, "torch_new_list_reserve_size", found.new_list);
   look_up(library, "torch_list_push_back", found.append);
 

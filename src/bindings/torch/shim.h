@@ -35,7 +35,8 @@ struct Shim {
            Handle*>
       empty_strided;
   Function<Handle, Handle, std::int32_t> copy;
-  Function<Handle> delete_tensor;
+  Function<Handle> zero, delete_tensor, delete_text;
+  Function<Handle, const char**> characters;
   Function<std::size_t, Handle*> new_list;
   Function<Handle, Boxed> append;
 

@@ -58,6 +58,10 @@ Tensor Tensor::allocate(const char* name, const TensorType& type) {
   Shape strides(type.shape.size(), 1);
   for (std::size_t i = strides.size(); i-- > 1;)
     strides[i - 1] = strides[i] * std::max<std::int64_t>(type.shape[i], 1);
+  return allocate(name, type, strides);
+}
+
+Tensor Tensor::allocate(const char* name, const TensorType& type, const Shape& strides) {
   Handle handle = nullptr;
   // PyTorch logs the cause and keeps it from us. Programs that search for a batch size look for these words.
   if (shim().empty_strided(std::ssize(strides), type.shape.data(), strides.data(),
@@ -104,6 +108,13 @@ bool Tensor::has(Layout layout) const {
   };
   return strides_[2] == 1 && suits(stride_unless_single(0)) && suits(stride_unless_single(1)) &&
          kernels::misalignment<16>(data()) == 0;
+}
+
+bool Tensor::has(const Shape& strides) const {
+  for (std::size_t i = 0; i < strides.size(); ++i) {
+    if (shape()[i] > 1 && strides_[i] != strides[i]) return false;
+  }
+  return true;
 }
 
 std::int64_t Tensor::span_bytes() const {
@@ -155,5 +166,7 @@ void Tensor::lay_out(Layout layout) {
 void Tensor::copy_from(const Tensor& source) const {
   require_success(shim().copy(handle_.get(), source.handle_.get(), 0), "copy a tensor");
 }
+
+void Tensor::zero() const { require_success(shim().zero(handle_.get()), "zero a tensor"); }
 
 }  // namespace gpubench::torch

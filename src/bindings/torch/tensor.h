@@ -36,6 +36,7 @@ class Tensor {
   Tensor() = default;
   Tensor(const char* name, Handle owned);
   static Tensor allocate(const char* name, const TensorType& type);
+  static Tensor allocate(const char* name, const TensorType& type, const Shape& strides);
 
   explicit operator bool() const { return handle_ != nullptr; }
   const TensorType& type() const { return type_; }
@@ -49,6 +50,7 @@ class Tensor {
   void* mutable_data() const;
 
   bool has(Layout layout) const;
+  bool has(const Shape& strides) const;
   std::int64_t row_stride() const;  // It must have Layout::rows.
   std::int64_t stride_unless_single(std::size_t dimension) const;
   bool may_overlap(const Tensor& other) const;
@@ -61,6 +63,7 @@ class Tensor {
   // Replaces the tensor by a contiguous copy, unless it has the layout.
   void lay_out(Layout layout);
   void copy_from(const Tensor& source) const;
+  void zero() const;
   Handle release() { return handle_.release(); }
 
  private:

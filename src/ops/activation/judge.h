@@ -6,8 +6,6 @@
 
 namespace gpubench::activation {
 
-constexpr const char* kWideValues = "tiny values, outliers and the negative tail";
-
 // What the elements of a case's input mean, unless it is dy.
 inline Operand operand_of(const Case& point, kernels::Form form, std::size_t input) {
   if (form == kernels::Form::unary || point.layout == Layout::split)
@@ -66,8 +64,8 @@ GPUBENCH_INLINE double finite_gate(double gate) { return std::isinf(gate) ? copy
 enum class Function { activation, activation_slope, multiplier, multiplier_slope };
 
 // One judge serves every op. A scan for each, or a copy of this at each call, would take long to compile.
-GPUBENCH_NO_INLINE double reference(kernels::Activation op, Function function, double x,
-                                    kernels::Parameters p) {
+GPUBENCH_NO_INLINE double evaluate(kernels::Activation op, Function function, double x,
+                                   kernels::Parameters p) {
   double y = 0;
   kernels::visit_op(op, [&]<class Op>(Op) {
     y = function == Function::activation         ? Op::Math::reference(x, p)
@@ -78,21 +76,46 @@ GPUBENCH_NO_INLINE double reference(kernels::Activation op, Function function, d
   return y;
 }
 
-struct ActivationJudge {
+// A case's formula and its tensors, as a judge needs them.
+struct Reference {
   kernels::Activation op;
   Operands operands;
   kernels::Parameters p;
-  Part part;
   NumberFormat format;
+  const std::uint8_t* is_live;  // of each row; null if all are
   bool compares;
   kernels::Conditioning conditioning;
 
-  GPUBENCH_INLINE Product product_of(double gate, double up, double dy) const {
+  GPUBENCH_INLINE double gate(Place at) const {
+    return operands.gate.value(at.row, at.column, at.input_slot);
+  }
+  GPUBENCH_INLINE double up(Place at) const {
+    return operands.up.data != nullptr ? operands.up.value(at.row, at.column, at.input_slot) : 1;
+  }
+  GPUBENCH_INLINE double weight(Place at) const {
+    return operands.weight.data != nullptr ? operands.weight.value(at.row, 0, at.input_slot) : 1;
+  }
+
+  // Returns whether the row is dead. Its output is then zeroed, so that two providers' can be compared.
+  GPUBENCH_INLINE bool clears_dead(std::int64_t row, char* output, int bytes) const {
+    if (is_live == nullptr || is_live[row] != 0) return false;
+    store_bits(output, bytes, 0);
+    return true;
+  }
+
+  // C's comparisons, fminf and fmaxf all drop a NaN, each in its own direction.
+  GPUBENCH_INLINE bool may_drop_nan(double gate, double up, const Product& product) const {
+    return compares &&
+           (std::isnan(gate) || std::isnan(up) || std::isnan(product.factor * product.multiplier) ||
+            (conditioning.clamps_result && std::isnan(product.ieee_factor)));
+  }
+
+  GPUBENCH_INLINE Product product_of(Part part, double gate, double up, double dy) const {
     const Function of_gate = part == Part::dgate ? Function::activation_slope : Function::activation;
-    Product product{.factor = reference(op, of_gate, finite_gate(gate), p)};
-    product.ieee_factor = std::isinf(gate) ? reference(op, of_gate, gate, p) : product.factor;
+    Product product{.factor = evaluate(op, of_gate, finite_gate(gate), p)};
+    product.ieee_factor = std::isinf(gate) ? evaluate(op, of_gate, gate, p) : product.factor;
     const double m =
-        reference(op, part == Part::dup ? Function::multiplier_slope : Function::multiplier, up, p);
+        evaluate(op, part == Part::dup ? Function::multiplier_slope : Function::multiplier, up, p);
     product.multiplier = dy * m;
 
     const double size = std::isinf(gate) ? 0 : fabs(gate);
@@ -110,37 +133,62 @@ struct ActivationJudge {
             .cancellation = product.cancellation * m + cancellation * fabs(product.factor),
             .roughness = product.roughness * m + roughness * fabs(product.factor)};
   }
+};
+
+struct ActivationJudge : Reference {
+  Part part;
 
   // A gradient that is wrong only for its side of a kink earns `standard`, if rounding could put it there.
   GPUBENCH_INLINE bool is_across_kink(Product product, double gate, double got) const {
     kernels::Parameters moved = p;
     moved.first *=
         static_cast<float>(1 + (product.factor == 0 ? 1 : -1) * format.standard_ulps * format.spacing);
-    product.factor = product.ieee_factor = reference(op, Function::activation_slope, gate, moved);
+    product.factor = product.ieee_factor = evaluate(op, Function::activation_slope, gate, moved);
     return judge_product(format, product, got).grade <= Grade::standard;
   }
 
+  // The weight is one more factor, and may be rounded to the dtype before its product is.
+  GPUBENCH_INLINE Judgement judge_weighted(Product product, const Product& bare, double weight,
+                                           double got) const {
+    const double expected = product.factor * product.multiplier;
+    const double before_weight = fabs(expected / weight);
+    if (before_weight * (1 + format.loose_relative) > format.largest &&
+        distance(format, expected * INFINITY, got) == 0)
+      return {.grade = before_weight > FLT_MAX ? Grade::strict : Grade::standard,
+              .expected = expected,
+              .got = got};
+    NumberFormat rounder = format;
+    rounder.standard_ulps += 2;
+    // The weighted dy may be subnormal in the dtype.
+    const double size = fabs(bare.factor * bare.multiplier);
+    if (std::isfinite(size) && product.factor != 0)
+      product.underflow +=
+          format.half_subnormal() * (part == Part::out ? 1 : size + 1) / fabs(product.factor);
+    return judge_product(rounder, product, got);
+  }
+
   GPUBENCH_INLINE Judgement operator()(Place at) const {
-    const bool gated = operands.up.data != nullptr;
-    const double gate = operands.gate.value(at.row, at.column, at.input_slot);
-    const double up = gated ? operands.up.value(at.row, at.column, at.input_slot) : 1;
-    const double dy = part == Part::out ? 1 : operands.dy.value(at.row, at.column, at.input_slot);
-    const Product product = product_of(gate, up, dy);
     const Matrix& output = part == Part::out     ? operands.out
                            : part == Part::dgate ? operands.dgate
                                                  : operands.dup;
-    Judgement judgement = judge_product(format, product, output.value(at.row, at.column, at.output_slot));
-    // C's comparisons, fminf and fmaxf all drop a NaN, each in its own direction.
-    const bool may_drop_nan =
-        compares && (std::isnan(gate) || std::isnan(up) || std::isnan(judgement.expected) ||
-                     (conditioning.clamps_result && std::isnan(product.ieee_factor)));
+    if (clears_dead(at.row, output.at(at.row, at.column) + at.output_slot, size_of(output.dtype))) return {};
+    const double gate = Reference::gate(at);
+    const double up = Reference::up(at);
+    const double dy =
+        weight(at) * (part == Part::out ? 1 : operands.dy.value(at.row, at.column, at.input_slot));
+    const Product product = product_of(part, gate, up, dy);
+    const double got = output.value(at.row, at.column, at.output_slot);
+    Judgement judgement = judge_product(format, product, got);
+    if (judgement.grade != Grade::strict && operands.weight.data != nullptr)
+      judgement = judge_weighted(product, product_of(part, gate, up, 1), weight(at), got);
     // A slope's polynomial overflows there, and meets a factor that has vanished, as in PyTorch's tanh GELU.
     // And the slope's terms differ in sign, so an infinity that multiplies each of them cancels.
     const bool may_make_nan = part == Part::dgate && std::isnan(judgement.got) &&
                               (fabs(gate) > kCubeOverflows || std::isinf(product.multiplier));
     const bool may_cross_kink = part == Part::dgate && conditioning.clamps_result;
     if (judgement.grade > Grade::standard &&
-        (may_drop_nan || may_make_nan || (may_cross_kink && is_across_kink(product, gate, judgement.got))))
+        (may_drop_nan(gate, up, product) || may_make_nan ||
+         (may_cross_kink && is_across_kink(product, gate, judgement.got))))
       judgement = {.grade = Grade::standard, .expected = judgement.expected, .got = judgement.got};
     judgement.inputs[0] = gate;
     judgement.inputs[1] = up;

@@ -40,4 +40,14 @@ struct Multiply {
   }
 };
 
+template <class Number>
+struct Weigh {
+  Matrix values;
+  Matrix weight;
+
+  GPUBENCH_INLINE float operator()(std::int64_t row, std::int64_t column) const {
+    return read<Number>(values, row, column) * read<kernels::Fp32>(weight, row, 0);
+  }
+};
+
 }  // namespace gpubench::activation

@@ -6,7 +6,6 @@
 #include "kernels/op_list.h"
 #include "ops/activation/family.h"
 #include "ops/activation/operands.h"
-#include "ops/common/starter.h"
 
 namespace gpubench::activation {
 namespace {
@@ -15,6 +14,73 @@ using kernels::Form;
 
 // 1.702F as the double 1.702, which is what a user would type.
 double as_written(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
+
+Launcher fused(const Problem& problem, const Device& device, bool dependent) {
+  const auto launch = [point = Case(problem), library = kernel_library(device.info().id.kind),
+                       op = activation_of(problem), p = parameters_of(problem), rows = RoutedRows(problem),
+                       dependent](const Tensors& tensors, Stream stream) {
+    const kernels::Extent extent{point.dtype, rows.stored, point.shape[1]};
+    const kernels::Launch on = launch_on(stream, dependent);
+    const kernels::Routing routing = rows.for_library(tensors);
+    const auto x = library_operands<kernels::Input>(point, tensors.inputs.data());
+    if (point.mode != Mode::bwd) {
+      const auto y = as<kernels::Output>(tensors.outputs[0]);
+      require(rows.is_plain() ? library.forward(op, p, extent, x, y, on)
+                              : library.routed_forward(op, p, extent, x, routing, y, on));
+    }
+    if (point.mode == Mode::fwd) return;
+    const auto dy = as<kernels::Input>(tensors.inputs.back());
+    const auto dx =
+        library_operands<kernels::Output>(point, &tensors.outputs[point.mode == Mode::bwd ? 0 : 1]);
+    auto* dweights = static_cast<float*>(rows.weighted ? tensors.outputs.back().data : nullptr);
+    require(rows.is_plain() ? library.backward(op, p, extent, x, dy, dx, on)
+                            : library.routed_backward(op, p, extent, x, routing, dy, dx, dweights, on));
+  };
+  return {.launch = launch, .dependent_launch = dependent};
+}
+
+class ActivationOp : public RoutedOp {
+ public:
+  using RoutedOp::RoutedOp;
+
+  std::unique_ptr<Oracle> oracle(Problem problem, Device& device, const Settings& settings) const override {
+    return make_oracle(std::move(problem), device, settings);
+  }
+
+  std::string starter(DeviceKind device) const override {
+    return starter_from("activation.txt", starter_fields(default_case()), info(), device);
+  }
+
+ private:
+  void add_tensors(Problem& problem) const override {
+    const RoutedRows rows(problem);
+    const Shape shape = rows.shape(problem.shape[1]);
+    problem.inputs = operand_specs(problem, form_of(problem));
+    add_routing_inputs(problem);
+    if (problem.mode != Mode::bwd)
+      problem.outputs.push_back(output_spec(problem, "out", problem.dtype, shape));
+    if (problem.mode != Mode::fwd) {
+      for (const TensorSpec& input : problem.inputs) {
+        if (input.dtype != DType::int32)
+          problem.outputs.push_back(output_spec(problem, "d" + input.name, input.dtype, input.shape));
+      }
+      problem.inputs.push_back(input_spec(problem, "dy", problem.dtype, shape));
+    }
+    for (TensorSpec& output : problem.outputs) output.partly_specified = rows.experts > 0;
+  }
+};
+
+}  // namespace
+
+Ops ops() {
+  BuiltinOp::Providers providers = {{"naive", prepare_naive}};
+  if constexpr (kHasCuda) providers["rowwise"] = prepare_rowwise;
+  Ops all;
+  for (std::size_t i = 0; i < kernels::kActivationNames.size(); ++i)
+    all.push_back(
+        std::make_shared<ActivationOp>(describe(static_cast<kernels::Activation>(i)), fused, providers));
+  return all;
+}
 
 OpInfo describe(kernels::Activation activation) {
   const Traits traits = traits_of(activation);
@@ -35,97 +101,17 @@ OpInfo describe(kernels::Activation activation) {
                            as_written(parameter.minimum),
                            as_written(parameter.maximum)});
   }
+  if (traits.form != Form::unary) std::ranges::copy(routing_params(), std::back_inserter(info.params));
   return info;
 }
 
-Launcher fused(const Problem& problem, const Device& device, bool dependent) {
-  const auto launch = [point = Case(problem), library = kernel_library(device.info().id.kind),
-                       op = activation_of(problem), p = parameters_of(problem),
-                       dependent](const Tensors& tensors, Stream stream) {
-    const kernels::Extent extent{point.dtype, point.shape[0], point.shape[1]};
-    const kernels::Launch on = launch_on(stream, dependent);
-    const auto x = library_operands<kernels::Input>(point, tensors.inputs.data());
-    if (point.mode != Mode::bwd)
-      require(library.forward(op, p, extent, x, as<kernels::Output>(tensors.outputs[0]), on));
-    if (point.mode == Mode::fwd) return;
-    const auto dx =
-        library_operands<kernels::Output>(point, &tensors.outputs[point.mode == Mode::bwd ? 0 : 1]);
-    require(library.backward(op, p, extent, x, as<kernels::Input>(tensors.inputs.back()), dx, on));
-  };
-  return {.launch = launch, .dependent_launch = dependent};
-}
-
-std::string operand_lines(Form form) {
-  if (form == Form::unary) return "  const auto x = operand<const T>(in[0]);";
-  const char* gate = form == Form::interleaved ? ", 0, 2" : form == Form::up_then_gate ? ", d" : "";
-  const char* up = form == Form::interleaved ? ", 1, 2" : form == Form::up_then_gate ? "" : ", d";
-  return fmt::format(
-      "  const bool packed = std::strcmp(call.layout, \"packed\") == 0;\n"
-      "  const auto gate = {};\n  const auto up = packed ? operand<const T>(in[0]{}) : operand<const "
-      "T>(in[1]);",
-      *gate == 0 ? "operand<const T>(in[0])"
-                 : fmt::format("packed ? operand<const T>(in[0]{}) : operand<const T>(in[0])", gate),
-      up);
-}
-
-StarterFields starter_fields(const Case& point) {
-  const Form form = form_of(point);
-  StarterFields fields = {{"scalars", ""}, {"values", ""}};
-  fields["formula"] = traits_of(activation_of(point)).formula;
-  const bool unary = form == Form::unary;
-  fields["operand_lines"] = operand_lines(form);
-  fields["operand_names"] = unary ? "x" : "gate, up";
-  fields["operand_parameters"] = unary ? "Operand<const T> x" : "Operand<const T> gate, Operand<const T> up";
-  fields["arguments"] =
-      unary ? "float(x.at(row, column))" : "float(gate.at(row, column)), float(up.at(row, column))";
-  int index = 0;
-  for (const auto& [name, unused] : point.params) {
-    fields["scalars"] += ", float " + name;
-    fields["arguments"] += ", " + name;
-    fields["values"] += fmt::format(", call.params[{}].number", index++);
+std::vector<kernels::Activation> gated_activations() {
+  std::vector<kernels::Activation> gated;
+  for (std::size_t i = 0; i < kernels::kActivationNames.size(); ++i) {
+    const auto activation = static_cast<kernels::Activation>(i);
+    if (traits_of(activation).form != Form::unary) gated.push_back(activation);
   }
-  fields["parameters"] = (unary ? "float x" : "float g, float u") + fields["scalars"];
-  return fields;
-}
-
-class ActivationOp : public BuiltinOp {
- public:
-  using BuiltinOp::BuiltinOp;
-
-  std::unique_ptr<Oracle> oracle(Problem problem, Device& device, const Settings& settings) const override {
-    return make_oracle(std::move(problem), device, settings);
-  }
-
-  std::vector<Case> hard_cases(const Case& point) const override { return hard_matrix_cases(point); }
-
-  std::optional<Case> huge_case(const Case& point) const override { return huge_matrix_case(point); }
-
-  std::string starter(DeviceKind device) const override {
-    return starter_from("activation.txt", starter_fields(default_case()), info(), device);
-  }
-
- private:
-  void add_tensors(Problem& problem) const override {
-    problem.inputs = operand_specs(problem, form_of(problem));
-    if (problem.mode != Mode::bwd)
-      problem.outputs.push_back(output_spec(problem, "out", problem.dtype, problem.shape));
-    if (problem.mode == Mode::fwd) return;
-    for (const TensorSpec& input : problem.inputs)
-      problem.outputs.push_back(output_spec(problem, "d" + input.name, input.dtype, input.shape));
-    problem.inputs.push_back(input_spec(problem, "dy", problem.dtype, problem.shape));
-  }
-};
-
-}  // namespace
-
-Ops ops() {
-  BuiltinOp::Providers providers = {{"naive", prepare_naive}};
-  if constexpr (kHasCuda) providers["rowwise"] = prepare_rowwise;
-  Ops all;
-  for (std::size_t i = 0; i < kernels::kActivationNames.size(); ++i)
-    all.push_back(
-        std::make_shared<ActivationOp>(describe(static_cast<kernels::Activation>(i)), fused, providers));
-  return all;
+  return gated;
 }
 
 Traits traits_of(kernels::Activation activation) {
@@ -137,8 +123,11 @@ Traits traits_of(kernels::Activation activation) {
 }
 
 kernels::Activation activation_of(const Case& point) {
-  return static_cast<kernels::Activation>(std::ranges::find(kernels::kActivationNames, point.op) -
-                                          kernels::kActivationNames.begin());
+  const auto& names = kernels::kActivationNames;
+  const auto* found = std::ranges::find(names, point.op);
+  if (found == names.end())
+    found = std::ranges::find(names, std::string_view(point.op).substr(0, point.op.rfind('_')));
+  return static_cast<kernels::Activation>(found - names.begin());
 }
 
 Form form_of(const Case& point) { return traits_of(activation_of(point)).form; }
@@ -151,7 +140,7 @@ kernels::Parameters parameters_of(const Case& point) {
   return {value(infos[0]), value(infos[1]), value(infos[2]), value(infos[3])};
 }
 
-std::vector<Case> hard_matrix_cases(const Case& point) {
+std::vector<Case> RoutedOp::hard_cases(const Case& point) const {
   std::vector<Case> cases = {reshaped(point, {kHardRows, kHardColumns}, {Distribution::hard}),
                              reshaped(point, {4, 512}, {Distribution::zeros})};
   for (const double scale : {1e-3, 100.0})
@@ -161,9 +150,19 @@ std::vector<Case> hard_matrix_cases(const Case& point) {
   cases.emplace_back(reshaped(point, {5, 512})).offset = 1;
   for (const std::int64_t width : {1, 7, 3420, 3421}) cases.push_back(reshaped(point, {5, width}));
   for (const std::int64_t pad : {8, 3}) cases.emplace_back(reshaped(point, {5, 512})).row_pad = pad;
-  return cases;
+  return with_hard_routing(point, cases);
 }
 
-Case huge_matrix_case(const Case& point) { return reshaped(point, {(1 << 19) + 11, 1 << 12}); }
+std::optional<Case> RoutedOp::huge_case(const Case& point) const {
+  return with_hard_routing(point, {reshaped(point, {(1 << 19) + 11, 1 << 12})}).front();
+}
+
+Traffic RoutedOp::traffic_of(const Problem& problem) const {
+  const std::int64_t experts = RoutedRows(problem).experts;
+  if (experts == 0) return traffic_of_tensors(problem);
+  Traffic traffic = resolve(live_part(problem)).traffic;
+  traffic.read_bytes += experts * size_of(DType::int32);
+  return traffic;
+}
 
 }  // namespace gpubench::activation

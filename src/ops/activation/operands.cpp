@@ -1,5 +1,6 @@
 #include "ops/activation/operands.h"
 
+#include "ops/activation/routing.h"
 #include "ops/common/builtin_op.h"
 
 namespace gpubench::activation {
@@ -22,9 +23,11 @@ void place(const Case& point, kernels::Form form, const TensorView* tensors, Mat
 }  // namespace
 
 std::vector<TensorSpec> operand_specs(const Case& point, kernels::Form form) {
-  const Shape& shape = point.shape;
+  const RoutedRows rows(point);
+  const Shape shape = rows.shape(point.shape[1]);
   if (form == kernels::Form::unary) return {input_spec(point, "x", point.dtype, shape)};
-  if (point.layout == Layout::packed) return {input_spec(point, "x", point.dtype, {shape[0], 2 * shape[1]})};
+  if (point.layout == Layout::packed)
+    return {input_spec(point, "x", point.dtype, rows.shape(2 * shape.back()))};
   // Padded rows get two strides, so that a kernel cannot use one for both.
   Case wider = point;
   wider.row_pad *= 2;
@@ -32,13 +35,19 @@ std::vector<TensorSpec> operand_specs(const Case& point, kernels::Form form) {
 }
 
 Operands operands_of(const Case& point, kernels::Form form, const Tensors& tensors) {
-  Operands operands{.rows = point.shape[0], .columns = point.shape[1]};
+  const RoutedRows rows(point);
+  Operands operands{.rows = rows.stored, .columns = point.shape[1]};
   place(point, form, tensors.inputs.data(), operands.gate, operands.up);
   if (point.mode != Mode::bwd) operands.out = matrix_of(tensors.outputs[0]);
   if (point.mode != Mode::fwd) {
     operands.dy = matrix_of(tensors.inputs.back());
     place(point, form, &tensors.outputs[point.mode == Mode::bwd ? 0 : 1], operands.dgate, operands.dup);
   }
+  const auto column = [](const TensorView& tensor) {
+    return Matrix{static_cast<char*>(tensor.data), 4, 4, DType::fp32};
+  };
+  if (rows.weighted) operands.weight = column(tensors.inputs[rows.first_input]);
+  if (rows.weighted && point.mode != Mode::fwd) operands.dweight = column(tensors.outputs.back());
   return operands;
 }
 

@@ -16,9 +16,10 @@ enum class Part { out, dgate, dup };
 
 // A unary op's x is `gate`.
 struct Operands {
-  std::int64_t rows = 0;
+  std::int64_t rows = 0;  // live or dead
   std::int64_t columns = 0;
   Matrix gate, up, dy, out, dgate, dup;
+  Matrix weight, dweight;  // one column each
 };
 
 // The inputs that hold the gate and `up`.

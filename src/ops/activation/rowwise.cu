@@ -51,6 +51,7 @@ void run_rowwise(const Operands& o, Parameters p, cudaStream_t stream) {
 
 Prepared prepare_rowwise(const Problem& problem, Device& /*device*/) {
   if (problem.shape[0] > INT32_MAX) return Unsupported{kTooManyRows};
+  if (!RoutedRows(problem).is_plain()) return Unsupported{kNoRouting};
   void (*run)(const Operands&, Parameters, cudaStream_t) = nullptr;
   kernels::visit_op(activation_of(problem), [&]<class Op>(Op) {
     kernels::visit_float(problem.dtype, [&]<class Number>(Number) {

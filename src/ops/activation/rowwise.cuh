@@ -4,7 +4,7 @@
 // library maths.
 
 #include "kernels/elementwise/passes.h"
-#include "kernels/quantize/reduce.cuh"
+#include "kernels/gated/reduce.cuh"
 #include "ops/activation/operands.h"
 
 namespace gpubench::activation {

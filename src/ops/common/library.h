@@ -2,7 +2,7 @@
 
 #include "core/device.h"
 #include "gpubench/attention.h"
-#include "gpubench/kernels.h"
+#include "gpubench/quantization.h"
 
 namespace gpubench {
 
@@ -10,7 +10,9 @@ namespace gpubench {
 struct KernelLibrary {
   decltype(&kernels::forward) forward;
   decltype(&kernels::backward) backward;
-  decltype(&kernels::silu_and_mul_fp8) silu_and_mul_fp8;
+  decltype(&kernels::routed_forward) routed_forward;
+  decltype(&kernels::routed_backward) routed_backward;
+  decltype(&kernels::quantized_forward) quantized_forward;
   decltype(&kernels::quantize_fp8) quantize_fp8;
   decltype(&kernels::clamp_position) clamp_position;
   decltype(&kernels::attention_forward) attention_forward;

@@ -19,6 +19,10 @@ GPUBENCH_INLINE double load_number(DType dtype, const char* from) {
       return load_piece<float>(from);
     case DType::fp8_e4m3:
       return kernels::E4m3::decode(load_piece<std::uint8_t>(from));
+    case DType::fp8_e8m0:
+      return load_piece<std::uint8_t>(from) == 255 ? NAN : ldexp(1.0, load_piece<std::uint8_t>(from) - 127);
+    case DType::int8:
+      return load_piece<std::int8_t>(from);
     case DType::int32:
       return load_piece<std::int32_t>(from);
     case DType::int64:

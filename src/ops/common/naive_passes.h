@@ -9,6 +9,10 @@
 #include "kernels/math/indexing.h"
 #include "ops/common/matrix.h"
 
+#ifdef __CUDACC__
+#include "kernels/gated/reduce.cuh"
+#endif
+
 namespace gpubench::naive {
 
 template <class Number>
@@ -75,6 +79,60 @@ void map([[maybe_unused]] Stream stream, const Matrix& out, std::int64_t rows, s
       const typename Number::Bits bits = Number::encode(step(row, column));
       std::memcpy(out.at(row, column), &bits, sizeof(bits));
     }
+  }
+}
+
+enum class Reduction { largest, sum };
+
+// Of the terms from `first`, `step` apart.
+template <Reduction kReduction, class Term>
+GPUBENCH_INLINE float reduce_part(const Term& term, std::int64_t row, std::int64_t first, std::int64_t end,
+                                  int step) {
+  float total = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 4
+#endif
+  for (std::int64_t column = first; column < end; column += step)
+    total = kReduction == Reduction::sum ? total + term(row, column) : fmaxf(total, term(row, column));
+  return total;
+}
+
+#ifdef __CUDACC__
+template <Reduction kReduction, class Term, class Finish>
+__global__ void reduce_kernel(std::int64_t rows, std::int64_t columns, std::int64_t group, Term term,
+                              Finish finish) {
+  const std::int64_t per_row = kernels::divide_up(columns, group);
+  for (std::int64_t index = blockIdx.x; index < rows * per_row; index += gridDim.x) {
+    const std::int64_t first = index % per_row * group;
+    const float part = reduce_part<kReduction>(term, index / per_row, first + threadIdx.x,
+                                               std::min(first + group, columns), blockDim.x);
+    const float total = kReduction == Reduction::sum ? kernels::block_sum(part) : kernels::block_max(part);
+    if (threadIdx.x == 0) finish(index / per_row, index % per_row, total);
+    __syncthreads();
+  }
+}
+#endif
+
+// Calls finish(row, number of the group, total of its terms) for each `group` columns. A largest term is not
+// negative.
+template <Reduction kReduction, class Term, class Finish>
+void reduce([[maybe_unused]] Stream stream, std::int64_t rows, std::int64_t columns, std::int64_t group,
+            const Term& term, const Finish& finish) {
+#ifdef __CUDACC__
+  if (stream != nullptr) {
+    const auto warps = static_cast<int>(
+        std::min<std::int64_t>(kernels::divide_up(std::min(group, columns), 4 * kernels::kWarp), 16));
+    const auto blocks =
+        static_cast<unsigned>(std::min<std::int64_t>(rows * kernels::divide_up(columns, group), 1 << 15));
+    reduce_kernel<kReduction><<<blocks, warps * kernels::kWarp, 0, static_cast<cudaStream_t>(stream)>>>(
+        rows, columns, group, term, finish);
+    return;
+  }
+#endif
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t first = 0; first < columns; first += group)
+      finish(row, first / group,
+             reduce_part<kReduction>(term, row, first, std::min(first + group, columns), 1));
   }
 }
 

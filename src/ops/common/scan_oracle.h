@@ -105,6 +105,7 @@ class ScanOracle : public Oracle {
 
   Device& device() const { return device_; }
   InputValues values() const { return values_; }
+  int input_set() const { return set_; }  // 0 for the given one
 
  private:
   static constexpr int kVariedSet = 2;

@@ -1,7 +1,8 @@
 #pragma once
 
-// silu_and_mul stored as fp8, with its scales.
+// Each gated op stored in each of kernels::kFormats, with its scales.
 
+#include "gpubench/quantization.h"
 #include "ops/activation/operands.h"
 #include "ops/common/builtin_op.h"
 
@@ -9,17 +10,37 @@ namespace gpubench::quantize {
 
 Ops ops();
 
-constexpr kernels::Form kForm = kernels::Form::gate_then_up;
+// "silu_and_mul_fp8"
+std::string op_name(kernels::Activation activation, kernels::Format format);
 
-struct Operands : activation::Operands {
-  Matrix scales;
-  std::int64_t group = 0;     // the columns that share one of `scales`; 0 if one scale serves all
-  bool power_of_two = false;  // if so, each scale is rounded up to one
+constexpr auto kRoundingNames = name_list("none", "ceil", "floor", "even");
+constexpr auto kLayoutNames = name_list("rows", "columns", "packed", "swizzled");
+
+// How a case stores its result.
+struct Storage {
+  explicit Storage(const Case& point);
+
+  kernels::Quantization quantization;  // It has no pointers, and its group is 0 if one scale serves all.
+  kernels::ScaleTensor scales;
+  std::int64_t groups = 0;  // of a row
+
+  DType code() const { return info_of(quantization.format).code; }
+  bool has_given() const { return groups == 0 || quantization.format == kernels::Format::nvfp4; }
+
+  // Whether it is what kernels::Scaling can describe.
+  bool is_plain_fp8() const;
+
+  kernels::Quantization for_library(const Tensors& tensors) const;
 };
 
-bool has_power_of_two_scales(const Case& point);
-constexpr const char* kOnlyFp32Scales = "it has only scale_type=fp32";
+constexpr const char* kOnlyPlainFp8 = "it has only fp8, with fp32 scales in the `rows` layout";
 
+struct Operands : activation::Operands {
+  Matrix scales;           // or the one given scale
+  std::int64_t group = 0;  // the columns that share one of `scales`; 0 if one scale serves all
+};
+
+// For a case that is_plain_fp8().
 Operands operands_of(const Case& point, const Tensors& tensors);
 
 std::unique_ptr<Oracle> make_oracle(Problem problem, Device& device, const Settings& settings);

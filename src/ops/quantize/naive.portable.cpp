@@ -1,95 +1,102 @@
 #include "ops/activation/naive.h"
-#include "kernels/ops/swish.h"
-#include "kernels/quantize/groups.h"
+#include "kernels/gated/quantization.h"
+#include "kernels/op_list.h"
+#include "ops/activation/family.h"
 #include "ops/quantize/family.h"
-
-#ifdef __CUDACC__
-#include "kernels/quantize/reduce.cuh"
-#endif
 
 namespace gpubench::quantize {
 namespace {
 
+using kernels::Fp32;
 using naive::read;
 
-struct Divide {
+struct Magnitude {
   Matrix values;
-  Matrix scales;
-  std::int64_t group;
 
   GPUBENCH_INLINE float operator()(std::int64_t row, std::int64_t column) const {
-    const float scale =
-        group > 0 ? read<kernels::Fp32>(scales, row, column / group) : read<kernels::Fp32>(scales, 0, 0);
-    return read<kernels::Fp32>(values, row, column) / scale;
+    return fabsf(read<Fp32>(values, row, column));
   }
 };
 
-GPUBENCH_INLINE float scale_for(const Operands& o, float amax) {
-  const float scale = kernels::fp8_scale(amax);
-  // Adding a full mantissa carries into the exponent, unless the mantissa is empty.
-  const std::uint32_t rounded_up = (kernels::bits_as<std::uint32_t>(scale) + 0x7FFFFF) & 0x7F800000;
-  return o.power_of_two ? kernels::bits_as<float>(rounded_up) : scale;
-}
+// Stores a group's scale, and keeps the factor that its codes need.
+struct SetScale {
+  kernels::ScaleRule rule;
+  kernels::ScaleMap scales;
+  Matrix factors;
 
-#ifdef __CUDACC__
-__global__ void group_scales_kernel(Operands o, Matrix values, std::int64_t per_row) {
-  for (std::int64_t index = blockIdx.x; index < o.rows * per_row; index += gridDim.x) {
-    const std::int64_t row = index / per_row;
-    const std::int64_t group = index % per_row;
-    const std::int64_t end = std::min((group + 1) * o.group, o.columns);
-    float amax = 0;
-#pragma unroll 4
-    for (std::int64_t column = group * o.group + threadIdx.x; column < end; column += blockDim.x) {
-      amax = fmaxf(amax, fabsf(naive::read<kernels::Fp32>(values, row, column)));
-    }
-    amax = kernels::block_max(amax);
-    if (threadIdx.x == 0) *reinterpret_cast<float*>(o.scales.at(row, group)) = scale_for(o, amax);
-    __syncthreads();
+  GPUBENCH_INLINE void operator()(std::int64_t row, std::int64_t group, float amax) const {
+    const kernels::Scale scale = rule.of(amax, rule.load_given());
+    scales.store(static_cast<std::uint32_t>(row), static_cast<std::uint32_t>(group), scale.stored);
+    *reinterpret_cast<float*>(factors.at(row, group)) = scale.factor;
   }
-}
-#endif
+};
 
-// Sets the scale of each group of an fp32 matrix.
-void group_scales([[maybe_unused]] Stream stream, const Operands& o, const Matrix& values) {
-  const std::int64_t per_row = kernels::divide_up(o.columns, o.group);
-#ifdef __CUDACC__
-  if (stream != nullptr) {
-    const auto warps = static_cast<int>(
-        std::min<std::int64_t>(kernels::divide_up(std::min(o.group, o.columns), 4 * kernels::kWarp), 16));
-    const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(o.rows * per_row, 1 << 15));
-    group_scales_kernel<<<blocks, warps * kernels::kWarp, 0, static_cast<cudaStream_t>(stream)>>>(o, values,
-                                                                                                  per_row);
-    return;
-  }
-#endif
-  for (std::int64_t index = 0; index < o.rows * per_row; ++index) {
-    const std::int64_t row = index / per_row;
-    const std::int64_t first = index % per_row * o.group;
-    float amax = 0;
-    for (std::int64_t column = first; column < std::min(first + o.group, o.columns); ++column)
-      amax = fmaxf(amax, fabsf(read<kernels::Fp32>(values, row, column)));
-    *reinterpret_cast<float*>(o.scales.at(row, index % per_row)) = scale_for(o, amax);
-  }
-}
+// The byte at a column of the output.
+struct Encode {
+  Matrix values;
+  Matrix factors;
+  const float* given;
+  std::int64_t group;
+  std::int64_t columns;
+  kernels::Code code;
 
-template <class Number>
-void run_naive(Stream stream, const Operands& o, const Matrix& temporary) {
-  using kernels::Fp32;
-  using Activate = activation::Activate<kernels::ops::Silu, Number, false>;
-  using Multiply = activation::Multiply<kernels::PlainMultiplier, Fp32, Number, activation::Part::out>;
-  naive::map<Fp32>(stream, temporary, o.rows, o.columns, Activate{o.gate});
-  naive::map<Fp32>(stream, temporary, o.rows, o.columns, Multiply{temporary, o.up});
-  if (o.group > 0) group_scales(stream, o, temporary);
-  naive::map<kernels::E4m3>(stream, o.out, o.rows, o.columns, Divide{temporary, o.scales, o.group});
+  GPUBENCH_INLINE std::uint8_t operator()(std::int64_t row, std::int64_t byte) const {
+    const std::int64_t column = code == kernels::Code::e2m1 ? 2 * byte : byte;
+    const float factor = group > 0 ? read<Fp32>(factors, row, column / group) : 1 / *given;
+    float y[8] = {read<Fp32>(values, row, column)};
+    if (code == kernels::Code::e4m3) return kernels::E4m3::encode(y[0] * factor);
+    if (code == kernels::Code::int8) return kernels::Int8::encode(y[0] * factor);
+    if (column + 1 < columns) y[1] = read<Fp32>(values, row, column + 1);
+    return static_cast<std::uint8_t>(kernels::E2m1::encode_eight(y, factor));
+  }
+};
+
+struct Byte {
+  using Bits = std::uint8_t;
+  static GPUBENCH_INLINE Bits encode(Bits bits) { return bits; }
+};
+
+template <class Math, class Multiplier, class Number>
+void compute_in_fp32(Stream stream, const activation::Operands& o, const Matrix& y, kernels::Parameters p) {
+  using Multiply = activation::Multiply<Multiplier, Fp32, Number, activation::Part::out>;
+  naive::map<Fp32>(stream, y, o.rows, o.columns, activation::Activate<Math, Number, false>{o.gate, {}, p});
+  naive::map<Fp32>(stream, y, o.rows, o.columns, Multiply{y, o.up, {}, p});
+  if (o.weight.data != nullptr)
+    naive::map<Fp32>(stream, y, o.rows, o.columns, activation::Weigh<Fp32>{y, o.weight});
 }
 
 }  // namespace
 
 Prepared prepare_naive(const Problem& problem, Device& device) {
-  auto* run = problem.dtype == DType::bf16 ? run_naive<kernels::Bf16> : run_naive<kernels::Fp16>;
-  return Launcher{[run, scratch = naive::Scratch(device, problem.shape, DType::fp32), point = Case(problem)](
-                      const Tensors& tensors, Stream stream) {
-    run(stream, operands_of(point, tensors), scratch.matrix);
+  void (*compute)(Stream, const activation::Operands&, const Matrix&, kernels::Parameters) = nullptr;
+  kernels::visit_op(activation::activation_of(problem), [&]<class Op>(Op) {
+    if constexpr (Op::kForm != kernels::Form::unary) {
+      kernels::visit_16_bit(problem.dtype, [&]<class Number>(Number) {
+        compute = compute_in_fp32<typename Op::Math, typename Op::Multiplier, Number>;
+      });
+    }
+  });
+  const activation::RoutedRows rows(problem);
+  const Storage storage(problem);
+  if (rows.stored > INT32_MAX || storage.groups >= 1 << 30)
+    return Unsupported{"it has too many rows or groups"};
+  return Launcher{[compute, rows, storage, point = Case(problem), form = activation::form_of(problem),
+                   p = activation::parameters_of(problem),
+                   y = naive::Scratch(device, {rows.stored, problem.shape[1]}, DType::fp32),
+                   factors = naive::Scratch(device, {rows.stored, std::max<std::int64_t>(storage.groups, 1)},
+                                            DType::fp32)](const Tensors& tensors, Stream stream) {
+    const activation::Operands o = activation::operands_of(point, form, tensors);
+    const kernels::Quantization how = storage.for_library(tensors);
+    compute(stream, o, y.matrix, p);
+    if (how.group > 0) {
+      const kernels::ScaleMap scales =
+          kernels::scale_map({point.dtype, o.rows, o.columns}, rows.without_pointers(), how, {});
+      naive::reduce<naive::Reduction::largest>(stream, o.rows, o.columns, how.group, Magnitude{y.matrix},
+                                               SetScale{kernels::scale_rule(how), scales, factors.matrix});
+    }
+    naive::map<Byte>(
+        stream, o.out, o.rows, tensors.outputs[0].columns(),
+        Encode{y.matrix, factors.matrix, how.given, how.group, o.columns, kernels::code_of(how.format)});
   }};
 }
 

@@ -1,7 +1,8 @@
 #include <bit>
 
+#include "kernels/gated/scales.h"
 #include "kernels/ops/swish.h"
-#include "kernels/quantize/groups.h"
+#include "ops/activation/family.h"
 #include "ops/activation/rowwise.cuh"
 #include "ops/quantize/family.h"
 
@@ -38,7 +39,8 @@ __global__ void __launch_bounds__(kMostThreads) rowwise_fp8_kernel(Operands o, i
       for_each_pack([&](std::int64_t, const float* y) {
         for (int i = 0; i < kCount; ++i) scale = fmaxf(scale, fabsf(y[i]));
       });
-      scale = kernels::fp8_scale(lanes > 0 ? kernels::lanes_max(scale, lanes) : kernels::block_max(scale));
+      scale = lanes > 0 ? kernels::lanes_max(scale, lanes) : kernels::block_max(scale);
+      scale = fmaxf(scale * (1 / kernels::E4m3::kLargest), kernels::kLeastFp8Scale);
       if (threadIdx.x % team == 0 && group * width < end)
         *reinterpret_cast<float*>(o.scales.at(row, group)) = scale;
       if (lanes == 0) __syncthreads();
@@ -67,7 +69,10 @@ void run_rowwise(const Operands& o, cudaStream_t stream) {
 
 Prepared prepare_rowwise(const Problem& problem, Device& /*device*/) {
   if (problem.shape[0] > INT32_MAX) return Unsupported{activation::kTooManyRows};
-  if (has_power_of_two_scales(problem)) return Unsupported{kOnlyFp32Scales};
+  if (activation::activation_of(problem) != kernels::Activation::silu_and_mul)
+    return Unsupported{"it quantises only silu_and_mul"};
+  if (!Storage(problem).is_plain_fp8()) return Unsupported{kOnlyPlainFp8};
+  if (!activation::RoutedRows(problem).is_plain()) return Unsupported{activation::kNoRouting};
   auto* run = problem.dtype == DType::bf16 ? run_rowwise<kernels::Bf16> : run_rowwise<kernels::Fp16>;
   return Launcher{[run, point = Case(problem)](const Tensors& tensors, Stream stream) {
     run(operands_of(point, tensors), static_cast<cudaStream_t>(stream));

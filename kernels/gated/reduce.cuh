@@ -1,15 +1,16 @@
 #pragma once
 
-// The largest of values that are not negative and not NaN, so that their bits order as they do.
+// Reductions. A maximum is of values that are not negative and not NaN, so that their bits order as they do.
 
 #include "kernels/tuning.h"
 
 namespace gpubench::kernels {
 
-// Over each run of `lanes` lanes, a power of two. The whole warp must call it.
+// Over each run of `lanes` lanes, a power of two up to kMost. The whole warp must call it.
+template <int kMost = kWarp>
 __device__ __forceinline__ float lanes_max(float value, int lanes) {
 #pragma unroll
-  for (int step = 1; step < kWarp; step *= 2)
+  for (int step = 1; step < kMost; step *= 2)
     value = fmaxf(value, __shfl_xor_sync(~0U, value, step & (lanes - 1)));
   return value;
 }
@@ -26,6 +27,22 @@ __device__ __forceinline__ float block_max(float value) {
   if (lane == 0) of_warp[threadIdx.x / kWarp] = value;
   __syncthreads();
   return warp_max(lane < blockDim.x / kWarp ? of_warp[lane] : 0);
+}
+
+__device__ __forceinline__ float warp_sum(float value) {
+#pragma unroll
+  for (int step = 1; step < kWarp; step *= 2) value += __shfl_xor_sync(~0U, value, step);
+  return value;
+}
+
+// A block that calls it again must synchronise in between.
+__device__ __forceinline__ float block_sum(float value) {
+  __shared__ float of_warp[kWarp];
+  const unsigned lane = threadIdx.x % kWarp;
+  value = warp_sum(value);
+  if (lane == 0) of_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  return warp_sum(lane < blockDim.x / kWarp ? of_warp[lane] : 0);
 }
 
 // Over a cluster of blocks, or over the block where there is no cluster. Every warp sends its value to every

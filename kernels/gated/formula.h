@@ -1,0 +1,87 @@
+#pragma once
+
+// A gated op and a dtype that are chosen at run time. Every thread takes the same branch, so a kernel's code
+// is the sum of its choices, where templates would build their product.
+
+#include "kernels/math/vectors.h"
+#include "kernels/op_list.h"
+
+namespace gpubench::kernels {
+
+// The numbers in a vector of bf16 or fp16.
+constexpr int kItemColumns = 8;
+
+template <int kCount>
+GPUBENCH_INLINE void decode_items(DType dtype, const Vector* items, float (*values)[kItemColumns]) {
+  const auto as = [&](auto number) {
+    static_for<kCount>([&](auto i) { decode_vector<decltype(number), 16>(items[i], values[i]); });
+  };
+  dtype == DType::bf16 ? as(Bf16{}) : as(Fp16{});
+}
+
+GPUBENCH_INLINE Vector encode_item(DType dtype, const float* values) {
+  return dtype == DType::bf16 ? encode_vector<Bf16, 16>(values) : encode_vector<Fp16, 16>(values);
+}
+
+// Turns two vectors of pairs into a vector of each pair's first and one of its second.
+GPUBENCH_INLINE void separate_pairs(Vector& first, Vector& second) {
+  const Vector pairs[2] = {first, second};
+  GPUBENCH_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const std::uint32_t low = pairs[i / 2].word[i % 2 * 2];
+    const std::uint32_t high = pairs[i / 2].word[i % 2 * 2 + 1];
+    first.word[i] = (low & 0xFFFFU) | high << 16;
+    second.word[i] = low >> 16 | (high & 0xFFFF0000U);
+  }
+}
+
+GPUBENCH_INLINE void join_pairs(Vector& first, Vector& second) {
+  Vector pairs[2];
+  GPUBENCH_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    pairs[i / 2].word[i % 2 * 2] = (first.word[i] & 0xFFFFU) | second.word[i] << 16;
+    pairs[i / 2].word[i % 2 * 2 + 1] = first.word[i] >> 16 | (second.word[i] & 0xFFFF0000U);
+  }
+  first = pairs[0];
+  second = pairs[1];
+}
+
+// They have fp32's accuracy, because a scale shows every bit of them.
+template <class Op, int kCount>
+GPUBENCH_INLINE void values_of(const float* gate, const float* up, Parameters p, float* y) {
+  GPUBENCH_UNROLL
+  for (int i = 0; i < kCount; ++i)
+    y[i] = gated_value<typename Op::Math, typename Op::Multiplier, Fp32>(gate[i], up[i], p);
+}
+
+// Replaces each operand by its gradient under `weight`, and returns the weight's own gradient.
+template <class Op, int kCount>
+GPUBENCH_INLINE float differentiate(float* gate, float* up, const float* dy, float weight, Parameters p) {
+  float dweight = 0;
+  GPUBENCH_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    const ValueAndSlope activation = Op::Math::tuned_with_slope(gate[i], p);
+    const ValueAndSlope multiplier = Op::Multiplier::tuned_with_slope(up[i], p);
+    dweight = multiply_add(dy[i] * activation.value, multiplier.value, dweight);
+    gate[i] = dy[i] * weight * activation.slope * multiplier.value;
+    up[i] = dy[i] * weight * multiplier.slope * activation.value;
+  }
+  return dweight;
+}
+
+struct Formula {
+  Activation op;  // a gated one
+  Parameters p;
+
+  // The commonest op is spared the jump table.
+  template <class Visitor>
+  GPUBENCH_INLINE void visit(const Visitor& visitor) const {
+    if (op == Activation::silu_and_mul) return visitor(ops::silu_and_mul{});
+    visit_op(op, [&](auto chosen) {
+      using Op = decltype(chosen);
+      if constexpr (Op::kForm != Form::unary && !std::is_same_v<Op, ops::silu_and_mul>) visitor(chosen);
+    });
+  }
+};
+
+}  // namespace gpubench::kernels

@@ -1,0 +1,133 @@
+#include "sweep/model_experts.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/names.h"
+#include "sweep/model_ops.h"
+
+namespace gpubench {
+namespace {
+
+// The first of the keys that holds a count. Some give one for each layer or modality.
+std::optional<ModelSize> find_count(const ModelSection& section, const std::vector<std::string>& keys) {
+  for (const std::string& key : keys) {
+    std::optional<JsonValue> value = section.config;
+    for (const std::string& part : split(key, '.'))
+      value = value && value->is_object() ? value->find(part) : std::nullopt;
+    if (value && value->is_array() && value->size() > 0) value = value->items().front();
+    if (value && value->is_integer() && value->integer(INT64_MIN) > 0)
+      return {{value->integer(), section.prefix + key}};
+  }
+  return std::nullopt;
+}
+
+// How likely a width with this key is to be that of the routed experts; 0 if it is not.
+int likelihood_of_experts(const std::string& key) {
+  const auto has = [&](const char* word) { return key.find(word) != std::string::npos; };
+  if (has("share") || has("dense") || has("mlp_only") || key.ends_with("_mlp")) return 0;
+  return has("moe") || has("expert") ? 2 : 1;
+}
+
+std::string word_at(const JsonValue& object, std::string_view key) {
+  const std::optional<JsonValue> value = object.is_object() ? object.find(key) : std::nullopt;
+  return value && !value->is_object() && !value->is_array() ? canonical_name(value->scalar_as_text()) : "";
+}
+
+void set_scaled(ModelExperts& experts, const char* format, const char* scale, std::int64_t group = 128) {
+  experts.format = format;
+  experts.format_params = {{"scale", scale}, {"group", group}};
+}
+
+void read_fp8(const JsonValue& scheme, ModelExperts& experts) {
+  const std::optional<JsonValue> block = scheme.find("weight_block_size");
+  if (word_at(scheme, "activation_scheme") == "static") {
+    set_scaled(experts, "fp8", "static");
+  } else if (block && block->is_array() && block->size() == 2) {
+    set_scaled(experts, "fp8", "block", block->items()[1].integer(1, 1 << 30));
+  } else {
+    set_scaled(experts, "fp8", "token");
+  }
+  if (word_at(scheme, "scale_fmt") == "ue8m0") experts.format_params["scale_type"] = "ue8m0";
+}
+
+// compressed-tensors says how each group of layers quantises its inputs. Returns false if ours cannot.
+bool read_config_groups(const JsonValue& groups, ModelExperts& experts) {
+  for (const auto& [name, group] : groups.members()) {
+    const std::optional<JsonValue> inputs =
+        group.is_object() ? group.find("input_activations") : std::nullopt;
+    if (!inputs) continue;
+    const std::string kind = word_at(*inputs, "type") + word_at(*inputs, "num_bits");
+    const std::string size = word_at(*inputs, "group_size");
+    if (kind == "float4" || (kind == "float8" && size == "32")) {
+      experts.format = kind == "float8" ? "mxfp8" : size == "32" ? "mxfp4" : "nvfp4";
+    } else if (kind == "float8" || kind == "int8") {
+      const char* format = kind == "int8" ? "int8" : "fp8";
+      if (size.empty())
+        set_scaled(experts, format, word_at(*inputs, "dynamic") == "true" ? "token" : "static");
+      if (!size.empty()) set_scaled(experts, format, "block", (*inputs)["group_size"].integer(1, 1 << 30));
+    }
+    return !experts.format.empty();
+  }
+  return true;
+}
+
+void read_quantization(const JsonValue& scheme, ModelExperts& experts) {
+  const std::string method = word_at(scheme, "quant_method");
+  const std::string name = word_at(scheme, "quant_algo").empty() ? method : word_at(scheme, "quant_algo");
+  static const std::vector<std::string> weights_only = {"awq",  "gptq",       "bitsandbytes", "hqq",
+                                                        "gguf", "auto_round", "w4a16_awq",    "moe_wna16"};
+  bool known = true;
+  if (method == "fp8") {
+    read_fp8(scheme, experts);
+  } else if (name == "mxfp8" || name == "mxfp4" || name == "nvfp4") {
+    experts.format = name;
+    if (name == method)
+      experts.assumptions.push_back("that the experts' activations are " + name + ", as their weights are");
+  } else if (const std::optional<JsonValue> groups = scheme.find("config_groups");
+             groups && groups->is_object()) {
+    known = read_config_groups(*groups, experts);
+  } else if (name == "fp8" || name == "fbgemm_fp8" || name == "w8a8_int8") {
+    set_scaled(experts, name == "w8a8_int8" ? "int8" : "fp8", name == "fp8" ? "static" : "token");
+  } else {
+    known = std::ranges::count(weights_only, name) > 0;
+  }
+  if (!known)
+    experts.assumptions.push_back(fmt::format(
+        "that the experts' activations are not quantised, as gpubench does not know the scheme '{}'",
+        shortened(name)));
+}
+
+}  // namespace
+
+std::optional<ModelExperts> read_experts(const JsonValue& root, const ModelSection& section,
+                                         const std::vector<ModelLayer>& layers) {
+  const auto count =
+      find_count(section, {"n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts",
+                           "num_routed_experts", "ffn_config.moe_num_experts"});
+  if (!count || count->size < 2) return std::nullopt;
+  ModelExperts experts{.count = *count};
+  int best = 0;
+  for (const ModelLayer& layer : layers) {
+    for (const ModelSize& width : layer.widths) {
+      if (likelihood_of_experts(width.key) <= best) continue;
+      best = likelihood_of_experts(width.key);
+      experts.width = width;
+      experts.op = op_for(layer);
+      experts.params = layer.params;
+    }
+  }
+  const auto chosen =
+      find_count(section, {"num_experts_per_tok", "num_experts_per_token", "experts_per_token", "moe_topk",
+                           "moe_top_k", "moe_k", "top_k_experts", "ffn_config.moe_top_k"});
+  experts.per_token = chosen ? std::min(chosen->size, count->size) : 1;
+  if (!chosen)
+    experts.assumptions.emplace_back("one expert for each token, as it has no num_experts_per_tok");
+  const std::optional<JsonValue> own = section.config.find("quantization_config");
+  const std::optional<JsonValue> scheme = own ? own : root.find("quantization_config");
+  if (scheme && scheme->is_object()) read_quantization(*scheme, experts);
+  return experts;
+}
+
+}  // namespace gpubench

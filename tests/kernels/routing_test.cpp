@@ -1,0 +1,210 @@
+#include <algorithm>
+#include <random>
+
+#include "kernels/gated/scales.h"
+#include "kernels/on_host.h"
+#include "ops/common/library.h"
+#include "support/devices.h"
+
+namespace gpubench {
+namespace {
+
+using kernels::Activation;
+using kernels::Format;
+using kernels::RowLayout;
+using kernels::ScaleLayout;
+using kernels::Status;
+
+constexpr std::uint8_t kUnwritten = 0xA5;
+
+// Each tensor ends where mapped memory does, so a step past it is a crash.
+class Routed : public OnEachDevice {
+ protected:
+  template <class Value>
+  Value* upload(const std::vector<Value>& values) {
+    const auto bytes = static_cast<std::int64_t>(values.size() * sizeof(Value));
+    std::byte* memory = buffers_.emplace_back(device().allocate_fenced(bytes)).get();
+    device().copy(memory, values.data(), bytes);
+    device().synchronize();
+    return reinterpret_cast<Value*>(memory);
+  }
+
+  std::uint8_t* unwritten(std::int64_t bytes) { return upload(std::vector<std::uint8_t>(bytes, kUnwritten)); }
+  kernels::Input ones(std::int64_t rows, std::int64_t columns) {
+    return {upload(std::vector<std::uint16_t>(rows * columns, kernels::Bf16::encode(1))), columns};
+  }
+
+  std::vector<std::uint8_t> download(const std::uint8_t* memory, std::int64_t bytes) const {
+    std::vector<std::uint8_t> values(bytes);
+    device().copy(values.data(), memory, bytes);
+    device().synchronize();
+    return values;
+  }
+
+  std::vector<bool> written_rows(const std::uint8_t* memory, std::int64_t rows,
+                                 std::int64_t row_bytes) const {
+    const std::vector<std::uint8_t> bytes = download(memory, rows * row_bytes);
+    std::vector<bool> written;
+    for (auto row = bytes.begin(); row != bytes.end(); row += row_bytes) {
+      const std::int64_t left = std::count(row, row + row_bytes, kUnwritten);
+      EXPECT_TRUE(left == 0 || left == row_bytes) << "row " << written.size() << " is written in part";
+      written.push_back(left == 0);
+    }
+    return written;
+  }
+
+  // Through each kind of kernel that takes experts.
+  void expect_live_rows(kernels::Routing routing, const std::vector<bool>& live, std::int64_t width) {
+    const KernelLibrary library = kernel_library(device().info().id.kind);
+    const kernels::Launch on = launch_on(device().stream(), false);
+    const kernels::Extent extent{DType::bf16, std::ssize(live), width};
+    const kernels::Input x = ones(extent.rows, 2 * width);
+    for (const std::int64_t group : {std::int64_t{128}, width}) {
+      const std::int64_t scale_bytes = 4 * kernels::divide_up(width, group);
+      std::uint8_t* codes = unwritten(extent.rows * width);
+      std::uint8_t* scales = unwritten(extent.rows * scale_bytes);
+      ASSERT_EQ(library.quantized_forward(Activation::silu_and_mul, {}, extent, {x}, routing, {codes, width},
+                                          {.scales = scales, .group = group}, on),
+                Status::ok);
+      EXPECT_EQ(written_rows(codes, extent.rows, width), live);
+      EXPECT_EQ(written_rows(scales, extent.rows, scale_bytes), live);
+    }
+    std::uint8_t* dx = unwritten(extent.rows * 4 * width);
+    ASSERT_EQ(library.routed_backward(Activation::silu_and_mul, {}, extent, {x}, routing,
+                                      ones(extent.rows, width), {{dx, 2 * width}}, nullptr, on),
+              Status::ok);
+    EXPECT_EQ(written_rows(dx, extent.rows, 4 * width), live);
+    buffers_.resize(1);
+  }
+
+ private:
+  std::vector<Buffer> buffers_;
+};
+GPUBENCH_ON_EACH_DEVICE(Routed);
+
+std::vector<bool> rows_within(std::size_t rows, const std::vector<std::pair<int, int>>& ranges) {
+  std::vector<bool> live(rows);
+  for (const auto& [first, end] : ranges) std::fill(live.begin() + first, live.begin() + end, true);
+  return live;
+}
+
+TEST_P(Routed, MaskedCountsAreClampedToTheCapacity) {
+  const std::int32_t* counts = upload<std::int32_t>({-1, 3, INT32_MIN, 9, 0, INT32_MAX});
+  for (const std::int64_t width : {512, 300})
+    expect_live_rows({counts, 6, RowLayout::masked}, rows_within(48, {{8, 11}, {24, 32}, {40, 48}}), width);
+}
+
+TEST_P(Routed, PrefixEndsAreClampedAndMayDescend) {
+  const std::int32_t* ends = upload<std::int32_t>({5, 130, 100, 140, -7, 9, 260, INT32_MAX, INT32_MAX});
+  for (const std::int64_t width : {512, 300})
+    expect_live_rows({ends, 9, RowLayout::prefix}, rows_within(400, {{0, 9}, {128, 260}, {384, 400}}), width);
+}
+
+TEST_P(Routed, TheExpectedRowsChangeNoResult) {
+  constexpr int kCapacity = 6;
+  std::mt19937 random(1);
+  std::vector<std::int32_t> counts(kernels::kMostExperts);
+  for (std::int32_t& count : counts) count = static_cast<std::int32_t>(random() % (kCapacity + 1));
+  const std::int32_t* on_device = upload(counts);
+  for (const int experts : {1, 32, 33, 1024}) {
+    std::vector<std::pair<int, int>> ranges;
+    ranges.reserve(experts);
+    for (int e = 0; e < experts; ++e) ranges.emplace_back(e * kCapacity, e * kCapacity + counts[e]);
+    for (const std::int64_t expected : {0, 1, 1 << 30})
+      expect_live_rows({on_device, experts, RowLayout::masked, expected},
+                       rows_within(1UL * experts * kCapacity, ranges), 384);
+  }
+}
+
+TEST_P(Routed, SwizzledScalesArePaddedWithZeros) {
+  constexpr std::int64_t kRows = 131;
+  constexpr std::int64_t kGroups = 5;
+  constexpr std::int64_t kBytes = 256L * 8;
+  std::uint8_t* scales = unwritten(kBytes);
+  ASSERT_EQ(
+      kernel_library(device().info().id.kind)
+          .quantized_forward(Activation::relu2_and_mul, {}, {DType::bf16, kRows, 32 * kGroups},
+                             {ones(kRows, 64 * kGroups)}, {}, {unwritten(kRows * 16 * kGroups), 16 * kGroups},
+                             {.format = Format::mxfp4, .scales = scales, .layout = ScaleLayout::swizzled},
+                             launch_on(device().stream(), false)),
+      Status::ok);
+  const std::vector<std::uint8_t> bytes = download(scales, kBytes);
+  constexpr std::uint8_t kOneQuarter = 125;
+  EXPECT_EQ(std::ranges::count(bytes, kOneQuarter), kRows * kGroups);
+  EXPECT_EQ(std::ranges::count(bytes, 0), kBytes - kRows * kGroups);
+}
+
+TEST_P(Routed, RandomChoicesComposeOnRandomShapes) {
+  std::mt19937 random(7);
+  const auto pick = [&](const auto& choices) { return choices[random() % choices.size()]; };
+  const auto up_to = [&](int bits) {
+    return static_cast<std::int64_t>(1 + random() % (1U << random() % (bits + 1)));
+  };
+  for (int trial = 0; trial < 600; ++trial) {
+    const Op& op = *pick(catalogue()->named());
+    const OpInfo& info = op.info();
+    if (std::ranges::count(info.params, "experts", &ParamInfo::name) == 0) continue;
+    const int unit = pick(std::vector{1, 8, 32, 128});
+    const int bits = on_gpu() ? 9 : 4;
+    Case point = make_case(info.name, {up_to(bits + 2), up_to(unit == 1 ? 9 : bits - 2) * unit},
+                           pick(info.dtypes), pick(info.modes));
+    point.layout = pick(info.layouts);
+    point.row_pad = (up_to(2) - 1) * std::min(unit, 8);
+    point.offset = (up_to(1) - 1) * unit;
+    point.params["experts"] = trial % 3 == 0 ? 0 : up_to(bits - 2);
+    for (const ParamInfo& param : info.params) {
+      if (!param.choices.empty()) point.params[param.name] = pick(param.choices);
+    }
+    if (point.params.contains("group"))
+      point.params["group"] = pick(std::vector<std::int64_t>{8, 24, 64, 128, 256, 512});
+    if (point.params.contains("scale_type") && trial % 4 != 0) point.params["scale_type"] = "ue8m0";
+    if (point.params.contains("scale_type") && trial % 4 == 0)
+      point.params["scale_layout"] = pick(std::vector<std::string>{"rows", "columns"});
+    op.settle(point);
+    expect_right(run(point, builtins(point)));
+  }
+}
+
+TEST(E2m1, RoundsToNearestEvenAndSaturates) {
+  const auto code_of = [](float value) {
+    const std::array<float, 8> values{0, 0, 0, 0, 0, value * 4};
+    return kernels::E2m1::encode_eight(values.data(), 0.25F) >> 20;
+  };
+  const std::array<float, 8> magnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  for (std::uint32_t code = 0; code < 7; ++code) {
+    const float middle = (magnitudes[code] + magnitudes[code + 1]) / 2;
+    EXPECT_EQ(code_of(-magnitudes[code]), 8 + code);
+    EXPECT_EQ(code_of(std::nextafter(middle, 0.0F)), code);
+    EXPECT_EQ(code_of(middle), code + code % 2);
+    EXPECT_EQ(code_of(std::nextafter(middle, INFINITY)), code + 1);
+  }
+  EXPECT_EQ(code_of(7.9F), 7);
+  EXPECT_EQ(code_of(-INFINITY), 15);
+  EXPECT_EQ(code_of(NAN) & 7, 0);
+}
+
+TEST(Library, NamesEachBadRoutingAndQuantization) {
+  alignas(16) std::array<char, 1024> memory{};
+  const std::array<std::int32_t, 2> counts{};
+  const float given = 1;
+  void* scales = memory.data() + 512;
+  const auto call = [&](kernels::Routing routing, kernels::Quantization how,
+                        Activation op = Activation::silu_and_mul) {
+    return kernels::on_host::quantized_forward(op, {}, {DType::bf16, 3, 8}, {{memory.data(), 16}}, routing,
+                                               {memory.data() + 256, 8}, how);
+  };
+  EXPECT_EQ(call({counts.data(), 1}, {.scales = scales}), Status::ok);
+  EXPECT_EQ(call({}, {.scales = scales}, Activation::silu), Status::not_gated);
+  EXPECT_EQ(call({nullptr, 1}, {.scales = scales}), Status::bad_pointer);
+  for (const std::int64_t experts : {0, 2, 1025})
+    EXPECT_EQ(call({counts.data(), experts}, {.scales = scales}), Status::bad_experts);
+  EXPECT_EQ(call({}, {.given = &given, .scales = scales}), Status::bad_pointer);
+  EXPECT_EQ(call({}, {.format = Format::nvfp4, .scales = scales}), Status::bad_pointer);
+  EXPECT_EQ(call({}, {.format = Format::mxfp8, .given = &given}), Status::bad_pointer);
+  EXPECT_EQ(call({}, {.format = static_cast<Format>(9), .scales = scales}), Status::bad_parameter);
+  EXPECT_EQ(call({}, {.scales = scales, .layout = ScaleLayout::packed}), Status::bad_parameter);
+  EXPECT_EQ(call({}, {.scales = scales, .rounding = kernels::ScaleRounding::floor}), Status::bad_parameter);
+}
+
+}  // namespace
+}  // namespace gpubench
