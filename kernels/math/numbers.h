@@ -163,10 +163,6 @@ struct Int8 {
 struct E2m1 {
   static constexpr float kLargest = 6;
 
-  static GPUBENCH_INLINE float decode(std::uint32_t code) {
-    return bits_as<float>((code & 8U) << 28 | (code & 7U) << 22) * 0x1p126F;
-  }
-
   // The codes of eight values, each times `factor`, with the first in the lowest bits. Hopper has no
   // instruction for this. A code grows linearly over [0, 2], [2, 4] and [4, 6], so it is a sum of three
   // saturating ramps. Each is added to 2^23, which rounds it to even and leaves it in the low bits.

@@ -1,4 +1,4 @@
-"""SwiGLU over experts' rows in the engines' styles, with a switch for each fault. It shares no code with gpubench."""
+"""SwiGLU over experts' rows in the engines' styles, with a switch for each fault."""
 
 import functools
 

@@ -100,8 +100,7 @@ TEST_P(Accuracies, EveryOpPassesItsHardCases) {
     std::vector<DType> dtypes = info.dtypes;
     if (info.family == "quantize") {
       // A third still has every formula and every format. On a GPU, SiLU has kernels of its own.
-      if (quantised++ % 3 != 0 && !(on_gpu() && info.name.starts_with("silu_and_mul_")))
-        continue;
+      if (quantised++ % 3 != 0 && !(on_gpu() && info.name.starts_with("silu_and_mul_"))) continue;
       if (!on_gpu()) dtypes = {dtypes[quantised % 2]};
     }
     for (const DType dtype : dtypes) {

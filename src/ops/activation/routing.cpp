@@ -178,7 +178,7 @@ Dealing deal_rows(const RoutedRows& rows, int round) {
   // std::shuffle differs between libraries, and a case must be the same work everywhere.
   for (std::size_t last = counts.size(); last-- > 1;)
     std::swap(counts[last], counts[random_bits(0, last) % (last + 1)]);
-  std::ranges::rotate(counts, counts.begin() + round % rows.experts);
+  std::rotate(counts.begin(), counts.begin() + round % rows.experts, counts.end());
 
   Dealing dealing{.is_live = std::vector<std::uint8_t>(rows.stored)};
   std::int64_t first = 0;
