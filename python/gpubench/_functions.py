@@ -127,6 +127,16 @@ def _assign(names: list[str], tensors: Tensors) -> dict[str, Any]:
     return dict(zip(names, tensors, strict=False))
 
 
+def _inputs_by_name(parameters: list[Parameter], problem: Problem) -> dict[str, int]:
+    """The places of the inputs that a function names, of those that only some cases have."""
+    places = {spec.name: place for place, spec in enumerate(problem.inputs)}
+    asked = [p for p in parameters if p.name in problem.named_inputs]
+    for parameter in asked:
+        if parameter.name not in places and parameter.default is Parameter.empty:
+            raise NotImplementedError(f"it takes `{parameter.name}`, which this case lacks")
+    return {p.name: places[p.name] for p in asked if p.name in places}
+
+
 def solve_with(function: Function, problem: Problem) -> Solution:
     if isinstance(function, type) and issubclass(function, torch.nn.Module):
         function = function().to(problem.device)
@@ -142,14 +152,18 @@ def solve_with(function: Function, problem: Problem) -> Solution:
     names = [p.name for p in parameters]
     wants_all = signature.takes_any_keyword and problem.family == "python"
     keywords = {name: value for name, value in problem.keywords.items() if name in names or wants_all}
-    slots = [p for p in parameters if p.name not in (*outputs, *gradients, *keywords)]
-    wanted = sum(p.default is Parameter.empty for p in slots)
+    by_name = _inputs_by_name(parameters, problem)
+    slots = [p for p in parameters if p.name not in (*outputs, *gradients, *keywords, *problem.named_inputs)]
+    required = [p.name for p in slots if p.default is Parameter.empty]
+    wanted = len(required)
 
     def call(inputs: Tensors, targets: Tensors) -> Any:
         count = len(inputs) - (problem.dy_count if gradients else 0)
         named = keywords | _assign(gradients, inputs[count:]) | _assign(filled, targets)
-        operands = problem.arguments(inputs[:count])
-        operands = problem.apart(operands) if wanted == len(operands) + 1 else operands
+        named |= {name: inputs[place] for name, place in by_name.items()}
+        operands = problem.arguments([inputs[i] for i in range(count) if i not in by_name.values()])
+        if wanted == len(operands) + 1 or (problem.routed and "up" in required):
+            operands = problem.apart(operands)
         if slots and (
             wanted > len(operands) or (len(operands) > len(slots) and not signature.takes_any_positional)
         ):

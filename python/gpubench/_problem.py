@@ -20,6 +20,7 @@ class Problem:
 
     packed = False  # Its first input holds both the gate and `up`.
     routed = False  # It has experts or routing weights.
+    named_inputs: tuple[str, ...] = ()  # Only some cases have these, so a function's names for them count.
     poisons_results = True  # What a function returns is its own, and may be overwritten once it is read.
 
     def __init__(self, request: dict[str, Any]) -> None:

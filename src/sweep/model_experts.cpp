@@ -52,25 +52,49 @@ void read_fp8(const JsonValue& scheme, ModelExperts& experts) {
   if (word_at(scheme, "scale_fmt") == "ue8m0") experts.format_params["scale_type"] = "ue8m0";
 }
 
-// compressed-tensors says how each group of layers quantises its inputs. Returns false if ours cannot.
-bool read_config_groups(const JsonValue& groups, ModelExperts& experts) {
-  for (const auto& [name, group] : groups.members()) {
-    const std::optional<JsonValue> inputs =
-        group.is_object() ? group.find("input_activations") : std::nullopt;
-    if (!inputs) continue;
-    const std::string kind = word_at(*inputs, "type") + word_at(*inputs, "num_bits");
-    const std::string size = word_at(*inputs, "group_size");
-    if (kind == "float4" || (kind == "float8" && size == "32")) {
-      experts.format = kind == "float8" ? "mxfp8" : size == "32" ? "mxfp4" : "nvfp4";
-    } else if (kind == "float8" || kind == "int8") {
-      const char* format = kind == "int8" ? "int8" : "fp8";
-      if (size.empty())
-        set_scaled(experts, format, word_at(*inputs, "dynamic") == "true" ? "token" : "static");
-      if (!size.empty()) set_scaled(experts, format, "block", (*inputs)["group_size"].integer(1, 1 << 30));
-    }
-    return !experts.format.empty();
+// compressed-tensors lists layers by class, by name or by a pattern. Whether a list has one with these words.
+bool lists_layer(const JsonValue& object, const char* key, std::initializer_list<const char*> words) {
+  const std::optional<JsonValue> layers = object.is_object() ? object.find(key) : std::nullopt;
+  if (!layers || !layers->is_array()) return false;
+  return std::ranges::any_of(layers->items(), [&](const JsonValue& layer) {
+    const std::string name = layer.is_text() ? layer.text() : "";
+    const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
+    return !has("share") && std::ranges::all_of(words, has);
+  });
+}
+
+// Returns false if no format of ours is the one that a group of layers has for its inputs.
+bool read_group(const JsonValue& group, ModelExperts& experts) {
+  const std::optional<JsonValue> inputs = group.is_object() ? group.find("input_activations") : std::nullopt;
+  if (!inputs) return true;
+  const std::string kind = word_at(*inputs, "type") + word_at(*inputs, "num_bits");
+  const std::string size = word_at(*inputs, "group_size");
+  if (kind == "float4" || (kind == "float8" && size == "32")) {
+    experts.format = kind == "float8" ? "mxfp8" : size == "32" ? "mxfp4" : "nvfp4";
+  } else if (kind == "float8" || kind == "int8") {
+    const char* format = kind == "int8" ? "int8" : "fp8";
+    if (size.empty()) set_scaled(experts, format, word_at(*inputs, "dynamic") == "true" ? "token" : "static");
+    if (!size.empty()) set_scaled(experts, format, "block", (*inputs)["group_size"].integer(1, 1 << 30));
   }
-  return true;
+  return !experts.format.empty();
+}
+
+bool read_config_groups(const JsonValue& scheme, ModelExperts& experts) {
+  const auto groups = scheme["config_groups"].members();
+  const auto fit = [](const auto& named) {
+    const auto targets = [&](const char* word) { return lists_layer(named.second, "targets", {word}); };
+    if (targets("experts")) return 3;
+    if (targets("mlp") || targets("moe") || targets("down_proj")) return 2;
+    return targets("Linear") || !targets("") ? 1 : 0;
+  };
+  const auto best = std::ranges::max_element(groups, {}, fit);
+  if (best == groups.end() || fit(*best) == 0 || lists_layer(scheme, "ignore", {"re:", "experts"})) {
+    experts.assumptions.emplace_back("that quantization_config leaves the experts out");
+    return true;
+  }
+  if (groups.size() > 1)
+    experts.assumptions.push_back(fmt::format("that the experts are in {}", shortened(best->first)));
+  return read_group(best->second, experts);
 }
 
 void read_quantization(const JsonValue& scheme, ModelExperts& experts) {
@@ -87,7 +111,7 @@ void read_quantization(const JsonValue& scheme, ModelExperts& experts) {
       experts.assumptions.push_back("that the experts' activations are " + name + ", as their weights are");
   } else if (const std::optional<JsonValue> groups = scheme.find("config_groups");
              groups && groups->is_object()) {
-    known = read_config_groups(*groups, experts);
+    known = read_config_groups(scheme, experts);
   } else if (name == "fp8" || name == "fbgemm_fp8" || name == "w8a8_int8") {
     set_scaled(experts, name == "w8a8_int8" ? "int8" : "fp8", name == "fp8" ? "static" : "token");
   } else {

@@ -47,15 +47,22 @@ class ModelSweeps {
       report({"left out the case of its experts, " + reason}, {});
       return std::nullopt;
     }
-    if (!experts.format.empty() && suits_quantised()) {
+    const bool quantised = !experts.format.empty() && suits_quantised();
+    if (quantised) {
       experts.op += "_" + experts.format;
       experts.params.merge(experts.format_params);
     }
     experts.params["experts"] = experts.count.size;
+    const auto own = parse_assignments(sweep_.find_or_empty("param"), {"experts"});
+    const std::string count = own.contains("experts")
+                                  ? join(own.at("experts"), " or ") + " experts from --param"
+                                  : fmt::format("{} experts from {}", experts.count.size, experts.count.key);
     Given sizes{{}, given_.origin};
-    std::vector<std::string> taken = {fmt::format("{} for {} experts from {}, with {} rows for each token",
-                                                  experts.op, experts.count.size, experts.count.key,
-                                                  experts.per_token)};
+    std::vector<std::string> taken = {fmt::format("{} for {}, with {} {} for each token", experts.op, count,
+                                                  experts.per_token,
+                                                  experts.per_token == 1 ? "row" : "rows")};
+    if (!quantised && !experts.format.empty())
+      taken.push_back(fmt::format("not in {}, which needs a sweep of forwards in 16 bits", experts.format));
     add_sizes(experts.width, sizes, taken);
     report(taken, experts.assumptions);
     Options sweep = with_op(experts.op, experts.params);

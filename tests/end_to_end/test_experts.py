@@ -200,3 +200,33 @@ def test_a_provider_with_no_experts_declines_them(cli, with_torch):
     assert {row["message"] for name, row in rows.items() if name != "fused"} == {
         "it has no experts and no routing weight"
     }
+
+
+BY_NAME = """
+import torch
+import gpubench.ops
+
+def optional(x, weight=None, counts=None):
+    return torch.ops.gpubench.silu_and_mul.routed(x, None, weight, counts)
+
+def required(gate, up, counts):
+    return torch.nn.functional.silu(gate) * up
+
+def dense(gate, up):
+    return torch.nn.functional.silu(gate) * up
+
+def filling(x, out, scales, scale_layout):
+    torch.ops.gpubench.silu_and_mul_mxfp4.out(x, scale_layout=scale_layout, out=out, scales=scales)
+"""
+
+
+def test_a_function_gets_what_only_some_cases_have_by_name(cli, with_torch):
+    file = cli.write("named.py", BY_NAME)
+    providers = ",".join(f"{name}={file}:{name}" for name in ("optional", "required", "dense"))
+    case = ("--op", "swiglu", "--sizes", "6x64", "--iters", 1, *with_torch, "--providers", providers)
+    for experts, declining in ((0, "required"), (2, "dense")):
+        rows = cli.rows(*case, *params(f"experts={experts}"))
+        statuses = {name: row["status"] for name, row in rows.items()}
+        assert statuses == dict.fromkeys(rows, "ok") | {declining: "unsupported"}
+    case = ("--op", "swiglu_mxfp4", "--sizes", "6x64", *params("scale_layout=rows,columns"), "--iters", 1)
+    assert len(cli.assert_all_right(*case, *with_torch, "--providers", f"{file}:filling")) == 2

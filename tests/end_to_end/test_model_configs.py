@@ -267,6 +267,27 @@ def test_the_checkpoint_gives_the_experts_their_format(run, scheme, suffix, scal
     assert "assumed" not in result.stderr
 
 
+FP8_INPUTS = {"input_activations": {"type": "float", "num_bits": 8, "dynamic": True}}
+FP4_INPUTS = {"input_activations": {"type": "float", "num_bits": 4, "group_size": 16}}
+
+
+@pytest.mark.parametrize(
+    ("targets", "ignore", "suffix", "assumed"),
+    [
+        ((["Linear"], ["re:.*mlp.experts.*"]), [], "_nvfp4", "the experts are in second"),
+        ((["Linear"], ["re:.*shared_experts.*"]), ["re:.*shared_experts.*"], "_fp8", "are in first"),
+        ((["Linear"], ["re:.*self_attn.*"]), ["re:.*mlp.experts.*"], "", "leaves the experts out"),
+        ((["lm_head"], ["re:.*self_attn.*"]), [], "", "leaves the experts out"),
+    ],
+)
+def test_the_experts_take_the_format_of_the_group_that_targets_them(run, targets, ignore, suffix, assumed):
+    groups = {"first": FP8_INPUTS | {"targets": targets[0]}, "second": FP4_INPUTS | {"targets": targets[1]}}
+    scheme = {"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ignore}
+    result = run(MIXTRAL | {"quantization_config": scheme})
+    assert [case["op"] for case in expert_cases(result)] == ["silu_and_mul" + suffix]
+    assert assumed in result.stderr
+
+
 def test_an_unknown_quantisation_is_an_assumption(run):
     assert (
         "does not know the scheme 'novel'"

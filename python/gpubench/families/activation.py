@@ -73,6 +73,10 @@ class ActivationProblem(Problem):
         self.activation = self.op
         self.routed = "weight" in self.params or "experts" in self.params
         self.keywords.pop("weight", None)  # A function's `weight` then gets the tensor.
+        if self.packed or self.layout == "split":
+            self.named_inputs = ("weight", "counts")
+        if "experts" in self.params:
+            self.keywords.setdefault("capacity", 0)
 
     def function(self) -> Function:
         """It takes the gate and `up`, or x."""

@@ -71,6 +71,9 @@ class QuantizeProblem(ActivationProblem):
         self.activation, _, self.format = self.op.rpartition("_")
         if self.params.get("scale") == "static":
             del self.keywords["scale"]  # A function's `scale` then gets the tensor.
+            self.named_inputs += ("scale",)
+        self.named_inputs += ("global_scale",)
+        self.keywords.setdefault("scale_layout", "rows")
 
     def eager(self, wrap: Callable[[Function], Function]) -> Callable[[Tensors], Any]:
         function, weighted = self.function(), "weight" in self.params

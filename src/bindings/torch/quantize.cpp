@@ -85,7 +85,9 @@ struct FormatArguments {
 };
 
 // PyTorch computes with neither e2m1 nor e8m0, so they come as bytes, as they do from the engines' operators.
-DType as_given_to_torch(DType dtype) {
+// An `out` may have either dtype.
+DType as_given_to_torch(DType dtype, const std::optional<Tensor>& out) {
+  if (out && *out && out->type().dtype == dtype) return dtype;
   return dtype == DType::fp4_e2m1x2 || dtype == DType::fp8_e8m0 ? DType::uint8 : dtype;
 }
 
@@ -94,7 +96,7 @@ DType as_given_to_torch(DType dtype) {
 Result result_for_scales(std::optional<Tensor> out, const ActivationArguments& in, const TensorType& codes,
                          const kernels::ScaleTensor& tensor, ScaleLayout layout,
                          std::initializer_list<const Tensor*> others) {
-  const DType dtype = as_given_to_torch(tensor.dtype);
+  const DType dtype = as_given_to_torch(tensor.dtype, out);
   if (layout == ScaleLayout::rows) {
     Shape shape = codes.shape;
     shape.back() = tensor.shape[2];
@@ -118,7 +120,7 @@ void quantize_as(Variant variant, Stack& stack) {
   if (type.shape.empty() && !variant.is_static)
     throw UsageError("x has no dimension, so it has no columns to group");
   const DType code = info_of(variant.format).code;
-  type.dtype = as_given_to_torch(code);
+  type.dtype = as_given_to_torch(code, out);
   if (!type.shape.empty()) type.shape.back() = kernels::divide_up(extent.width, info_of(code).lanes);
 
   Result codes("out", std::move(out), type, Layout::rows,
