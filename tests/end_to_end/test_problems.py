@@ -126,7 +126,7 @@ torch::Tensor run(torch::Tensor x) {
   return y;
 }
 """
-module = load_inline("same_name", "torch::Tensor run(torch::Tensor x);", source, ["run"])
+module = load_inline("same_name", "torch::Tensor run(torch::Tensor x);", source, functions=["run"])
 
 class ModelNew(torch.nn.Module):
     def forward(self, x):
