@@ -56,6 +56,7 @@ auto* dense_lane_kernel(LaneKernel<false> kernel) {
     kernel.offer<AnyRecipe, AnyShare<2, 1>>();
     kernel.offer<AnyRecipe, AnyShare<2, 2>>();
     kernel.offer_any_aligned();
+    kernel.offer_aligned<ClampedToFp8, 2, 8, 128>();
     kernel.offer<SiluFromBf16<Code::int8, Kind::ratio>, AlignedShare<2, 8, 1>, 16>();
     kernel.offer<SiluFromBf16<Code::e4m3, Kind::power_of_two>, AlignedShare<2, 8, 1>, 4>();
     kernel.offer_aligned<SiluFromBf16<Code::e2m1, Kind::power_of_two>, 2, 4, 32>();
@@ -70,8 +71,6 @@ auto* dense_lane_kernel(LaneKernel<false> kernel) {
 }
 
 inline auto* expert_lane_kernel(LaneKernel<true> kernel) {
-  using ClampedToFp8 =
-      Recipe<Activation::silu_and_mul_clamp, DType::bf16, Code::e4m3, ScaleRule::Kind::ratio>;
   kernel.offer<AnyRecipe, AnyShare<2, 1>>();
   kernel.offer_any_aligned();
   kernel.offer_aligned<SiluToFp8<DType::bf16>, 2, 8, 128>();

@@ -42,6 +42,8 @@ struct Recipe {
 template <DType kDType, ScaleRule::Kind kKind = ScaleRule::Kind::ratio>
 using SiluToFp8 = Recipe<Activation::silu_and_mul, kDType, Code::e4m3, kKind>;
 
+using ClampedToFp8 = Recipe<Activation::silu_and_mul_clamp, DType::bf16, Code::e4m3, ScaleRule::Kind::ratio>;
+
 template <Code kCode, ScaleRule::Kind kKind>
 using SiluFromBf16 = Recipe<Activation::silu_and_mul, DType::bf16, kCode, kKind>;
 
