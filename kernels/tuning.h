@@ -169,8 +169,9 @@ constexpr ExpertTuning tune_experts(const Card& card, ExpertWork work, bool may_
   const std::int64_t wave = std::max<std::int64_t>(resident / threads / pieces, 1);
   const std::int64_t passes = divide_up(rows, at_once);
   // A second wave would wait for the counts again, with nothing else in flight. Later ones overlap.
-  const bool overlaps = work.expected > 0 && passes > 2 * wave;
-  const std::int64_t blocks = std::min(passes, overlaps ? std::int64_t{1} << 22 : wave);
+  const std::int64_t rounds = passes > wave && passes <= 2 * wave ? 2 : 1;
+  const std::int64_t blocks =
+      std::min(divide_up(passes, rounds), work.expected > 0 ? std::int64_t{1} << 22 : wave);
   return {per_thread, static_cast<std::uint32_t>(piece), static_cast<std::uint32_t>(at_once),
           static_cast<std::uint32_t>(blocks), static_cast<std::uint32_t>(rows_to_guess(work))};
 }

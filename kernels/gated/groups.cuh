@@ -142,13 +142,11 @@ __global__ void __launch_bounds__(kMaxTeamThreads, std::is_same_v<Known, AnyReci
   }
   overlap.begin([] {});
   BlockRows::for_each<false>(
-      work.experts, work.blocks, place, work.rows_at_once,
-      [&](std::uint32_t row, bool exists) {
+      work.experts, work.blocks, place, work.rows_at_once, [&](std::uint32_t row, bool exists) {
         auto share = team.template share<Share>(groups, row, in_row, exists && has_work);
         share.load();
         share.finish(team);
-      },
-      [&](std::uint32_t row) { team.template share<Share>(groups, row, in_row, has_work).prefetch(); });
+      });
 }
 
 }  // namespace gpubench::kernels

@@ -17,18 +17,12 @@ __device__ __forceinline__ std::uint32_t kept(std::uint32_t value) { return __sh
 // warp takes up to 128 experts while the others only wait: in a small case, their instructions would add to
 // the time.
 class BlockRows {
-  struct Ignore {
-    __device__ void operator()(std::uint32_t /*row*/) const {}
-  };
-
  public:
   // Calls use(row, exists) for the rows of this block from `first`, `step` at a time, for as long as any lane
   // of the warp has one. `blocks` divides by the grid's x. With no experts, a block's row is its x.
-  // `ahead(row)` is told of a row one turn early.
-  template <bool kMayBeDense, class Use, class Ahead = Ignore>
+  template <bool kMayBeDense, class Use>
   static __device__ __forceinline__ void for_each(const Experts& experts, Quotient blocks,
-                                                  std::uint32_t first, std::uint32_t step, const Use& use,
-                                                  const Ahead& ahead = {}) {
+                                                  std::uint32_t first, std::uint32_t step, const Use& use) {
     __shared__ List of_block;
     List& list = *static_cast<List*>(__cvta_shared_to_generic(kept(__cvta_generic_to_shared(&of_block))));
     const bool dense = kMayBeDense && experts.counts == nullptr;
@@ -50,7 +44,6 @@ class BlockRows {
         // It is read beside the count, and not after it.
         const std::uint32_t listed = *static_cast<volatile std::uint32_t*>(&list.rows[at % kMostListedRows]);
         if (!__any_sync(~0U, at < count)) break;
-        if (at + step < count) ahead(list.rows[at + step]);
         use(dense ? blockIdx.x : at < count ? listed : 0, at < count);
       }
       if (dense || !list.more) return;
