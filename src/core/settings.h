@@ -16,6 +16,10 @@ constexpr auto names_of(Timer) { return name_list("graph", "events", "cupti", "c
 enum class CacheMode { cold, warm };
 constexpr auto names_of(CacheMode) { return name_list("cold", "warm"); }
 
+// What stands round each timed launch. With `mlp`, it is the two matrix products of a feed-forward layer.
+enum class ContextKind { none, mlp };
+constexpr auto names_of(ContextKind) { return name_list("none", "mlp"); }
+
 // What holds for every case of a run.
 struct Settings {
   Timer timer = Timer::graph;
@@ -34,6 +38,14 @@ struct Settings {
   std::optional<std::int64_t> iters;
   double budget_ms = 100;  // sampling time for each provider of a case, if the interval stays wide
   double timeout_s = 60;   // how long one step of a provider may take
+  bool explain = false;
+  ContextKind context = ContextKind::none;
+  std::int64_t hidden = 4096;  // the width on the far side of the context's products
+
+  // "mlp:4096", or "none". Times compare only if this is the same.
+  std::string context_name() const {
+    return name_of(context) + (context == ContextKind::none ? "" : ":" + std::to_string(hidden));
+  }
 };
 
 constexpr int kMaxShards = 100'000;

@@ -212,6 +212,7 @@ std::vector<std::pair<Obstacle, std::string>> differences_of_method(const Result
     return name_of(run.settings.timer) + (run.settings.spacer ? " with a spacer" : "");
   });
   check(Obstacle::cache, "cache mode", [](const Results& run) { return name_of(run.settings.cache); });
+  check(Obstacle::context, "context", [](const Results& run) { return run.settings.context_name(); });
   return differences;
 }
 

@@ -10,9 +10,9 @@
 namespace gpubench {
 
 // What would stop the gate from judging, unless the user allows it.
-enum class Obstacle { missing, noisy, incomplete, device, timer, cache, op };
+enum class Obstacle { missing, noisy, incomplete, device, timer, cache, op, context };
 constexpr auto names_of(Obstacle /*obstacle*/) {
-  return name_list("missing", "noisy", "incomplete", "device", "timer", "cache", "op");
+  return name_list("missing", "noisy", "incomplete", "device", "timer", "cache", "op", "context");
 }
 
 struct CompareRules {

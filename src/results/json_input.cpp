@@ -104,10 +104,33 @@ Element element(const JsonValue& json) {
           any_number(json["expected"]), any_number(json["got"])};
 }
 
+Explanation explanation(const JsonValue& row) {
+  const auto finding = [](const JsonValue& json) {
+    Finding read{json["cause"].named<Bottleneck>(), 0, json["evidence"].text(), json["advice"].text()};
+    read_if(json, "cost_us", read.cost_us, &JsonValue::number);
+    return read;
+  };
+  Explanation read{list_of(finding)(row["findings"])};
+  read_if(row, "explained_with", read.had, list_of(&JsonValue::named<Witness>));
+  if (const std::optional<JsonValue> lacked = row.find("explained_without")) {
+    for (const auto& [name, reason] : lacked->members()) {
+      if (const std::optional<Witness> witness = from_name<Witness>(name)) read.lacked[*witness] = reason.text();
+    }
+  }
+  return read;
+}
+
+Latency latency(const JsonValue& json, double (*number)(const JsonValue&)) {
+  return {number(json["median"]), number(json["p20"]), number(json["p80"]), number(json["ci_low"]),
+          number(json["ci_high"])};
+}
+
 Timing timing(const JsonValue& row) {
-  const JsonValue latency = row["latency_us"];
-  Timing read{{positive(latency["median"]), positive(latency["p20"]), positive(latency["p80"]),
-               positive(latency["ci_low"]), positive(latency["ci_high"])}};
+  Timing read{latency(row["latency_us"], positive)};
+  if (row.find("context_us")) {
+    read.in_context = {positive(row["context_us"]), latency(row["control_us"], any_number),
+                       positive(row["alone_us"])};
+  }
   read.samples_us = list_of(positive)(row["samples_us"]);
   read.limit_us = positive(row["limit_us"]);
   read_if(row, "launches_per_sample", read.launches_per_sample, small_count);
@@ -178,6 +201,9 @@ Settings read_settings(const JsonValue& json) {
   if (json.find("rtol")) settings.tolerance = {json["rtol"].number(), json["atol"].number()};
   read_if(json, "probes", settings.probes, texts);
   read_if(json, "spacer", settings.spacer, &JsonValue::boolean);
+  read_if(json, "explain", settings.explain, &JsonValue::boolean);
+  read_if(json, "context", settings.context, &JsonValue::named<ContextKind>);
+  read_if(json, "hidden", settings.hidden, count);
   read_if(json, "warmup", settings.warmup, count);
   read_if(json, "iters", settings.iters, count);
   read_if(json, "budget_ms", settings.budget_ms, positive);
@@ -235,6 +261,7 @@ Row read_row(const JsonValue& json) {
   read_if(json, "device_state", row.device_state, state);
   read_if(json, "details", row.details, text_map);
   read_if(json, "measurements", row.measurements, measurements);
+  if (json.find("findings")) row.explanation = explanation(json);
   return row;
 }
 

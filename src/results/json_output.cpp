@@ -88,13 +88,35 @@ Json accuracy_json(const Accuracy& accuracy) {
   return json;
 }
 
+Json latency_json(const Latency& latency) {
+  return {{"median", json_number(latency.median)},
+          {"p20", json_number(latency.p20)},
+          {"p80", json_number(latency.p80)},
+          {"ci_low", json_number(latency.ci_low)},
+          {"ci_high", json_number(latency.ci_high)}};
+}
+
+void add_explanation(Json& json, const Explanation& explanation) {
+  json["findings"] = Json::array();
+  for (const Finding& finding : explanation.findings) {
+    json["findings"].push_back({{"cause", name_of(finding.cause)},
+                                {"cost_us", json_number(finding.cost_us)},
+                                {"evidence", finding.evidence},
+                                {"advice", finding.advice}});
+  }
+  json["explained_with"] = Json::array();
+  for (const Witness witness : explanation.had) json["explained_with"].push_back(name_of(witness));
+  json["explained_without"] = Json::object();
+  for (const auto& [witness, reason] : explanation.lacked) json["explained_without"][name_of(witness)] = reason;
+}
+
 void add_timing(Json& json, const Row& row, const Timing& timing) {
-  const Latency& latency = timing.latency_us;
-  json["latency_us"] = {{"median", json_number(latency.median)},
-                        {"p20", json_number(latency.p20)},
-                        {"p80", json_number(latency.p80)},
-                        {"ci_low", json_number(latency.ci_low)},
-                        {"ci_high", json_number(latency.ci_high)}};
+  json["latency_us"] = latency_json(timing.latency_us);
+  if (const auto& context = timing.in_context) {
+    json.update({{"context_us", json_number(context->context_us)},
+                 {"control_us", latency_json(context->control_us)},
+                 {"alone_us", json_number(context->alone_us)}});
+  }
   Json samples = Json::array();
   for (const double sample : timing.samples_us) samples.push_back(json_number(sample));
   json["samples_us"] = std::move(samples);
@@ -122,6 +144,9 @@ Json settings_json(const Settings& settings) {
   if (settings.tolerance)
     json.update({{"rtol", settings.tolerance->relative}, {"atol", settings.tolerance->absolute}});
   if (!settings.probes.empty()) json["probes"] = settings.probes;
+  if (settings.explain) json["explain"] = true;
+  if (settings.context != ContextKind::none)
+    json.update({{"context", name_of(settings.context)}, {"hidden", settings.hidden}});
   if (settings.warmup) json["warmup"] = *settings.warmup;
   if (settings.iters) json["iters"] = *settings.iters;
   return json;
@@ -228,6 +253,7 @@ std::string to_json_line(const Row& row) {
   if (!row.details.empty()) json["details"] = row.details;
   for (const auto& [name, measurement] : row.measurements)
     json["measurements"][name] = {{"value", json_number(measurement.value)}, {"unit", measurement.unit}};
+  if (row.explanation) add_explanation(json, *row.explanation);
   return json_line(json);
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/accuracy.h"
+#include "core/explanation.h"
 #include "core/probe.h"
 #include "core/problem.h"
 #include "core/settings.h"
@@ -19,12 +20,20 @@ constexpr auto names_of(Status) {
   return name_list("ok", "wrong", "error", "timeout", "unsupported", "skipped");
 }
 
+// What goes with a time that is what the launch adds to a context.
+struct ContextTiming {
+  double context_us = 0;  // the context with no launch in it
+  Latency control_us;     // what nothing at all adds to that, which should be 0, and may be negative
+  double alone_us = 0;    // the launch with no context
+};
+
 struct Timing {
   Latency latency_us;
   std::vector<double> samples_us;  // each is the mean of launches_per_sample launches
   int launches_per_sample = 1;
   StopReason stop = StopReason::converged;
   double limit_us = 0;
+  std::optional<ContextTiming> in_context;
 };
 
 // One provider on one case. It holds all that a report needs, so no report looks an op up.
@@ -42,6 +51,7 @@ struct Row {
   std::optional<DeviceState> device_state;
   std::map<std::string, std::string> details;  // what the provider says of itself
   Measurements measurements;
+  std::optional<Explanation> explanation;
 
   std::string id() const { return problem.id + "/" + provider; }
 
