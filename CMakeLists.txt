@@ -18,8 +18,8 @@ find_package(CLI11 2.1 REQUIRED)
 
 add_subdirectory(kernels)
 include(cmake/Layers.cmake)
-foreach(layer base core verify ops measure trace sweep results report history host cuda providers interpreter
-              ops/python run selftest app cli bindings/torch bindings/python)
+foreach(layer base core verify ops measure trace sweep results explain report history host cuda providers
+              interpreter ops/python run selftest app cli bindings/torch bindings/python)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -64,8 +64,19 @@ struct Launch {
   CUstream_st* stream = nullptr;  // a cudaStream_t
 
   // Programmatic dependent launch, which is ignored before sm_90. It is always safe. It gains after a kernel
-  // that triggers early, as these do, and can cost a little after one that does not.
+  // that triggers early, as these do. After one that does not, such as cuBLAS's, it can cost a little.
   bool dependent = false;
+
+  // The next two are hints for a call between two matrix products, whose weights push everything else out of
+  // L2. forward() and backward() take them where the rows are aligned to 8 bytes; other calls ignore them.
+
+  // Asks L2 to evict the output last. An output that every layer writes at the same address then never goes
+  // to memory, at the price of that much of L2.
+  bool keep_output = false;
+
+  // Lets L2 drop the inputs once they are read, and so never write them to memory. Their contents are
+  // undefined after the call, and they must not overlap each other.
+  bool discard_input = false;
 };
 
 Parameters default_parameters(Activation op);

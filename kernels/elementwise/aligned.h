@@ -3,8 +3,11 @@
 // A launch whose rows all start and end on its items, which nearly every call is.
 
 #include "kernels/elementwise/items.h"
+#include "kernels/tuning.h"
 
 namespace gpubench::kernels {
+
+constexpr std::uint32_t kCacheLineBytes = 128;
 
 // A kernel waits about 40 ns for each 64-byte line of its arguments, of which the first has 48 bytes free. So
 // all that the loads need comes first, and fits there.
@@ -18,6 +21,8 @@ struct AlignedItems {
   std::uint32_t output_gap[Shape::kOutputs];
   char* output[Shape::kOutputs];
   Parameters parameters;
+  bool keep_output = false;
+  bool discard_input = false;
 
   explicit AlignedItems(const Items<AnyShape>& items)
       : count(items.count), row_of(items.per_row.divisor()), parameters(items.parameters) {
@@ -29,6 +34,19 @@ struct AlignedItems {
       output[i] = items.output[i].data;
       output_gap[i] = items.output[i].row_bytes - items.per_row.divisor() * Shape::output_bytes(i);
     }
+  }
+
+  // Whether every cache line that holds an input's item is read whole, and by one warp. Only such a line may
+  // be discarded: any other has bytes that are not ours, or that another warp has yet to read.
+  bool reads_whole_lines(std::uint32_t items_per_row) const {
+    bool whole = true;
+    for (int i = 0; i < Shape::kInputs; ++i) {
+      whole = whole && kWarp * Shape::input_bytes(i) % kCacheLineBytes == 0 &&
+              misalignment<kCacheLineBytes>(input[i]) == 0 &&
+              items_per_row * Shape::input_bytes(i) % kCacheLineBytes == 0 &&
+              (count == items_per_row || input_gap[i] % kCacheLineBytes == 0);
+    }
+    return whole;
   }
 
   // Apart from the loads, so that a dependent launch can work them out before its wait.

@@ -1,14 +1,15 @@
 #pragma once
 
 // Every instruction before its loads adds to a small case's time, so the block's size is a constant, and a
-// plain launch has no code for a dependent one.
+// plain launch has no code for the options of a Launch.
 
 #include "kernels/elementwise/aligned.h"
+#include "kernels/elementwise/cache_hints.cuh"
 #include "kernels/launch.cuh"
 
 namespace gpubench::kernels {
 
-template <class Pass, int kPerThread, bool kDependent>
+template <class Pass, int kPerThread, bool kWithOptions>
 __global__ void aligned_kernel(const __grid_constant__ AlignedItems<typename Pass::Shape> items,
                                Overlap overlap) {
   using Shape = typename Pass::Shape;
@@ -24,7 +25,7 @@ __global__ void aligned_kernel(const __grid_constant__ AlignedItems<typename Pas
   typename AlignedItems<Shape>::Sources from[kPerThread];
 #pragma unroll
   for (int k = 0; k < kPerThread; ++k) from[k] = items.sources(first + k * kAlignedThreads);
-  if constexpr (kDependent) {
+  if constexpr (kWithOptions) {
     overlap.begin([&] {
       for_each_item([&](std::uint32_t /*index*/, int k) {
 #pragma unroll
@@ -38,7 +39,17 @@ __global__ void aligned_kernel(const __grid_constant__ AlignedItems<typename Pas
   for_each_item([&](std::uint32_t index, int k) {
     Vector out[Shape::kOutputs];
     Pass::apply(in[k], out, items.parameters);
-    items.store(index, out);
+    if (!kWithOptions || !items.keep_output) return items.store(index, out);
+    static_for<Shape::kOutputs>(
+        [&](auto i) { store_to_keep<Shape::output_bytes(i)>(items.output_address(index, i), out[i]); });
+  });
+  if (!kWithOptions || !items.discard_input) return;
+  __syncwarp();
+  for_each_item([&](std::uint32_t /*index*/, int k) {
+#pragma unroll
+    for (const char* address : from[k].address) {
+      if (misalignment<kCacheLineBytes>(address) == 0) discard_line(address);
+    }
   });
 }
 

@@ -23,9 +23,12 @@ template <class Shape>
 [[gnu::noinline]] Status launch_aligned(OneOrMost<void(AlignedItems<Shape>, Overlap)> kernels,
                                         const Items<AnyShape>& items, const Card& card, Launch launch) {
   const int per_thread = exceeds_one_wave(card, items.count) ? kMostAligned<Shape> : 1;
+  AlignedItems<Shape> aligned(items);
+  aligned.keep_output = launch.keep_output;
+  aligned.discard_input = launch.discard_input && aligned.reads_whole_lines(items.per_row.divisor());
   return launch_kernel(per_thread == 1 ? kernels.one : kernels.most, card,
                        {divide_up(items.count, per_thread * kAlignedThreads), kAlignedThreads}, launch,
-                       AlignedItems<Shape>(items));
+                       aligned);
 }
 
 template <class Shape, class Item>
@@ -46,9 +49,10 @@ struct RunOnGpu {
   static Status aligned(const Items<AnyShape>& items, const Card& card, Launch launch) {
     using Shape = typename Pass::Shape;
     constexpr int kMost = kMostAligned<Shape>;
+    const bool with_options = launch.dependent || launch.keep_output || launch.discard_input;
     return launch_aligned<Shape>(
-        {launch.dependent ? aligned_kernel<Pass, 1, true> : aligned_kernel<Pass, 1, false>,
-         launch.dependent ? aligned_kernel<Pass, kMost, true> : aligned_kernel<Pass, kMost, false>},
+        {with_options ? aligned_kernel<Pass, 1, true> : aligned_kernel<Pass, 1, false>,
+         with_options ? aligned_kernel<Pass, kMost, true> : aligned_kernel<Pass, kMost, false>},
         items, card, launch);
   }
 

@@ -53,6 +53,8 @@ class Callbacks(ctypes.Structure):
         ("launch", _callback(_Handle, POINTER(Addresses))),
         ("collect", _callback(_Handle)),
         ("details", _callback(_Handle)),
+        ("first_result", _callback(_Handle, POINTER(Addresses))),
+        ("memory_use", _callback(_Handle, POINTER(Addresses))),
         ("release", _callback(_Handle)),
         ("poll", _callback()),
     )

@@ -163,6 +163,12 @@ class Interpreter:
     def details(self, handle: int) -> dict[str, str]:
         return self._prepared[handle].details()
 
+    def first_result(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> dict[str, int]:
+        return self._prepared[handle].first_result(addresses.contents)
+
+    def memory_use(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> dict[str, int]:
+        return self._prepared[handle].memory_use(addresses.contents)
+
     def release(self, handle: int) -> None:
         held = bool(self._oracles or self._prepared)
         self._oracles.pop(handle, None)

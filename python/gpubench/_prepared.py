@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,9 +90,36 @@ class Prepared:
     def details(self) -> dict[str, str]:
         return self.solution.details() | self._problem.details
 
+    def first_result(self, addresses: Addresses) -> dict[str, int]:
+        slot = self._slot(addresses)
+        result = (self._results(slot) or slot.outputs)[0]
+        with contextlib.suppress(RuntimeError):
+            matrix = result.view(-1, result.shape[-1])
+            if matrix.stride(1) == 1:
+                return {"address": matrix.data_ptr(), "row_stride": max(matrix.stride(0), matrix.shape[1])}
+        raise NotImplementedError(
+            f"a matrix product cannot read its result, whose strides are {result.stride()}"
+        )
+
+    def memory_use(self, addresses: Addresses) -> dict[str, int]:
+        if not self._problem.on_gpu:
+            return {}
+        slot, device = self._slot(addresses), self._problem.device
+        slot.returned = FILLED
+        # The allocator rounds sizes up, which is not the provider's doing.
+        before = torch.cuda.memory_stats(device).get("requested_bytes.all.current", 0)
+        torch.cuda.reset_peak_memory_stats(device)
+        self.launch(addresses)
+        after = torch.cuda.memory_stats(device)
+        peak, kept = (after.get(f"requested_bytes.all.{when}", 0) for when in ("peak", "current"))
+        return {"peak": peak - before, "scratch": peak - kept}
+
+    def _results(self, slot: _Slot) -> Tensors:
+        return [] if slot.returned is FILLED else self._problem.outputs_in(slot.returned, slot.inputs)
+
     def _copy_returned(self, slot: _Slot) -> None:
         problem, targets = self._problem, slot.outputs
-        returned = problem.outputs_in(slot.returned, slot.inputs)
+        returned = self._results(slot)
         if problem.packed and problem.mode != "fwd" and returned and returned[-1].shape != targets[-1].shape:
             targets = [*targets[:-1], *problem.apart(targets[-1:])]
         if problem.mode == "fwd_bwd" and len(returned) < len(targets):

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/device_info.h"
+#include "core/inspection.h"
 #include "core/settings.h"
 #include "core/tensor.h"
 
@@ -31,6 +32,7 @@ struct BatchSpec {
   CacheMode cache = CacheMode::cold;
   Traffic traffic;              // of one launch
   std::span<std::byte> memory;  // all that the launches touch
+  int instances = 1;            // of its graph, which take turns, since each has a small bias of its own
 };
 
 // No batch takes less, so that a ratio never divides by zero.
@@ -46,6 +48,11 @@ class Batch {
 
   // Puts the cache in its mode's state, runs the series, waits, and gives the mean time of a launch.
   virtual double time_us() = 0;
+
+  // Runs the series this often, with nothing in between, and waits.
+  virtual void repeat(int times) {
+    for (int time = 0; time < times; ++time) time_us();
+  }
 
   // What a reader of the times must know.
   virtual std::vector<std::string> warnings() const { return {}; }
@@ -64,6 +71,14 @@ struct LimitShape {
   bool triggers_first = false;  // before its wait
 };
 
+// y = scale · x · weightsᵀ, as in a linear layer. All three have one dtype: bf16, fp16 or fp32.
+struct Product {
+  TensorView x;
+  TensorView weights;
+  TensorView y;
+  float scale = 1;
+};
+
 // Where kernels run. It knows no op. Work is ordered on one stream; the calls that return a value wait for
 // that stream. Any call may throw DeviceLost.
 class Device {
@@ -73,12 +88,15 @@ class Device {
   virtual const DeviceInfo& info() const = 0;
   virtual std::optional<DeviceState> state() = 0;
   virtual int sm_clock_mhz() = 0;  // cheap enough to poll; 0 where it is not known
+  // What the card has used since its driver was loaded. Any thread may ask.
+  virtual std::optional<double> energy_mj() { return std::nullopt; }
   virtual Stream stream() const = 0;
   // Makes that CUDA's default stream, which no graph can capture, or else the device's own again.
   virtual void use_default_stream(bool /*wanted*/) {}
 
   virtual std::int64_t free_bytes() = 0;
-  virtual Buffer allocate(std::int64_t bytes) = 0;  // throws OutOfMemory
+  virtual Buffer allocate(std::int64_t bytes) = 0;                   // throws OutOfMemory
+  std::int64_t allocated_bytes() const { return allocated_bytes_; }  // by allocate(), freed or not
   // Mapped memory ends with its last byte, so it has only the alignment of `bytes`.
   virtual Buffer allocate_fenced(std::int64_t bytes) = 0;
   virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;  // either side may be host memory
@@ -97,7 +115,11 @@ class Device {
   virtual std::span<std::byte> scan_totals() { return {}; }
 
   // An ordinary kernel that does nothing.
-  virtual void launch_empty_kernel() {}
+  virtual void launch_empty_kernel(std::int64_t /*blocks*/, int /*threads*/) {}
+
+  // These two serve a context, which the host does not have. The noise is normal, and the tensor dense.
+  virtual void fill_with_noise(const TensorView& /*tensor*/, std::uint64_t /*seed*/) {}
+  virtual void multiply(const Product& /*product*/) {}
 
   // The limit kernel: moves this traffic through aligned, contiguous vectors and does no arithmetic.
   // Both sides must have room for their bytes rounded up to 16. With as many reads as writes, it copies.
@@ -109,8 +131,19 @@ class Device {
 
   virtual std::unique_ptr<Batch> record(const BatchSpec& spec) = 0;
 
+  // Runs the first launch a few times, and watches it. Later times are as they would have been.
+  virtual Inspection inspect(const BatchSpec& /*spec*/, bool /*with_counters*/) {
+    Inspection nothing;
+    for (const Witness witness : {Witness::graph, Witness::trace, Witness::code, Witness::counters})
+      nothing.lacked[witness] = "it needs a CUDA device";
+    return nothing;
+  }
+
   // Names the work done while the returned token lives, for a profiler.
   virtual std::shared_ptr<void> profiler_range(const std::string& /*name*/) { return nullptr; }
+
+ protected:
+  std::int64_t allocated_bytes_ = 0;
 };
 
 }  // namespace gpubench

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -12,6 +13,11 @@ namespace gpubench {
 
 // What a provider says of itself, which its row records.
 using Details = std::map<std::string, std::string>;
+
+struct MemoryUse {
+  std::int64_t peak_bytes = 0;
+  std::int64_t scratch_bytes = 0;  // the part of that which is not its outputs
+};
 
 // A provider that is ready for one case: it has compiled and allocated all that it needs.
 struct Launcher {
@@ -35,6 +41,12 @@ struct Launcher {
   // For a provider that allocates its outputs: copies them to the tensors of their launches, then poisons
   // them.
   std::function<void(Stream)> collect;
+
+  // For such a provider too: the tensor that stands for the first output, after a launch on these tensors.
+  std::function<TensorView(const Tensors&)> first_result;
+
+  // For a provider with an allocator of its own: launches once, and gives what that took, if it can tell.
+  std::function<std::optional<MemoryUse>(const Tensors&)> memory_use;
 };
 
 struct Unsupported {

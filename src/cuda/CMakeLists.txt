@@ -11,7 +11,7 @@ gpubench_tensor_core_objects(gpubench_matrix_rate matrix_rate.cu)
 target_include_directories(gpubench_matrix_rate PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_sources(gpubench_cuda PRIVATE $<TARGET_OBJECTS:gpubench_matrix_rate>)
 
-# CUPTI is loaded at run time, so only its header and its place are taken from the toolkit.
+# CUPTI and cuBLAS are loaded at run time, so only their places and CUPTI's headers are taken from the toolkit.
 find_path(GPUBENCH_CUPTI_INCLUDE cupti.h
           HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_ROOT}/extras/CUPTI/include)
 if(GPUBENCH_CUPTI_INCLUDE)
@@ -19,4 +19,5 @@ if(GPUBENCH_CUPTI_INCLUDE)
 endif()
 list(JOIN CMAKE_CUDA_ARCHITECTURES "," architectures)
 target_compile_definitions(gpubench_cuda PRIVATE $<$<COMPILE_LANGUAGE:CXX>:GPUBENCH_CUPTI_LIBRARY="${CUDA_cupti_LIBRARY}">
+                           $<$<COMPILE_LANGUAGE:CXX>:GPUBENCH_CUBLAS_LIBRARY="${CUDA_cublas_LIBRARY}">
                            "$<$<COMPILE_LANGUAGE:CXX>:GPUBENCH_CUDA_ARCHITECTURES=\"${architectures}\">")

@@ -23,9 +23,20 @@ class HeldBatch : public Batch {
             " batches, whose times may include the host's; rerun on an idle machine"};
   }
 
+  void repeat(int times) override {
+    for (int time = 0; time < times; ++time) enqueue_series();
+    check(cudaStreamSynchronize(stream()), "running the launches");
+  }
+
  protected:
   cudaStream_t stream() const { return resources_.stream; }
   void launch(int number) const { spec_.launch(number); }
+
+  void launch_all() const {
+    for (int number = 0; number < launches(); ++number) launch(number);
+  }
+
+  virtual void enqueue_series() { launch_all(); }
 
   void mark(const OwnedEvent& event) const {
     check(cudaEventRecord(event.get(), stream()), "recording an event");
@@ -70,11 +81,11 @@ class HeldBatch : public Batch {
 class GraphBatch : public HeldBatch {
  public:
   GraphBatch(const BatchResources& resources, const BatchSpec& spec) : HeldBatch(resources, spec) {
-    const OwnedGraph graph = capture();
+    const OwnedGraph graph = capture_graph(stream(), [this] { launch_all(); });
     // Each instance of a graph has a bias of some nanoseconds a launch. That matters only in the long
     // batches of short kernels, which take turns over several.
     constexpr int kManyLaunches = 200;
-    executables_.resize(launches() >= kManyLaunches ? 3 : 1);
+    executables_.resize(std::max(launches() >= kManyLaunches ? 3 : 1, spec.instances));
     for (OwnedGraphExec& owned : executables_) {
       cudaGraphExec_t executable = nullptr;
       check(cudaGraphInstantiate(&executable, graph.get(), 0), "instantiating the graph");
@@ -86,35 +97,16 @@ class GraphBatch : public HeldBatch {
   double time_us() override {
     run([&] {
       mark(start_);
-      check(cudaGraphLaunch(executables_[runs_++ % executables_.size()].get(), stream()),
-            "launching the graph");
+      enqueue_series();
       mark(stop_);
     });
     return mean_us(elapsed_us(start_, stop_));
   }
 
  private:
-  OwnedGraph capture() const {
-    // Relaxed, so that a framework's allocator may grow.
-    check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "starting the capture");
-    std::string failure;
-    std::exception_ptr passed_on;
-    try {
-      for (int number = 0; number < launches(); ++number) launch(number);
-    } catch (const ProviderError& error) {
-      failure = error.what();
-    } catch (...) {
-      passed_on = std::current_exception();
-    }
-    cudaGraph_t graph = nullptr;
-    const cudaError_t ended = cudaStreamEndCapture(stream(), &graph);
-    OwnedGraph owned(graph);
-    if (ended == cudaSuccess && failure.empty() && !passed_on) return owned;
-    cudaGetLastError();
-    if (passed_on) std::rethrow_exception(passed_on);
-    throw ProviderError(
-        "it cannot be captured in a CUDA graph, as when it synchronises; use --timer events. " +
-        (failure.empty() ? describe(ended) : failure));
+  void enqueue_series() override {
+    check(cudaGraphLaunch(executables_[runs_++ % executables_.size()].get(), stream()),
+          "launching the graph");
   }
 
   std::vector<OwnedGraphExec> executables_;
@@ -155,11 +147,8 @@ class CuptiBatch : public HeldBatch {
 
   double time_us() override {
     std::size_t own_kernels = 0;
-    const std::vector<Interval> intervals = trace_with_cupti([&] {
-      own_kernels = run([&] {
-        for (int number = 0; number < launches(); ++number) launch(number);
-      });
-    });
+    const std::vector<Interval> intervals =
+        trace_with_cupti([&] { own_kernels = run([this] { launch_all(); }); });
     if (intervals.size() < own_kernels) throw MachineError("CUPTI reported no kernels; use --timer graph");
     std::uint64_t busy_ns = 0;
     std::uint64_t covered_to = 0;
@@ -175,10 +164,37 @@ class CuptiBatch : public HeldBatch {
 
 }  // namespace
 
-std::unique_ptr<Batch> record_batch(const BatchResources& resources, const BatchSpec& spec) {
+OwnedGraph capture_graph(cudaStream_t stream, const std::function<void()>& enqueue) {
+  // Relaxed, so that a framework's allocator may grow.
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "starting the capture");
+  std::string failure;
+  std::exception_ptr passed_on;
+  try {
+    enqueue();
+  } catch (const ProviderError& error) {
+    failure = error.what();
+  } catch (...) {
+    passed_on = std::current_exception();
+  }
+  cudaGraph_t graph = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(stream, &graph);
+  OwnedGraph owned(graph);
+  if (ended == cudaSuccess && failure.empty() && !passed_on) return owned;
+  cudaGetLastError();
+  if (passed_on) std::rethrow_exception(passed_on);
+  throw ProviderError("it cannot be captured in a CUDA graph, as when it synchronises; use --timer events. " +
+                      (failure.empty() ? describe(ended) : failure));
+}
+
+std::unique_ptr<Batch> record_batch(BatchResources& resources, const BatchSpec& spec) {
   if (spec.timer == Timer::events) return std::make_unique<EventsBatch>(resources, spec);
-  if (spec.timer == Timer::cupti) return std::make_unique<CuptiBatch>(resources, spec);
-  return std::make_unique<GraphBatch>(resources, spec);
+  if (spec.timer == Timer::graph) return std::make_unique<GraphBatch>(resources, spec);
+  try {
+    resources.cupti = attach_cupti();
+  } catch (const MachineError& error) {
+    throw MachineError(std::string("--timer cupti cannot work, so use --timer graph: ") + error.what());
+  }
+  return std::make_unique<CuptiBatch>(resources, spec);
 }
 
 }  // namespace gpubench

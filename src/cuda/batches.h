@@ -13,8 +13,12 @@ struct BatchResources {
   cudaStream_t stream;
   StreamHold& hold;
   std::function<void(Traffic)> evict;  // enqueues one kernel that leaves nothing else in L2
+  std::shared_ptr<void> cupti;         // attached from the first batch that it times
 };
 
-std::unique_ptr<Batch> record_batch(const BatchResources& resources, const BatchSpec& spec);
+// Throws ProviderError if what `enqueue` does cannot be captured.
+OwnedGraph capture_graph(cudaStream_t stream, const std::function<void()>& enqueue);
+
+std::unique_ptr<Batch> record_batch(BatchResources& resources, const BatchSpec& spec);
 
 }  // namespace gpubench

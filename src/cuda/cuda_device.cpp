@@ -6,8 +6,10 @@
 
 #include "base/error.h"
 #include "cuda/batches.h"
+#include "cuda/cublas.h"
 #include "cuda/cuda_device.h"
 #include "cuda/fenced_memory.h"
+#include "cuda/inspection.h"
 #include "cuda/limit.h"
 #include "cuda/matrix_rate.h"
 #include "cuda/nvml.h"
@@ -32,12 +34,13 @@ class CudaDevice : public Device {
     check(cudaGetLastError(), "launching a kernel");
     eviction_ = CudaDevice::allocate(eviction_bytes());
     // Zeros would let a memory that compresses them off lightly.
-    fill_with_noise(eviction_.get(), eviction_bytes(), stream_);
+    launch_noise(eviction_.get(), DType::fp32, eviction_bytes() / 4, 0, stream_);
   }
 
   const DeviceInfo& info() const override { return info_; }
   std::optional<DeviceState> state() override { return nvml_.state(); }
   int sm_clock_mhz() override { return nvml_.sm_clock_mhz(); }
+  std::optional<double> energy_mj() override { return nvml_.energy_mj(); }
   Stream stream() const override { return stream_; }
 
   void use_default_stream(bool wanted) override {
@@ -62,6 +65,7 @@ class CudaDevice : public Device {
       throw out_of_memory(bytes, CudaDevice::free_bytes());
     }
     check(error, "allocating");
+    allocated_bytes_ += bytes;
     return {static_cast<std::byte*>(memory), cudaFree};
   }
 
@@ -95,7 +99,18 @@ class CudaDevice : public Device {
     return {static_cast<std::byte*>(scan_totals_.get()), kScanTotalsBytes};
   }
 
-  void launch_empty_kernel() override { gpubench::launch_empty_kernel(stream_); }
+  void launch_empty_kernel(std::int64_t blocks, int threads) override {
+    gpubench::launch_empty_kernel(stream_, blocks, threads);
+  }
+
+  void fill_with_noise(const TensorView& tensor, std::uint64_t seed) override {
+    launch_noise(tensor.data, tensor.dtype, tensor.elements(), seed, stream_);
+  }
+
+  void multiply(const Product& product) override {
+    if (!cublas_) cublas_.emplace(*this);
+    cublas_->multiply(product, stream_);
+  }
 
   void move_bytes(void* to, const void* from, Traffic traffic, LimitShape shape) override {
     launch_limit(to, from, traffic, stream_, shape);
@@ -127,6 +142,10 @@ class CudaDevice : public Device {
     return record_batch(resources_, spec);
   }
 
+  Inspection inspect(const BatchSpec& spec, bool with_counters) override {
+    return inspect_launch(info_.id.index, resources_, spec, with_counters);
+  }
+
   std::shared_ptr<void> profiler_range(const std::string& name) override {
     nvtxRangePushA(name.c_str());
     return {nullptr, [](void*) { nvtxRangePop(); }};
@@ -154,6 +173,7 @@ class CudaDevice : public Device {
   Buffer eviction_;
   BatchResources resources_;
   std::map<DType, double> matrix_tflops_;
+  std::optional<Cublas> cublas_;
 };
 
 }  // namespace

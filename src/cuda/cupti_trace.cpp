@@ -4,16 +4,17 @@
 
 #if __has_include(<cupti.h>)
 
-#include <cupti.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <map>
 #include <mutex>
 #include <utility>
 
 #include "base/shared_library.h"
+#include "cuda/cupti_library.h"
 
 namespace gpubench {
 namespace {
@@ -22,87 +23,128 @@ constexpr std::array kKinds = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTI
                                CUPTI_ACTIVITY_KIND_MEMSET};
 constexpr std::size_t kBufferBytes = 1 << 20;
 
-// CUPTI's callbacks take no context, and may come from its own thread.
-class Cupti {
- public:
-  static Cupti& instance() {
-    static Cupti cupti;
-    return cupti;
-  }
+// CUPTI's callbacks may come from its own thread, and not all take a context.
+struct Collected {
+  std::mutex mutex;
+  CUpti_SubscriberHandle subscriber = nullptr;
+  std::vector<Interval> intervals;
+  std::map<std::uint32_t, std::string> cubins;  // by module
+} collected;
 
-  std::vector<Interval> trace(const std::function<void()>& work) {
-    take();
-    work();
-    require(library_.find<decltype(cuptiActivityFlushAll)>("cuptiActivityFlushAll")(
-        CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
-    return take();
-  }
+template <class Container>
+Container take(Container& container) {
+  const std::scoped_lock lock(collected.mutex);
+  return std::exchange(container, {});
+}
 
- private:
-  Cupti()
-      : library_(
-            {fmt::format("libcupti.so.{}", CUDA_VERSION / 1000), GPUBENCH_CUPTI_LIBRARY, "libcupti.so"}) {
-    if (!library_.loaded())
-      throw MachineError("--timer cupti needs the toolkit's libcupti on LD_LIBRARY_PATH: " +
-                         library_.error());
-    require(library_.find<decltype(cuptiActivityRegisterCallbacks)>("cuptiActivityRegisterCallbacks")(
-        lend_buffer, read_buffer));
-    for (const CUpti_ActivityKind kind : kKinds)
-      require(library_.find<decltype(cuptiActivityEnable)>("cuptiActivityEnable")(kind));
+// Newer versions of these records keep these fields where they are.
+template <class Record>
+void add_interval(const CUpti_Activity* activity) {
+  const auto* record = reinterpret_cast<const Record*>(activity);
+  Interval& added = collected.intervals.emplace_back(Interval{record->start, record->end});
+  if constexpr (std::is_same_v<Record, CUpti_ActivityKernel9>) {
+    added.kernel = {.name = record->name != nullptr ? record->name : "",
+                    .blocks = std::int64_t{record->gridX} * record->gridY * record->gridZ,
+                    .threads = record->blockX * record->blockY * record->blockZ,
+                    .registers = record->registersPerThread,
+                    .shared_bytes = record->staticSharedMemory + record->dynamicSharedMemory};
   }
+}
 
-  void require(CUptiResult result) const {
-    if (result == CUPTI_SUCCESS) return;
-    const char* name = "an unknown error";
-    library_.find<decltype(cuptiGetResultString)>("cuptiGetResultString")(result, &name);
-    throw MachineError(
-        fmt::format("CUPTI refused to trace with {}; is a profiler attached? Use --timer graph", name));
+void CUPTIAPI lend_buffer(std::uint8_t** buffer, std::size_t* bytes, std::size_t* most_records) {
+  *buffer = static_cast<std::uint8_t*>(std::aligned_alloc(8, kBufferBytes));
+  *bytes = kBufferBytes;
+  *most_records = 0;
+}
+
+void CUPTIAPI read_buffer(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* buffer,
+                          std::size_t /*bytes*/, std::size_t filled) {
+  auto* next = GPUBENCH_CUPTI(cuptiActivityGetNextRecord);
+  const std::scoped_lock lock(collected.mutex);
+  for (CUpti_Activity* activity = nullptr; next(buffer, filled, &activity) == CUPTI_SUCCESS;) {
+    if (activity->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+      add_interval<CUpti_ActivityKernel9>(activity);
+    if (activity->kind == CUPTI_ACTIVITY_KIND_MEMCPY) add_interval<CUpti_ActivityMemcpy5>(activity);
+    if (activity->kind == CUPTI_ACTIVITY_KIND_MEMSET) add_interval<CUpti_ActivityMemset4>(activity);
   }
+  std::free(buffer);
+}
 
-  std::vector<Interval> take() {
-    const std::scoped_lock lock(mutex_);
-    return std::exchange(intervals_, {});
-  }
+// This comes with every launch, so it also shows the modules that were loaded before CUPTI was.
+void CUPTIAPI note_module(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                          const void* data) {
+  if (domain != CUPTI_CB_DOMAIN_RESOURCE || id != CUPTI_CBID_RESOURCE_MODULE_PROFILED) return;
+  const auto* module = static_cast<const CUpti_ModuleResourceData*>(
+      static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
+  const std::scoped_lock lock(collected.mutex);
+  if (module != nullptr && module->pCubin != nullptr)
+    collected.cubins.try_emplace(module->moduleId, module->pCubin, module->cubinSize);
+}
 
-  template <class Record>
-  void add(const CUpti_Activity* activity) {
-    const auto* record = reinterpret_cast<const Record*>(activity);
-    const std::scoped_lock lock(mutex_);
-    intervals_.push_back({record->start, record->end});
-  }
+void flush_records() {
+  require_cupti(GPUBENCH_CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
+}
 
-  static void CUPTIAPI lend_buffer(std::uint8_t** buffer, std::size_t* bytes, std::size_t* most_records) {
-    *buffer = static_cast<std::uint8_t*>(std::aligned_alloc(8, kBufferBytes));
-    *bytes = kBufferBytes;
-    *most_records = 0;
-  }
-
-  // Newer versions of these records keep the times where they are.
-  static void CUPTIAPI read_buffer(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* buffer,
-                                   std::size_t /*bytes*/, std::size_t filled) {
-    Cupti& self = instance();
-    auto* next = self.library_.find<decltype(cuptiActivityGetNextRecord)>("cuptiActivityGetNextRecord");
-    for (CUpti_Activity* activity = nullptr; next(buffer, filled, &activity) == CUPTI_SUCCESS;) {
-      if (activity->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) self.add<CUpti_ActivityKernel9>(activity);
-      if (activity->kind == CUPTI_ACTIVITY_KIND_MEMCPY) self.add<CUpti_ActivityMemcpy5>(activity);
-      if (activity->kind == CUPTI_ACTIVITY_KIND_MEMSET) self.add<CUpti_ActivityMemset4>(activity);
-    }
-    std::free(buffer);
-  }
-
-  SharedLibrary library_;
-  std::mutex mutex_;
-  std::vector<Interval> intervals_;
-};
+void detach_cupti(void* /*subscriber*/) {
+  GPUBENCH_CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  GPUBENCH_CUPTI(cuptiUnsubscribe)(collected.subscriber);
+  GPUBENCH_CUPTI(cuptiFinalize)();
+}
 
 }  // namespace
 
+void* cupti_function(const char* name) {
+  static const SharedLibrary library(
+      {fmt::format("libcupti.so.{}", CUDA_VERSION / 1000), GPUBENCH_CUPTI_LIBRARY, "libcupti.so"});
+  if (!library.loaded())
+    throw MachineError("the toolkit's libcupti is not on LD_LIBRARY_PATH: " + library.error());
+  void* function = library.find<void>(name);
+  if (function == nullptr) throw MachineError(fmt::format("this libcupti is too old to have {}", name));
+  return function;
+}
+
+void require_cupti(CUptiResult result) {
+  if (result == CUPTI_SUCCESS) return;
+  const char* name = "an unknown error";
+  GPUBENCH_CUPTI(cuptiGetResultString)(result, &name);
+  const bool taken = result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  throw MachineError(fmt::format("CUPTI refused with {}{}", name, taken ? "; a profiler is attached" : ""));
+}
+
+std::shared_ptr<void> attach_cupti() {
+  static std::weak_ptr<void> attached;
+  if (std::shared_ptr<void> held = attached.lock()) return held;
+  // Only one client can subscribe, so this comes first: another's CUPTI is not ours to detach.
+  require_cupti(GPUBENCH_CUPTI(cuptiSubscribe)(&collected.subscriber, note_module, nullptr));
+  std::shared_ptr<void> held(collected.subscriber, detach_cupti);
+  require_cupti(GPUBENCH_CUPTI(cuptiActivityRegisterCallbacks)(lend_buffer, read_buffer));
+  for (const CUpti_ActivityKind kind : kKinds) require_cupti(GPUBENCH_CUPTI(cuptiActivityEnable)(kind));
+  attached = held;
+  return held;
+}
+
 std::vector<Interval> trace_with_cupti(const std::function<void()>& work) {
-  Cupti& cupti = Cupti::instance();
-  cupti.trace([] {});  // drops the records of earlier work
-  std::vector<Interval> intervals = cupti.trace(work);
+  flush_records();
+  take(collected.intervals);
+  work();
+  flush_records();
+  std::vector<Interval> intervals = take(collected.intervals);
   std::ranges::sort(intervals, {}, &Interval::start_ns);
   return intervals;
+}
+
+std::vector<std::string> cubins_launched_by(const std::function<void()>& work) {
+  const auto listen = [](std::uint32_t wanted) {
+    require_cupti(GPUBENCH_CUPTI(cuptiEnableCallback)(wanted, collected.subscriber, CUPTI_CB_DOMAIN_RESOURCE,
+                                                      CUPTI_CBID_RESOURCE_MODULE_PROFILED));
+  };
+  take(collected.cubins);
+  listen(1);
+  work();
+  listen(0);
+  std::vector<std::string> cubins;
+  for (auto& [module, cubin] : take(collected.cubins)) cubins.push_back(std::move(cubin));
+  return cubins;
 }
 
 }  // namespace gpubench
@@ -111,10 +153,11 @@ std::vector<Interval> trace_with_cupti(const std::function<void()>& work) {
 
 namespace gpubench {
 
-std::vector<Interval> trace_with_cupti(const std::function<void()>& /*work*/) {
-  throw MachineError(
-      "--timer cupti is missing, because this gpubench was built without the toolkit's cupti.h");
+std::shared_ptr<void> attach_cupti() {
+  throw MachineError("this gpubench was built without the toolkit's cupti.h");
 }
+std::vector<Interval> trace_with_cupti(const std::function<void()>& /*work*/) { return {}; }
+std::vector<std::string> cubins_launched_by(const std::function<void()>& /*work*/) { return {}; }
 
 }  // namespace gpubench
 

@@ -1,3 +1,6 @@
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include "core/random.h"
 #include "cuda/limit.h"
 #include "kernels/launch.cuh"
@@ -77,15 +80,23 @@ auto choose_mix(std::int64_t reads, std::int64_t writes) {
   return launch_streams<1, 1, kBytes>;
 }
 
-__global__ void noise_kernel(float* values, std::int64_t count) {
+template <class Number>
+__global__ void noise_kernel(Number* values, std::int64_t count, std::uint64_t seed) {
   const std::int64_t index = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (index < count) values[index] = normal_value(random_bits(0, index));
+  if (index < count) values[index] = normal_value(random_bits(seed, index));
 }
 
 }  // namespace
 
-void fill_with_noise(void* memory, std::int64_t bytes, cudaStream_t stream) {
-  noise_kernel<<<divide_up(bytes / 4, 256), 256, 0, stream>>>(static_cast<float*>(memory), bytes / 4);
+void launch_noise(void* memory, DType dtype, std::int64_t count, std::uint64_t seed, cudaStream_t stream) {
+  const std::int64_t blocks = divide_up(count, 256);
+  if (dtype == DType::bf16) {
+    noise_kernel<<<blocks, 256, 0, stream>>>(static_cast<__nv_bfloat16*>(memory), count, seed);
+  } else if (dtype == DType::fp16) {
+    noise_kernel<<<blocks, 256, 0, stream>>>(static_cast<__half*>(memory), count, seed);
+  } else {
+    noise_kernel<<<blocks, 256, 0, stream>>>(static_cast<float*>(memory), count, seed);
+  }
   check(cudaGetLastError(), "launching a kernel");
 }
 

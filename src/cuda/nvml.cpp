@@ -85,6 +85,15 @@ int Nvml::number(const char* name, int which) const {
 
 int Nvml::sm_clock_mhz() const { return number("nvmlDeviceGetClockInfo", kSmClock); }
 
+// Under MIG the meter would count the other instances too.
+std::optional<double> Nvml::energy_mj() const {
+  unsigned long long total = 0;
+  if (card_ == nullptr || share_ != card_ ||
+      call("nvmlDeviceGetTotalEnergyConsumption", card_, &total) != kSuccess)
+    return std::nullopt;
+  return static_cast<double>(total);
+}
+
 std::optional<DeviceState> Nvml::state() const {
   if (card_ == nullptr) return std::nullopt;
   DeviceState state{sm_clock_mhz(), number("nvmlDeviceGetClockInfo", kMemoryClock),

@@ -15,6 +15,7 @@ class Nvml {
 
   std::string driver_version() const;
   int sm_clock_mhz() const;
+  std::optional<double> energy_mj() const;
   std::optional<DeviceState> state() const;
 
  private:

@@ -49,6 +49,8 @@ bool StreamHold::during(const std::function<void()>& enqueue) {
   return release.flags->gave_up != ticket_;
 }
 
-void launch_empty_kernel(cudaStream_t stream) { empty_kernel<<<1, 1, 0, stream>>>(); }
+void launch_empty_kernel(cudaStream_t stream, std::int64_t blocks, int threads) {
+  empty_kernel < <<blocks<INT32_MAX ? blocks : INT32_MAX, threads, 0, stream>>>();
+}
 
 }  // namespace gpubench

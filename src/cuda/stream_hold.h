@@ -25,6 +25,6 @@ class StreamHold {
 };
 
 // An ordinary kernel that does nothing.
-void launch_empty_kernel(cudaStream_t stream);
+void launch_empty_kernel(cudaStream_t stream, std::int64_t blocks = 1, int threads = 1);
 
 }  // namespace gpubench

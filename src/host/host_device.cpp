@@ -87,6 +87,7 @@ class HostDevice : public Device {
     const bool fits = bytes < (1 << 20) || bytes <= free_bytes();
     void* memory = fits ? operator new(bytes, kAlignment, std::nothrow) : nullptr;
     if (memory == nullptr) throw out_of_memory(bytes, free_bytes());
+    allocated_bytes_ += bytes;
     return {static_cast<std::byte*>(memory), [](std::byte* held) { operator delete(held, kAlignment); }};
   }
 

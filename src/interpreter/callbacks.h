@@ -46,6 +46,8 @@ struct Callbacks {
   void (*launch)(Handle, const Addresses*, Reply*);
   void (*collect)(Handle, Reply*);
   void (*details)(Handle, Reply*);
+  void (*first_result)(Handle, const Addresses*, Reply*);
+  void (*memory_use)(Handle, const Addresses*, Reply*);
 
   void (*release)(Handle, Reply*);
   void (*poll)(Reply*);  // lets Python raise what a signal has asked for

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <bit>
+
 #include "results/json.h"
 
 namespace gpubench {
@@ -27,6 +29,21 @@ Provider python_provider(const Callbacks& python, const std::string& source, boo
       for (const auto& [name, value] : document.root().members()) read[name] = value.text();
       return read;
     };
+    const auto first_result = [prepared](const Tensors& tensors) {
+      const JsonDocument place(prepared->ask(&Callbacks::first_result, prepared->addresses_of(tensors)),
+                               "result");
+      const TensorView& output = tensors.outputs.at(0);
+      return TensorView{{output.dtype,
+                         {output.elements() / output.columns(), output.columns()},
+                         {place.root()["row_stride"].integer(), 1}},
+                        std::bit_cast<void*>(place.root()["address"].integer())};
+    };
+    const auto memory_use = [prepared](const Tensors& tensors) -> std::optional<MemoryUse> {
+      const JsonDocument use(prepared->ask(&Callbacks::memory_use, prepared->addresses_of(tensors)),
+                             "memory");
+      if (!use.root().find("peak")) return std::nullopt;
+      return MemoryUse{use.root()["peak"].integer(), use.root()["scratch"].integer()};
+    };
     return Launcher{.launch = with_tensors(&Callbacks::launch),
                     .dependent_launch = reply.root()["dependent_launch"].boolean(),
                     .compiles_at_first_launch = compiles,
@@ -34,7 +51,9 @@ Provider python_provider(const Callbacks& python, const std::string& source, boo
                     .assumption = reply.root()["assumption"].text(),
                     .details = details,
                     .bind = with_tensors(&Callbacks::bind),
-                    .collect = [prepared](Stream) { prepared->ask(&Callbacks::collect); }};
+                    .collect = [prepared](Stream) { prepared->ask(&Callbacks::collect); },
+                    .first_result = first_result,
+                    .memory_use = memory_use};
   };
 }
 

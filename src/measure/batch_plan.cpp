@@ -22,9 +22,6 @@ BatchRule rule_of(Timer timer) {
   return {20, 0.1, 16};
 }
 
-// L2 does not evict strictly by age, so some lines outlive one pass of its size. None outlives this many.
-constexpr double kColdRotationOfL2 = 8;
-
 constexpr double kHostGbps = 2;
 
 }  // namespace

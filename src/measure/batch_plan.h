@@ -6,6 +6,9 @@
 
 namespace gpubench {
 
+// L2 does not evict strictly by age, so some lines outlive one pass of its size. None outlives this many.
+constexpr double kColdRotationOfL2 = 8;
+
 // A sample is the mean of `launches` launches, which take turns over `slots` copies of the tensors.
 struct BatchPlan {
   int launches = 1;

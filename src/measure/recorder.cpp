@@ -23,6 +23,7 @@ class AdjustedBatch : public Batch {
     return std::max(whole_->time_us() - subtracted, kOneTickUs / launches());
   }
 
+  void repeat(int times) override { whole_->repeat(times); }
   std::vector<std::string> warnings() const override { return whole_->warnings(); }
 
  private:

@@ -9,7 +9,6 @@
 namespace gpubench {
 namespace {
 
-// The stop rule looks only at the intervals' widths, never at where they lie, so it cannot stop on luck.
 constexpr double kTightRatio = kVerdictBand;  // full widths, relative
 constexpr double kTightLatency = 0.01;
 constexpr std::size_t kFewestRounds = 12;
@@ -106,13 +105,13 @@ void Sampler::warm_up(Rounds& rounds) const {
   }
 }
 
-StopReason Sampler::collect(Rounds& rounds, std::size_t reference) const {
+StopReason Sampler::collect(Rounds& rounds, const IsPrecise& is_precise) const {
   const double deadline = clocks_.now_ms() + settings_.budget_ms * static_cast<double>(rounds.batch_count());
   std::size_t next_look = kFewestRounds;
   for (std::size_t done = 1;; ++done) {
     rounds.run();
     if (done >= next_look) {
-      if (is_tight(rounds.samples(), reference)) return StopReason::converged;
+      if (is_precise(rounds.samples())) return StopReason::converged;
       next_look += next_look / 4;
     }
     if (done >= kMostRounds) return StopReason::rounds;
@@ -121,6 +120,10 @@ StopReason Sampler::collect(Rounds& rounds, std::size_t reference) const {
 }
 
 Samples Sampler::sample(const std::vector<Batch*>& batches, std::size_t reference) {
+  return sample_until(batches, [reference](const auto& samples) { return is_tight(samples, reference); });
+}
+
+Samples Sampler::sample_until(const std::vector<Batch*>& batches, const IsPrecise& is_precise) {
   Rounds rounds(batches, settings_.seed + calls_++);
   settings_.warmup ? rounds.run_launches(*settings_.warmup) : warm_up(rounds);
   rounds.discard();
@@ -128,7 +131,7 @@ Samples Sampler::sample(const std::vector<Batch*>& batches, std::size_t referenc
   if (settings_.iters) {
     rounds.run_launches(*settings_.iters);
   } else {
-    stop = collect(rounds, reference);
+    stop = collect(rounds, is_precise);
   }
   last_busy_ms_ = clocks_.now_ms();
   return {std::move(rounds.samples()), stop};

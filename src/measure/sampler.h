@@ -35,11 +35,15 @@ class Sampler {
   // Every batch's ratio to `reference` must become precise.
   Samples sample(const std::vector<Batch*>& batches, std::size_t reference);
 
+  // It may look only at the widths of intervals, never at where they lie, so that it cannot stop on luck.
+  using IsPrecise = std::function<bool(const std::vector<std::vector<double>>& samples_of_batch)>;
+  Samples sample_until(const std::vector<Batch*>& batches, const IsPrecise& is_precise);
+
  private:
   class Rounds;
 
   void warm_up(Rounds& rounds) const;
-  StopReason collect(Rounds& rounds, std::size_t reference) const;
+  StopReason collect(Rounds& rounds, const IsPrecise& is_precise) const;
 
   Settings settings_;
   SamplerClocks clocks_;

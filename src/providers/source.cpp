@@ -56,6 +56,8 @@ const std::vector<BuiltinProvider>& builtin_providers() {
   static const std::vector<BuiltinProvider> providers = {
       {"fused", "our tuned kernel", true},
       {"fused_pdl", "fused with programmatic dependent launch; sm_90 and later"},
+      {"fused_keep", "fused, which asks L2 to keep its output; for --context mlp"},
+      {"fused_discard", "fused_keep, which also lets L2 drop its input, and so destroys it"},
       {"naive", "a kernel for each step and a temporary, as in eager PyTorch", true},
       {"rowwise", "the usual serving kernel: a block a row, library maths"},
       {"fused_then_quantize", "for fp8: fused, then a tuned quantising kernel", true},

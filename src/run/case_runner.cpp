@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "measure/mlp.h"
+#include "run/explaining.h"
 #include "run/timing.h"
 
 namespace gpubench {
@@ -58,11 +60,14 @@ void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<Pen
   const Problem& problem = oracle->problem();
   for (PendingRow& row : rows) row.problem = problem;
   if (resolved_) resolved_(problem);
+  if (settings_.timed && settings_.context == ContextKind::mlp) {
+    if (const std::optional<std::string> reason = why_not_in_mlp(problem)) throw Declined(*reason);
+  }
 
   // This comes before any provider compiles or allocates for a case that cannot run.
   BatchPlan plan = plan_within_memory(problem, problem.works_in_place());
   for (PendingRow& row : rows) {
-    row.attempt(Step::preparing, [&] { with_all_memory([&] { row.launcher = prepare(row, problem); }); });
+    row.attempt(Step::preparing, [&] { with_all_memory([&] { prepare_for_timing(row, problem); }); });
     if (!row.launcher.warning.empty()) row.warnings.push_back(row.launcher.warning);
     if (assumed_ && !row.launcher.assumption.empty())
       assumed_({.problem = problem,
@@ -124,6 +129,17 @@ Launcher CaseRunner::prepare(const PendingRow& row, const Problem& problem) {
   device_.synchronize();  // Loading its code may have launched kernels.
   if (const auto* unsupported = std::get_if<Unsupported>(&prepared)) throw Declined(unsupported->reason);
   return std::get<Launcher>(std::move(prepared));
+}
+
+void CaseRunner::prepare_for_timing(PendingRow& row, const Problem& problem) {
+  const auto prepare_row = [&] { row.launcher = prepare(row, problem); };
+  if (!settings_.explain) return prepare_row();
+  count_memory(row, device_, prepare_row);
+  row.launcher.launch = [this, &row, launch = row.launcher.launch, is_first = true](const Tensors& tensors,
+                                                                                    Stream stream) mutable {
+    if (!std::exchange(is_first, false)) return launch(tensors, stream);
+    count_memory(row, device_, [&] { launch(tensors, stream); });
+  };
 }
 
 void CaseRunner::check_given_inputs(CaseMemory& memory, Checker& checker,

@@ -35,6 +35,7 @@ class CaseRunner {
   Checker checker_for(CaseMemory& memory, Oracle& oracle);
   BatchPlan plan_within_memory(const Problem& problem, bool in_place);
   Launcher prepare(const PendingRow& row, const Problem& problem);
+  void prepare_for_timing(PendingRow& row, const Problem& problem);
   void with_all_memory(const std::function<void()>& allocating);
   void check_given_inputs(CaseMemory& memory, Checker& checker, std::vector<PendingRow>& rows) const;
   void check_other_inputs(const Oracle& oracle, Checker& checker, std::vector<PendingRow>& rows) const;

@@ -15,6 +15,9 @@ std::string with_assumption(Status status, const std::string& cause, const std::
 
 void PendingRow::fail(Status failure, const std::string& cause) {
   status = failure;
+  timing.reset();
+  speedup.reset();
+  explanation.reset();
   message = with_assumption(failure, cause, launcher.assumption);
   std::erase(warnings, launcher.warning);
 }

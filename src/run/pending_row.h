@@ -15,6 +15,7 @@ struct PendingRow : Row {
   ActivityLog* log = nullptr;
   std::function<void()> synchronize;  // the device's
   Launcher launcher;
+  std::int64_t allocated_bytes = 0;  // while it was prepared and first launched; counted only for --explain
 
   bool running() const { return status == Status::ok; }
   void fail(Status failure, const std::string& cause);

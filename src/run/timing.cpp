@@ -8,34 +8,12 @@
 
 #include "measure/probes.h"
 #include "measure/recorder.h"
+#include "run/explaining.h"
+#include "run/in_context.h"
+#include "run/row_batch.h"
 
 namespace gpubench {
 namespace {
-
-// A batch whose failure costs its row alone. The limit's has no row.
-class RowBatch : public Batch {
- public:
-  RowBatch(std::unique_ptr<Batch> batch, PendingRow* row, Device& device)
-      : Batch(batch->launches()), batch_(std::move(batch)), row_(row), device_(device) {}
-
-  double time_us() override {
-    const auto range = device_.profiler_range(row_ != nullptr ? row_->provider : "limit");
-    if (row_ == nullptr) return batch_->time_us();
-    double time = 0;
-    row_->attempt(Step::timing, [&] { time = batch_->time_us(); });
-    return time;
-  }
-
-  bool failed() const override { return row_ != nullptr && !row_->running(); }
-
-  Batch& recorded() const { return *batch_; }
-  PendingRow* row() const { return row_; }
-
- private:
-  std::unique_ptr<Batch> batch_;
-  PendingRow* row_;
-  Device& device_;
-};
 
 // No launch may see what another left in a tensor that it changes, or the values would run off to infinity.
 // Cold, each launch has a slot of its own. Warm, they share one, which is restored before each.
@@ -57,7 +35,7 @@ Recorder recorder_for(CaseMemory& memory, Checker& checker, const Settings& sett
     };
   }
   if (settings.spacer)
-    recorder.contexts.push_back({[&device](int /*slot*/) { device.launch_empty_kernel(); }});
+    recorder.contexts.push_back({[&device](int /*slot*/) { device.launch_empty_kernel(1, 1); }});
   return recorder;
 }
 
@@ -82,7 +60,7 @@ class CaseTiming {
     }
     std::vector<Batch*> sampled;
     for (RowBatch& batch : batches_) sampled.push_back(&batch);
-    samples_ = sampler.sample(sampled, baseline_batch().value_or(0));
+    samples_ = sampler.sample(sampled, index_of_provider(batches_, settings_.baseline).value_or(0));
     const std::optional<DeviceState> state = device_.state();
 
     checker_.note_timing_done();
@@ -100,6 +78,13 @@ class CaseTiming {
     }
     for (std::size_t at = 0; at < providers; ++at) {
       if (!batches_[at].failed()) report(at, state);
+    }
+    for (std::size_t at = 0; at < providers && settings_.explain; ++at) {
+      PendingRow& row = *batches_[at].row();
+      row.attempt(Step::timing, [&] {
+        checker_.refill();
+        explain_row(row, batches_[at].recorded(), recorder_, memory_);
+      });
     }
   }
 
@@ -121,18 +106,10 @@ class CaseTiming {
 
   void run_probes(PendingRow& row) const {
     for (const Probe& probe : all_probes()) {
-      if (std::ranges::count(settings_.probes, probe.name) == 0) continue;
+      if (!settings_.explain && std::ranges::count(settings_.probes, probe.name) == 0) continue;
       row.measurements.merge(
           probe.measure(device_, [&] { row.launcher.launch(memory_.tensors(0), device_.stream()); }));
     }
-  }
-
-  std::optional<std::size_t> baseline_batch() const {
-    for (std::size_t at = 0; at < batches_.size(); ++at) {
-      const PendingRow* row = batches_[at].row();
-      if (row != nullptr && row->running() && row->provider == settings_.baseline) return at;
-    }
-    return std::nullopt;
   }
 
   // The least time that the tensor cores need for the case. Their rate is not measured for 8-bit types.
@@ -151,9 +128,10 @@ class CaseTiming {
     const double limit_us = std::max(
         median_of(samples_.of_batch[limit_batches_.at(row.launcher.dependent_launch)]), products_us());
     row.timing = {estimate_latency(own), own, batches_[at].launches(), samples_.stop, limit_us};
-    if (const auto baseline = baseline_batch())
+    if (const auto baseline = index_of_provider(batches_, settings_.baseline))
       row.speedup = *baseline == at ? Speedup{} : estimate_speedup(samples_.of_batch[*baseline], own);
     row.device_state = state;
+    if (settings_.context != ContextKind::none) return;  // Other times replace these.
     std::ranges::move(timing_warnings(row, batches_[at].recorded(), device_.info(), settings_),
                       std::back_inserter(row.warnings));
   }
@@ -174,6 +152,7 @@ void time_rows(std::vector<PendingRow>& rows, CaseMemory& memory, Checker& check
                const Settings& settings, BatchPlan plan) {
   checker.fill(memory.slot_count());
   CaseTiming(memory, checker, settings, plan, any_works_in_place(rows)).run(rows, sampler);
+  if (settings.context != ContextKind::none) time_in_context(rows, memory, sampler, settings);
 }
 
 std::vector<std::string> timing_warnings(const Row& row, const Batch& batch, const DeviceInfo& device,
@@ -183,11 +162,13 @@ std::vector<std::string> timing_warnings(const Row& row, const Batch& batch, con
   constexpr double kNoisyWidth = 0.05;
   std::vector<std::string> warnings = batch.warnings();
   if (!row.timing || device.id.kind == DeviceKind::host) return warnings;
-  if (settings.cache == CacheMode::cold && device.peak_gbps > 0 && row.gbps() > device.peak_gbps) {
+  const std::optional<ContextTiming>& context = row.timing->in_context;
+  const bool moves_every_byte = settings.cache == CacheMode::cold && !context;
+  if (moves_every_byte && device.peak_gbps > 0 && row.gbps() > device.peak_gbps) {
     warnings.push_back(fmt::format(
         "it implies more than the memory's peak of {:.0f} GB/s, so it skips work or keeps data in a cache",
         device.peak_gbps));
-  } else if (settings.cache == CacheMode::cold && row.pct_of_limit() > kSuspectPctOfLimit) {
+  } else if (moves_every_byte && row.pct_of_limit() > kSuspectPctOfLimit) {
     warnings.emplace_back(
         "it is well beyond the limit, so it skips work, keeps data in a cache, or overlaps its launches");
   }
@@ -199,8 +180,14 @@ std::vector<std::string> timing_warnings(const Row& row, const Batch& batch, con
   if (row.device_state && row.device_state->other_processes > 0)
     warnings.emplace_back("another process was on the card; rerun with the card to yourself");
   const Latency& latency = row.timing->latency_us;
-  if (row.timing->stop == StopReason::budget &&
-      latency.ci_high - latency.ci_low > kNoisyWidth * latency.median) {
+  constexpr double kContextNoiseUs = 0.3;
+  const double noise_us = std::max(kNoisyWidth * latency.median, context ? kContextNoiseUs : 0);
+  if (context && (context->control_us.ci_low > noise_us || context->control_us.ci_high < -noise_us)) {
+    warnings.push_back(
+        fmt::format("no kernel at all seemed to add {:.2f} µs, so its time may be off by as much",
+                    context->control_us.median));
+  }
+  if (row.timing->stop == StopReason::budget && latency.ci_high - latency.ci_low > noise_us) {
     warnings.emplace_back("its time was still uncertain by over 5% when the budget ended; raise --budget");
   }
   return warnings;

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/json_input.h"
 #include "base/text_file.h"
+#include "core/op.h"
 #include "sweep/model_experts.h"
 #include "sweep/model_guess.h"
 #include "sweep/model_ops.h"
@@ -68,6 +69,17 @@ std::optional<ModelSection> nested_section(const ModelSection& outer, std::vecto
   return ModelSection{part->if_absent, outer.prefix + part->key + '.', part->type};
 }
 
+// Only a context needs it, so a value that is no size counts as absent.
+std::optional<ModelSize> hidden_size_of(const ModelSection& section) {
+  for (const std::string key :
+       {"hidden_size", "d_model", "n_embd", "dim", "embed_dim", "model_dim", "n_embed"}) {
+    const std::optional<JsonValue> value = section.config.find(key);
+    if (value && value->is_number() && value->number() >= 1 && value->number() <= kMaxElements)
+      return ModelSize{static_cast<std::int64_t>(value->number()), section.prefix + key};
+  }
+  return std::nullopt;
+}
+
 // The first layer that gpubench has an op for decides. The widths of layers that differ from it are marked.
 void choose_op(const std::vector<ModelLayer>& layers, const std::string& file, ModelActivation& model) {
   const auto with_op =
@@ -106,6 +118,7 @@ ModelActivation read_model_config(const std::filesystem::path& path) {
                                              : std::vector{guess_layer(section, model.assumptions)};
   choose_op(layers, file.string(), model);
   model.experts = read_experts(document.root(), section, layers);
+  model.hidden = hidden_size_of(section);
   return model;
 }
 

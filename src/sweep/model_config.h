@@ -39,6 +39,7 @@ struct ModelActivation {
   Params params;
   std::vector<std::string> assumptions;  // each reads on from "assumed"
   std::optional<ModelExperts> experts;
+  std::optional<ModelSize> hidden;
 };
 
 // Throws UsageError, which names the keys that it looked for.

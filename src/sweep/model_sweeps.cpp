@@ -34,8 +34,9 @@ class ModelSweeps {
     }
     if (!op_chosen && model_.op.empty()) throw UsageError(model_.op_source + "; choose one with --op");
     if (!op_chosen) taken.insert(taken.begin(), fmt::format("{} from {}", model_.op, model_.op_source));
-    report(taken, model_.assumptions);
     Options sweep = op_chosen ? sweep_ : with_op(model_.op, model_.params);
+    add_hidden_size(sweep, taken);
+    report(taken, model_.assumptions);
     sweep.set("sizes", sizes);
     return sweep;
   }
@@ -86,6 +87,16 @@ class ModelSweeps {
  private:
   std::vector<std::string> entries_of(const char* option) const {
     return sweep_.find(option) != nullptr ? sweep_.find(option)->entries() : std::vector<std::string>{};
+  }
+
+  void add_hidden_size(Options& sweep, std::vector<std::string>& taken) const {
+    const Given* context = sweep.find("context");
+    if (context == nullptr || from_name<ContextKind>(context->single()) != ContextKind::mlp ||
+        sweep.find("hidden") != nullptr)
+      return;
+    if (!model_.hidden) given_.fail("it has no hidden_size for --context mlp; give one with --hidden");
+    sweep.set("hidden", {{std::to_string(model_.hidden->size)}, given_.origin});
+    taken.push_back(fmt::format("a hidden size of {} from {}", model_.hidden->size, model_.hidden->key));
   }
 
   std::string why_not(const ModelExperts& experts) const {

@@ -21,6 +21,7 @@ namespace {
 
 constexpr std::size_t kMostNamedRows = 2'000'000;
 constexpr std::size_t kManyTracedCases = 200;
+constexpr std::int64_t kMostHidden = 1 << 20;
 
 // Finds the options that were given, and changed nothing in any sweep.
 class IdleOptions {
@@ -144,6 +145,41 @@ std::string choose_baseline(const Given* given, const std::vector<Job>& jobs) {
   return labels.front();
 }
 
+void read_context(const Options& run, DeviceKind device, Settings& settings) {
+  const Given* context = run.find("context");
+  if (context != nullptr) settings.context = context->named<ContextKind>("context", context->single());
+  const Given* hidden = run.find("hidden");
+  if (hidden != nullptr) settings.hidden = hidden->integer(hidden->single(), 1, kMostHidden);
+  if (settings.context == ContextKind::none) return;
+  if (settings.cache == CacheMode::warm)
+    context->fail("its first product leaves the inputs in L2 as a model would, so leave out --cache warm");
+  if (settings.spacer) context->fail("its products stand between the launches, so leave out --spacer");
+  if (device == DeviceKind::host && !run.is_true("dry-run"))
+    context->fail("its products come from cuBLAS, so it needs a CUDA device and not the host");
+  constexpr double kContextBudgetMs =
+      500;  // The products take most of the time, and bring most of the noise.
+  if (run.find("budget") == nullptr) settings.budget_ms = kContextBudgetMs;
+}
+
+// A model gives its sweep a hidden size, and a run has only one.
+void settle_hidden_size(const Request& request, Plan& plan) {
+  const Given* chosen = request.run.find("hidden");
+  if (chosen != nullptr && plan.settings.context == ContextKind::none)
+    plan.notices.push_back(chosen->origin + " has no effect without --context mlp");
+  if (chosen != nullptr) return;
+  for (const Options& sweep : request.sweeps) {
+    const Given* own = sweep.find("hidden");
+    if (own == nullptr) continue;
+    if (chosen != nullptr && chosen->single() != own->single()) {
+      own->fail(fmt::format(
+          "the models have the hidden sizes {} and {}; run them apart, or choose one with --hidden",
+          chosen->single(), own->single()));
+    }
+    chosen = own;
+    plan.settings.hidden = own->integer(own->single(), 1, kMostHidden);
+  }
+}
+
 // Dealt like cards, so that each part gets its share of the large cases.
 Shard keep_shard(const Given& given, std::vector<Job>& jobs) {
   const std::vector<std::string> parts = split(given.single(), '/');
@@ -207,6 +243,8 @@ Settings read_settings(const Options& run, DeviceKind device, bool timed) {
     settings.budget_ms = given->number(given->single(), 0.001, 1e7);
   if (const Given* given = run.find("timeout"))
     settings.timeout_s = given->number(given->single(), 0.01, 1e6);
+  settings.explain = timed && run.is_true("explain");
+  if (timed) read_context(run, device, settings);
   if (device == DeviceKind::host) settings.timer = Timer::clock;
   return settings;
 }
@@ -215,6 +253,7 @@ Plan plan_run(const Request& request, Catalogue& catalogue, DeviceKind device, b
               const FindProvider& find_provider) {
   Plan plan{.settings = read_settings(request.run, device, timed), .notices = request.notices};
   add_jobs(request, catalogue, device, find_provider, plan);
+  if (timed) settle_hidden_size(request, plan);
   // Their references and solutions may wait for the GPU or use the default stream, which a graph forbids.
   if (request.run.find("timer") == nullptr && plan.settings.timer == Timer::graph &&
       std::ranges::any_of(plan.jobs, [](const Job& job) { return job.op->info().is_problem_file; }))

@@ -61,6 +61,7 @@ class CaseMemory {
   const Problem& problem() const { return problem_; }
   int slot_count() const { return static_cast<int>(tensors_.size()); }
   const Tensors& tensors(int slot) const { return tensors_[slot]; }
+  const std::vector<TensorView>& whole_inputs() const { return whole_inputs_; }
   Slots slots(int count) const;
   std::span<std::byte> bytes() const { return bytes_; }
 

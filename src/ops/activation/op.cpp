@@ -15,12 +15,13 @@ using kernels::Form;
 // 1.702F as the double 1.702, which is what a user would type.
 double as_written(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
 
-Launcher fused(const Problem& problem, const Device& device, bool dependent) {
+Launcher fused_with(const Problem& problem, const Device& device, kernels::Launch options) {
   const auto launch = [point = Case(problem), library = kernel_library(device.info().id.kind),
                        op = activation_of(problem), p = parameters_of(problem), rows = RoutedRows(problem),
-                       dependent](const Tensors& tensors, Stream stream) {
+                       options](const Tensors& tensors, Stream stream) {
     const kernels::Extent extent{point.dtype, rows.stored, point.shape[1]};
-    const kernels::Launch on = launch_on(stream, dependent);
+    kernels::Launch on = options;
+    on.stream = static_cast<CUstream_st*>(stream);
     const kernels::Routing routing = rows.for_library(tensors);
     const auto x = library_operands<kernels::Input>(point, tensors.inputs.data());
     if (point.mode != Mode::bwd) {
@@ -36,7 +37,19 @@ Launcher fused(const Problem& problem, const Device& device, bool dependent) {
     require(rows.is_plain() ? library.backward(op, p, extent, x, dy, dx, on)
                             : library.routed_backward(op, p, extent, x, routing, dy, dx, dweights, on));
   };
-  return {.launch = launch, .dependent_launch = dependent};
+  return {.launch = launch, .dependent_launch = options.dependent, .in_place = options.discard_input};
+}
+
+Launcher fused(const Problem& problem, const Device& device, bool dependent) {
+  return fused_with(problem, device, {.dependent = dependent});
+}
+
+Provider fused_with_cache_hints(bool discard_input) {
+  return [discard_input](const Problem& problem, Device& device) -> Prepared {
+    if (problem.mode != Mode::fwd || !RoutedRows(problem).is_plain())
+      return Unsupported{"its hints are for a forward pass with no experts"};
+    return fused_with(problem, device, {.keep_output = true, .discard_input = discard_input});
+  };
 }
 
 class ActivationOp : public RoutedOp {
@@ -73,7 +86,9 @@ class ActivationOp : public RoutedOp {
 }  // namespace
 
 Ops ops() {
-  BuiltinOp::Providers providers = {{"naive", prepare_naive}};
+  BuiltinOp::Providers providers = {{"naive", prepare_naive},
+                                    {"fused_keep", fused_with_cache_hints(false)},
+                                    {"fused_discard", fused_with_cache_hints(true)}};
   if constexpr (kHasCuda) providers["rowwise"] = prepare_rowwise;
   Ops all;
   for (std::size_t i = 0; i < kernels::kActivationNames.size(); ++i)

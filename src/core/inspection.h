@@ -1,0 +1,56 @@
+#pragma once
+
+// What a device can see of one launch of a provider. src/explain says what it means.
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/explanation.h"
+
+namespace gpubench {
+
+struct KernelRun {
+  std::string name;  // mangled
+  std::int64_t blocks = 0;
+  int threads = 0;    // of a block
+  int registers = 0;  // of a thread
+  int shared_bytes = 0;
+  std::optional<int> local_bytes;  // of a thread; only a graph tells
+  int blocks_per_sm = 0;           // the most that fit at once
+  double time_us = 0;              // only a trace tells
+};
+
+// A request is one warp's load or store, and a sector is 32 aligned bytes.
+struct Counters {
+  double dram_bytes = 0;
+  double l2_sectors = 0;  // that the SMs asked of L2
+  double load_requests = 0;
+  double load_sectors = 0;
+  double store_requests = 0;
+  double store_sectors = 0;
+  double local_sectors = 0;
+  double instructions = 0;  // of warps
+
+  // The cycles that a unit would need for its work if it never paused.
+  double issue_cycles = 0;
+  double integer_cycles = 0;
+  double special_cycles = 0;
+  double fp64_cycles = 0;
+  double tensor_cycles = 0;
+};
+
+struct Inspection {
+  std::vector<KernelRun> kernels;
+  int copies = 0;  // and memsets
+  double copies_us = 0;
+  int threads_per_sm = 0;           // the most that the card holds
+  std::int64_t pool_bytes = 0;      // the most that it took from the stream-ordered allocator
+  std::vector<std::string> cubins;  // the ELF files that hold its kernels
+  std::optional<Counters> counters;
+  std::map<Witness, std::string> lacked;
+};
+
+}  // namespace gpubench

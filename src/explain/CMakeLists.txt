@@ -1,0 +1,1 @@
+gpubench_layer(explain USES base core measure results OPTIMIZE -Og)

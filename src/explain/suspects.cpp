@@ -1,0 +1,351 @@
+#include "explain/suspects.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace gpubench {
+namespace {
+
+// These were fitted to the planted kernels of tests/explain. Most cards are within a factor of two.
+constexpr double kLoadLatencyUs = 0.7;  // from memory, with the store that follows
+constexpr double kBlockTurnoverUs =
+    0.3;                           // more for a thread that loads once, and then makes way for a new block
+constexpr double kLaunchUs = 1.7;  // a kernel's start, its first load and its last store
+constexpr double kSmBytesPerCycle = 40;    // what one SM can move
+constexpr double kL2BytesPerSmCycle = 22;  // what L2 serves when every SM asks
+constexpr double kReachableShare = 0.9;    // of the peak of the memory, or of an arithmetic unit
+constexpr int kWideEnoughBytes = 16;
+constexpr int kLibraryFrameBytes = 40;  // sinf and its kin keep this much for a path that hardly ever runs
+
+class Rules {
+ public:
+  Rules(const Row& row, const DeviceInfo& device)
+      : row_(row),
+        device_(device),
+        time_us_(row.timing->latency_us.median),
+        limit_us_(row.timing->limit_us),
+        bytes_(static_cast<double>(row.problem.traffic.total())),
+        read_bytes_(static_cast<double>(row.problem.traffic.read_bytes)) {}
+
+  std::vector<Suspect> apply() {
+    many_launches();
+    idle_between_kernels();
+    // Scattered accesses and spills make traffic of their own, which is then no cause but an effect.
+    const bool scattered = uncoalesced();
+    if (!spills() && !scattered) extra_traffic();
+    has("instructions") ? busy_units() : arithmetic_in_code();
+    idle_tensor_cores();
+    // The rest judge one kernel by the whole op's bytes.
+    if (of("launches") == 1 || 2 * of("longest_kernel") > of("busy_time")) {
+      too_little_in_flight();
+      too_many_blocks();
+    }
+    return std::move(suspects_);
+  }
+
+ private:
+  double of(const char* name) const { return measured(row_, name); }
+  bool has(const char* name) const { return row_.measurements.contains(name); }
+  double gap_us() const { return time_us_ - limit_us_; }
+  double cycles_to_us(double cycles) const { return cycles / device_.sm_clock_mhz; }
+  double memory_us(double bytes) const { return bytes / (1e3 * kReachableShare * device_.peak_gbps); }
+  double l2_us(double bytes) const { return cycles_to_us(bytes / (kL2BytesPerSmCycle * device_.sm_count)); }
+  double threads() const { return of("blocks") * of("threads_per_block"); }
+  double busy_sms() const { return std::min<double>(of("blocks"), device_.sm_count); }
+
+  // The code may have a wide path that does not run. A warp that loads N bytes a thread takes N sectors.
+  double load_width() const {
+    const double sectors = of("sectors_per_load");
+    return sectors > 0 && 2 * sectors < of("load_width") ? std::exp2(std::round(std::log2(sectors)))
+                                                         : of("load_width");
+  }
+
+  void add(Suspect suspect) { suspects_.push_back(std::move(suspect)); }
+
+  void many_launches() {
+    const double launches = of("launches");
+    if (launches < 2) return;
+    double excess_us = (launches - 1) * kLaunchUs;
+    std::string evidence =
+        fmt::format("One call makes {:.0f} launches, and each waits for the one before.", launches);
+    // With no measure of the bytes, the other kernels' traffic counts here.
+    if (has("longest_kernel") && !has("dram_traffic") && of("scratch_memory") == 0) {
+      excess_us = std::max(excess_us, time_us_ - std::max(of("longest_kernel"), limit_us_));
+      evidence += fmt::format(" The longest takes {:.1f} µs.", of("longest_kernel"));
+    }
+    add({Bottleneck::many_launches, excess_us, evidence,
+         "Do the work in one kernel: fuse the steps, and cover all rows with one grid."});
+  }
+
+  void idle_between_kernels() {
+    const double idle_us = time_us_ - of("busy_time") - 3 * kLaunchUs * of("launches");
+    if (!has("busy_time") || idle_us < time_us_ / 3) return;
+    add({Bottleneck::launch, idle_us,
+         fmt::format(
+             "The card works for only {:.1f} µs of the {:.1f}, and waits for the host during the rest.",
+             of("busy_time"), time_us_),
+         "Remove what makes the host wait for the card, such as a synchronisation, an allocation or "
+         ".item()."});
+  }
+
+  bool uncoalesced() {
+    struct Side {
+      const char* verb;
+      double requests, sectors, width;
+    };
+    const std::array sides = {
+        Side{"load", of("load_requests"), of("sectors_per_load"), of("load_width")},
+        Side{"store", of("store_requests"), of("sectors_per_store"), of("store_width")}};
+    const auto wasted = [](const Side& side) {
+      return side.width > 0 && side.sectors > 1.5 * side.width ? side.requests * (side.sectors - side.width)
+                                                               : 0;
+    };
+    const Side& worst = *std::ranges::max_element(sides, {}, wasted);
+    if (32 * (wasted(sides[0]) + wasted(sides[1])) < bytes_ / 4) return false;
+    // L1 looks up about one scattered sector a cycle, and L2 takes a partly written one slowly.
+    const double sectors = sides[0].requests * sides[0].sectors + 4 * sides[1].requests * sides[1].sectors;
+    const double floor_us = std::max(
+        {cycles_to_us(sectors / device_.sm_count), l2_us(of("l2_traffic")), memory_us(of("dram_traffic"))});
+    add({Bottleneck::uncoalesced, floor_us - limit_us_,
+         fmt::format(
+             "A warp's {} touches {:.1f} sectors of 32 bytes, where adjacent addresses would need {:.0f}.",
+             worst.verb, worst.sectors, worst.width),
+         "Give neighbouring threads neighbouring addresses, so that threadIdx.x runs along a row."});
+    return true;
+  }
+
+  bool spills() {
+    const char* advice =
+        "Keep the values in registers: index arrays only by constants, hold fewer values at once, or raise "
+        "the limit "
+        "that __launch_bounds__ or -maxrregcount sets.";
+    if (has("local_traffic")) {
+      if (of("local_traffic") < bytes_ / 8) return false;
+      add({Bottleneck::spills, std::max(l2_us(of("local_traffic")), memory_us(of("dram_traffic") - bytes_)),
+           fmt::format(
+               "It moves {} through local memory, where spilled registers and indexed arrays live; the op's "
+               "own tensors are {}.",
+               bytes_to_text(of("local_traffic")), bytes_to_text(bytes_)),
+           advice});
+      return true;
+    }
+    if (of("local_memory") <= kLibraryFrameBytes || (has("code_instructions") && !has("code_local")))
+      return false;
+    // Each pass over the code is taken to write the frame once and read it once.
+    const double passes = has("code_loads") ? read_bytes_ / of("code_loads") : threads();
+    add({Bottleneck::spills, l2_us(2 * passes * of("local_memory")),
+         fmt::format(
+             "Each thread has {:.0f} bytes of local memory, where spilled registers and indexed arrays live.",
+             of("local_memory")),
+         advice});
+    return true;
+  }
+
+  void extra_traffic() {
+    const char* advice =
+        "Read each input once and write only the result: keep what is needed twice in registers.";
+    if (has("dram_traffic")) {
+      const double from_memory_us = memory_us(of("dram_traffic") - 1.05 * bytes_);
+      const double from_l2_us = of("l2_traffic") > 1.3 * bytes_ ? l2_us(of("l2_traffic") - bytes_) / 2 : 0;
+      const bool in_memory = from_memory_us >= from_l2_us;
+      const double moved = of(in_memory ? "dram_traffic" : "l2_traffic");
+      if (moved < 1.15 * bytes_ || row_.problem.flops > 0) return;
+      add({Bottleneck::extra_traffic, std::max(from_memory_us, from_l2_us),
+           fmt::format("It moves {} to and from {}, {:.1f} times the {} that the op needs.",
+                       bytes_to_text(moved), in_memory ? "memory" : "L2", moved / bytes_,
+                       bytes_to_text(bytes_)),
+           advice});
+    } else if (const double scratch = of("scratch_memory"); scratch > 0 && of("launches") > 1) {
+      const bool fits = 2 * (bytes_ + scratch) < static_cast<double>(device_.l2_bytes);
+      add({Bottleneck::extra_traffic, fits ? l2_us(2 * scratch) : memory_us(2 * scratch),
+           fmt::format(
+               "It has {} of temporaries between its launches. Writing and reading them adds to the {} that "
+               "the op needs.",
+               bytes_to_text(scratch), bytes_to_text(bytes_)),
+           advice});
+    }
+  }
+
+  struct Unit {
+    const char* name;
+    const char* advice;
+    double busy_us;
+  };
+
+  static std::array<Unit, 4> units(double issue_us, double integer_us, double special_us, double fp64_us) {
+    return {
+        {{"instruction issue",
+          "Run fewer instructions for each element: look at divisions, library functions and inner loops.",
+          issue_us},
+         {"integer unit", "Work out indices once for each thread, in 32 bits, and without dividing.",
+          integer_us},
+         {"special-function unit", "Use fewer exponentials, divisions and conversions for each element.",
+          special_us},
+         {"double-precision unit", "Compute in float: look for a literal without its f, or exp for expf.",
+          fp64_us}}};
+  }
+
+  // A pipe that is nearly as busy as the issue slots is the more telling of the two.
+  static const Unit& busiest(const std::array<Unit, 4>& all) {
+    const Unit& pipe = *std::ranges::max_element(all.begin() + 1, all.end(), {}, &Unit::busy_us);
+    return pipe.busy_us > 0.8 * all[0].busy_us ? pipe : all[0];
+  }
+
+  void busy_units() {
+    const auto busy_us = [&](const char* name) { return of(name) / 100 * time_us_; };
+    const auto all =
+        units(busy_us("issue_use"), busy_us("integer_use"), busy_us("special_use"), busy_us("fp64_use"));
+    const Unit& unit = busiest(all);
+    compute_us_ = std::max(unit.busy_us, all[0].busy_us) / kReachableShare;
+    // Where nearly every instruction serves a narrow access, the accesses are the cause.
+    const double requests = of("load_requests") + of("store_requests");
+    if (load_width() > 0 && load_width() < 8 && of("instructions") < 25 * requests) return;
+    add({Bottleneck::arithmetic, compute_us_ - limit_us_,
+         fmt::format("The {} is busy {:.0f}% of the time, which alone takes {:.1f} µs.", unit.name,
+                     100 * unit.busy_us / time_us_, unit.busy_us),
+         unit.advice});
+  }
+
+  void arithmetic_in_code() {
+    if (!has("code_loads") || of("launches") > 1) return;
+    const double passes = read_bytes_ / (32 * of("code_loads")) / device_.sm_count;  // of a warp, on one SM
+    const bool has_quick_fp64 = device_.compute_capability % 10 == 0 && device_.compute_capability <= 100;
+    const auto busy_us = [&](const char* name, double cycles) {
+      return cycles_to_us(passes * of(name) * cycles);
+    };
+    const auto all = units(busy_us("code_instructions", 0.25), 0, busy_us("code_special", 2),
+                           busy_us("code_fp64", has_quick_fp64 ? 0.5 : 16));
+    const Unit& unit = busiest(all);
+    const double floor_us = std::max(unit.busy_us, all[0].busy_us) / kReachableShare;
+    const bool is_wide =
+        of("load_width") >= 8 || of("code_instructions") * of("load_width") > 40 * of("code_loads");
+    // An estimate far above the time means that much of the code does not run.
+    if (floor_us > limit_us_ + gap_us() / 2 && floor_us < 1.5 * time_us_ && is_wide) {
+      add({Bottleneck::arithmetic, floor_us - limit_us_,
+           fmt::format(
+               "Its code has {:.0f} instructions for each {:.0f} bytes that a thread loads, which would keep "
+               "the {} busy for about {:.1f} µs.",
+               of("code_instructions"), of("code_loads"), unit.name, unit.busy_us),
+           unit.advice});
+    } else if (has("code_inner_loop")) {
+      // Its count of turns is not in the code, so it gets no more than a cause that is measured.
+      add({Bottleneck::arithmetic, gap_us() / 2,
+           fmt::format(
+               "Its code has a loop of {:.0f} instructions that only computes. How often that runs is not "
+               "known without counters.",
+               of("code_inner_loop")),
+           all[of("code_fp64") > of("code_inner_loop") / 4 ? 3 : 0].advice});
+    }
+  }
+
+  void idle_tensor_cores() {
+    const double products_us = static_cast<double>(row_.problem.flops) / (256.0 * device_.sm_count);
+    const bool unused = has("tensor_use")
+                            ? of("tensor_use") == 0
+                            : has("code_instructions") && !has("code_tensor") && of("launches") == 1;
+    if (row_.problem.flops == 0 || !unused || device_.compute_capability > 90) return;
+    add({Bottleneck::arithmetic, cycles_to_us(products_us) - limit_us_,
+         fmt::format("It does the op's {:.3g} GFLOP of matrix products without the tensor cores.",
+                     static_cast<double>(row_.problem.flops) / 1e9),
+         "Use mma or wgmma instructions, as tl.dot and CUTLASS do."});
+  }
+
+  // Little's law: the bytes that are read in a microsecond are those in flight over the latency. Narrow
+  // loads, a small grid and a low occupancy each lower the bytes in flight, and share the excess by how far
+  // they do.
+  void too_little_in_flight() {
+    if (!has("waves")) return;
+    const double resident = threads() / std::max(of("waves"), 1.0);
+    const double most_resident = threads() / of("waves") * 100 / of("occupancy");
+    const double width = load_width();
+    double floor_us = std::max(cycles_to_us(bytes_ / (kSmBytesPerCycle * busy_sms())),
+                               of("waves") < 1 ? compute_us_ * device_.sm_count / busy_sms() : 0);
+    if (busy_sms() == device_.sm_count) floor_us = 0;
+    if (has("loads_in_flight")) {
+      const double in_flight = of("loads_in_flight") * width / of("load_width");
+      const bool loads_once = threads() * in_flight > read_bytes_ / 2;
+      floor_us = std::max(floor_us, read_bytes_ / (resident * in_flight) *
+                                        (kLoadLatencyUs + (loads_once ? kBlockTurnoverUs : 0)));
+    }
+    const double narrowness = width > 0 ? std::log(std::max(kWideEnoughBytes / width, 1.0)) : 0;
+    const double emptiness = std::log(std::max(most_resident / resident, 1.0));
+    if (narrowness + emptiness == 0) return;
+    const double excess_us =
+        std::max(floor_us, of("launches") == 1 && width < 8 ? of("empty_time") : 0) - limit_us_;
+    const double narrow_share = narrowness / (narrowness + emptiness);
+    add({Bottleneck::narrow_access, excess_us,
+         fmt::format("Each load reads {:.0f} bytes a thread, so too few bytes are on their way to keep the "
+                     "memory busy.",
+                     width),
+         "Load and store 16 bytes a thread, as a uint4 or an aligned struct; in Triton, give a thread 8 "
+         "adjacent "
+         "elements.",
+         narrow_share});
+    Suspect few = of("waves") < 0.9 ? small_grid() : low_occupancy();
+    few.excess_us = excess_us;
+    few.share = 1 - narrow_share;
+    add(std::move(few));
+  }
+
+  Suspect small_grid() const {
+    return {Bottleneck::too_few_blocks, 0,
+            fmt::format(
+                "Its grid has {:.0f} blocks of {:.0f} threads, and the card's {} SMs have room for {:.0f}.",
+                of("blocks"), of("threads_per_block"), device_.sm_count, of("blocks") / of("waves")),
+            "Launch more blocks: split each row among several, or give each thread less to do."};
+  }
+
+  Suspect low_occupancy() const {
+    constexpr double kRegistersOfSm = 65536;
+    const double blocks_per_sm = std::round(of("blocks") / of("waves") / device_.sm_count);
+    const bool by_registers =
+        (blocks_per_sm + 1) * of("threads_per_block") * (of("registers") + 7) > kRegistersOfSm;
+    const bool by_shared = !by_registers && blocks_per_sm * of("shared_memory") > (32 << 10);
+    const std::string reason =
+        by_registers ? fmt::format("each thread has {:.0f} registers", of("registers"))
+        : by_shared  ? "each block has " + bytes_to_text(of("shared_memory")) + " of shared memory"
+                     : fmt::format("a block has {:.0f} threads", of("threads_per_block"));
+    return {
+        Bottleneck::low_occupancy, 0,
+        fmt::format("An SM holds {:.0f}% of the threads that it could, because {}.", of("occupancy"), reason),
+        by_registers ? "Use fewer registers: hold less in each thread, or set __launch_bounds__."
+        : by_shared  ? "Use less shared memory, or more threads in each block."
+                     : "Use blocks of 128 to 512 threads."};
+  }
+
+  void too_many_blocks() {
+    if (of("launches") != 1 || (load_width() > 0 && load_width() < 8)) return;
+    const bool tiny_blocks = of("threads_per_block") < 64;
+    add({tiny_blocks ? Bottleneck::low_occupancy : Bottleneck::launch, of("empty_time") - limit_us_,
+         fmt::format("An empty kernel with its grid, {:.0f} blocks of {:.0f} threads, takes {:.1f} µs.",
+                     of("blocks"), of("threads_per_block"), of("empty_time")),
+         tiny_blocks ? "Use blocks of 128 to 512 threads."
+                     : "Launch fewer blocks, and give each more to do."});
+  }
+
+  const Row& row_;
+  const DeviceInfo& device_;
+  double time_us_;
+  double limit_us_;
+  double bytes_;
+  double read_bytes_;
+  double compute_us_ = 0;  // with the whole card at work
+  std::vector<Suspect> suspects_;
+};
+
+}  // namespace
+
+double measured(const Row& row, const std::string& name) {
+  const auto found = row.measurements.find(name);
+  return found == row.measurements.end() ? 0 : found->second.value;
+}
+
+std::vector<Suspect> find_suspects(const Row& row, const DeviceInfo& device) {
+  if (device.sm_count == 0 || device.sm_clock_mhz == 0 || device.peak_gbps == 0) return {};
+  return Rules(row, device).apply();
+}
+
+}  // namespace gpubench

@@ -1,0 +1,119 @@
+#include "run/explaining.h"
+
+#include <algorithm>
+
+#include "base/program.h"
+#include "explain/energy.h"
+#include "explain/evidence.h"
+#include "explain/findings.h"
+
+namespace gpubench {
+namespace {
+
+// The passes make some twenty launches, and must fit in two seconds.
+constexpr double kLongestRepeatedUs = 30'000;
+
+// Of a batch of empty kernels. A held stream queues no more.
+constexpr int kMostEmptyKernels = 512;
+
+double least_time_us(Batch& batch) { return std::min({batch.time_us(), batch.time_us(), batch.time_us()}); }
+
+// A count or an index that a launch changes could run out of bounds if nothing restores it.
+bool changes_integers(const Problem& problem) {
+  return std::ranges::any_of(problem.inputs, [](const TensorSpec& input) {
+    return input.role == Role::in_place && (input.dtype == DType::int32 || input.dtype == DType::int64);
+  });
+}
+
+class RowExplainer {
+ public:
+  RowExplainer(PendingRow& row, const Recorder& recorder, const CaseMemory& memory)
+      : row_(row), recorder_(recorder), memory_(memory), device_(recorder.device) {}
+
+  void run(Batch& timed) {
+    const double time_us = row_.timing->latency_us.median;
+    const bool on_gpu = device_.info().id.kind == DeviceKind::cuda;
+    const std::string why_not_repeated =
+        !on_gpu                          ? "it needs a CUDA device"
+        : time_us > kLongestRepeatedUs   ? "one launch takes too long to repeat"
+        : changes_integers(row_.problem) ? "repeating it would change its indices"
+                                         : "";
+    const bool repeats = why_not_repeated.empty();
+    // The timed batch comes first: a new launch may free the outputs that a provider allocated for it.
+    if (repeats) row_.measurements.merge(measure_energy(device_, timed, time_us));
+    const bool with_counters = repeats && environment("GPUBENCH_COUNTERS") != "0";
+    Inspection seen =
+        device_.inspect(spec_of([this](int /*number*/) { launch(); }, 1, settings().cache), with_counters);
+    row_.measurements.merge(measurements_of(seen, device_.info(), time_us));
+    add_memory(seen.pool_bytes);
+    if (repeats) experiment(seen, timed.launches());
+
+    if (!with_counters)
+      seen.lacked[Witness::counters] = repeats ? "GPUBENCH_COUNTERS is 0" : why_not_repeated;
+    if (!repeats) seen.lacked[Witness::experiments] = why_not_repeated;
+    if (!row_.measurements.contains("energy"))
+      seen.lacked[Witness::energy] = repeats ? "NVML has no energy meter for this card" : why_not_repeated;
+    Explanation& explanation =
+        row_.explanation.emplace(Explanation{findings_of(row_, device_.info()), {}, seen.lacked});
+    for (std::size_t at = 0; at < names_of(Witness{}).size(); ++at) {
+      if (!seen.lacked.contains(static_cast<Witness>(at)))
+        explanation.had.push_back(static_cast<Witness>(at));
+    }
+  }
+
+ private:
+  const Settings& settings() const { return recorder_.settings; }
+  void launch() const { row_.launcher.launch(memory_.tensors(0), device_.stream()); }
+
+  BatchSpec spec_of(std::function<void(int)> enqueue, int launches, CacheMode cache) const {
+    return {std::move(enqueue), launches, settings().timer, cache, recorder_.traffic, recorder_.memory};
+  }
+
+  void add_memory(std::int64_t pool_bytes) {
+    std::optional<MemoryUse> use =
+        MemoryUse{row_.allocated_bytes + pool_bytes, row_.allocated_bytes + pool_bytes};
+    if (row_.launcher.memory_use) use = row_.launcher.memory_use(memory_.tensors(0));
+    device_.synchronize();
+    if (!use) return;
+    row_.measurements["peak_memory"] = {static_cast<double>(use->peak_bytes), "bytes"};
+    row_.measurements["scratch_memory"] = {static_cast<double>(use->scratch_bytes), "bytes"};
+  }
+
+  void experiment(const Inspection& seen, int launches) {
+    const auto time_warm = [&](const std::function<void(int)>& enqueue, int count) {
+      return Measurement{least_time_us(*device_.record(spec_of(enqueue, count, CacheMode::warm))), "us"};
+    };
+    if (settings().cache == CacheMode::cold)
+      row_.measurements["warm_time"] = time_warm([this](int /*number*/) { launch(); }, launches);
+    const int kernels = static_cast<int>(seen.kernels.size());
+    if (kernels == 0 || kernels > kMostEmptyKernels) return;
+    const auto same_grids = [&](int /*number*/) {
+      for (const KernelRun& kernel : seen.kernels) device_.launch_empty_kernel(kernel.blocks, kernel.threads);
+    };
+    row_.measurements["empty_time"] = time_warm(same_grids, std::min(launches, kMostEmptyKernels / kernels));
+  }
+
+  PendingRow& row_;
+  const Recorder& recorder_;
+  const CaseMemory& memory_;
+  Device& device_;
+};
+
+}  // namespace
+
+void count_memory(PendingRow& row, Device& device, const std::function<void()>& work) {
+  // The driver takes memory in steps of 2 MiB, for code too, so only a larger drop is the provider's own.
+  constexpr std::int64_t kDriversOwnBytes = 6 << 20;
+  const std::int64_t allocated = device.allocated_bytes();
+  const std::int64_t free = device.free_bytes();
+  work();
+  const std::int64_t given = device.allocated_bytes() - allocated;
+  const std::int64_t drop = device.info().id.kind == DeviceKind::cuda ? free - device.free_bytes() : 0;
+  row.allocated_bytes += drop > given + kDriversOwnBytes ? drop : given;
+}
+
+void explain_row(PendingRow& row, Batch& timed, const Recorder& recorder, const CaseMemory& memory) {
+  RowExplainer(row, recorder, memory).run(timed);
+}
+
+}  // namespace gpubench
