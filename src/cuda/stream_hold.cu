@@ -1,5 +1,7 @@
 #include "cuda/stream_hold.h"
 
+#include <algorithm>
+
 namespace gpubench {
 namespace {
 
@@ -50,7 +52,8 @@ bool StreamHold::during(const std::function<void()>& enqueue) {
 }
 
 void launch_empty_kernel(cudaStream_t stream, std::int64_t blocks, int threads) {
-  empty_kernel < <<blocks<INT32_MAX ? blocks : INT32_MAX, threads, 0, stream>>>();
+  const std::int64_t in_one_axis = std::min<std::int64_t>(blocks, INT32_MAX);
+  empty_kernel<<<in_one_axis, threads, 0, stream>>>();
 }
 
 }  // namespace gpubench
