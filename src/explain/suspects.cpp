@@ -148,10 +148,12 @@ class Rules {
     const char* advice =
         "Read each input once and write only the result: keep what is needed twice in registers.";
     if (has("dram_traffic")) {
-      const double from_memory_us = memory_us(of("dram_traffic") - 1.05 * bytes_);
+      // The memory's count includes lines that earlier kernels left to be written, and L2's does not.
+      const double dram_bytes = std::min(of("dram_traffic"), of("l2_traffic"));
+      const double from_memory_us = memory_us(dram_bytes - 1.05 * bytes_);
       const double from_l2_us = of("l2_traffic") > 1.3 * bytes_ ? l2_us(of("l2_traffic") - bytes_) / 2 : 0;
       const bool in_memory = from_memory_us >= from_l2_us;
-      const double moved = of(in_memory ? "dram_traffic" : "l2_traffic");
+      const double moved = in_memory ? dram_bytes : of("l2_traffic");
       if (moved < 1.15 * bytes_ || row_.problem.flops > 0) return;
       add({Bottleneck::extra_traffic, std::max(from_memory_us, from_l2_us),
            fmt::format("It moves {} to and from {}, {:.1f} times the {} that the op needs.",

@@ -175,6 +175,15 @@ def test_a_bad_value_is_refused_by_its_key(run, keys, fragment):
     assert_refused(run(LLAMA | keys), "config.json:1", fragment)
 
 
+def test_a_context_takes_the_models_hidden_size_unless_one_is_given(run):
+    assert (
+        "a hidden size of 48 from hidden_size" in run(LLAMA | {"hidden_size": 48}, "--context", "mlp").stderr
+    )
+    assert "hidden size" not in run(LLAMA | {"hidden_size": 48}).stderr
+    assert_refused(run(LLAMA, "--context", "mlp"), "no hidden_size", "--hidden")
+    assert op_and_widths(run(LLAMA, "--context", "mlp", "--hidden", "32")) == ("silu_and_mul", [64])
+
+
 def test_a_repeated_key_has_its_last_value_as_in_python(run):
     assert op_and_widths(run(json.dumps(LLAMA)[:-1] + ', "intermediate_size": 8}'))[1] == [8]
 

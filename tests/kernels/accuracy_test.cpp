@@ -183,6 +183,19 @@ TEST_F(GpuLarge, EveryOpIsRightAtEveryAlignment) {
   }
 }
 
+// The checker finds a discarded line that held a guard's bytes, or a row that was yet to be read.
+TEST_F(GpuLarge, CacheHintsChangeNoResult) {
+  for (const char* op : {"silu_and_mul", "gelu", "swigluoai_and_mul"}) {
+    for (const Shape& shape : {Shape{1, 64}, Shape{3, 4104}, Shape{700, 3392}, Shape{700, 3421}}) {
+      for (const std::int64_t spare : {0, 8, 64}) {
+        Case problem = make_case(op, shape);
+        problem.row_pad = problem.offset = spare;
+        expect_right(run(problem, {builtin("fused_keep"), builtin("fused_discard")}));
+      }
+    }
+  }
+}
+
 using GpuHuge = OnGpu;
 
 TEST_F(GpuHuge, OffsetsBeyond32BitsDoNotWrap) {

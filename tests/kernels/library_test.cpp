@@ -61,6 +61,21 @@ TEST(Launches, KeepWhatTheLoadsNeedInTheFirstLineOfArguments) {
   EXPECT_LE(offsetof(AlignedItems<GatedBackward>, output_gap), 48);
 }
 
+TEST(Launches, DiscardOnlyLinesThatOneWarpReadsWhole) {
+  alignas(128) static std::array<char, 256> origin;
+  const auto may_discard = [](int offset, std::uint32_t rows, std::uint32_t row_bytes, std::uint32_t stride) {
+    Items<AnyShape> any{rows * row_bytes / 16, Divider(row_bytes / 16)};
+    for (Patch<const char>& input : any.input)
+      input = {{origin.data() + offset, stride}, {0, 0, rows, 1}, 0, row_bytes};
+    return AlignedItems<GatedForward>(any).reads_whole_lines(row_bytes / 16);
+  };
+  EXPECT_TRUE(may_discard(0, 4, 384, 768));
+  EXPECT_TRUE(may_discard(128, 1, 384, 784));
+  EXPECT_FALSE(may_discard(16, 4, 384, 768));
+  EXPECT_FALSE(may_discard(0, 4, 400, 768));
+  EXPECT_FALSE(may_discard(0, 4, 384, 784));
+}
+
 template <class Number>
 void expect_round_trips_and_even_ties(int finite_codes) {
   for (int code = 0; code + 1 < finite_codes; ++code) {

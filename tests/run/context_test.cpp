@@ -60,7 +60,7 @@ class ScriptedCard : public Device {
     double time_us() override {
       card.clock_us = 0;
       for (int number = 0; number < launches(); ++number) spec.launch(number);
-      return card.clock_us / launches() + (card.drift_us_ += 1e-3);
+      return card.clock_us / launches() + (card.products.empty() ? 0 : card.drift_us_ += 5e-4);
     }
   };
 
@@ -99,9 +99,9 @@ TEST_F(Context, ARowsTimeIsWhatItAddsAndTheControlAddsNothing) {
   const Timing& quick = rows[0].timing.value();
   EXPECT_NEAR(quick.latency_us.median, 2, 0.01);
   EXPECT_NEAR(quick.limit_us, kLimitUs, 0.01);
-  EXPECT_NEAR(quick.in_context.value().context_us, 2 * kProductUs, 0.5);
+  EXPECT_NEAR(quick.in_context.value().context_us, 2 * kProductUs, 1);
   EXPECT_NEAR(quick.in_context.value().control_us.median, 0, 0.01);
-  EXPECT_NEAR(quick.in_context.value().alone_us, 5, 0.5);
+  EXPECT_NEAR(quick.in_context.value().alone_us, 5, 1e-9);
   EXPECT_NEAR(rows[0].speedup.value().value, 3, 0.02);
 }
 
