@@ -5,8 +5,20 @@ from __future__ import annotations
 from typing import Any, TypedDict
 
 
+class Finding(TypedDict):
+    """One reason why a row takes as long as it does. `cost_us` estimates what removing it would save."""
+
+    cause: str
+    cost_us: float | None
+    evidence: str
+    advice: str
+
+
 class Row(TypedDict):
-    """One provider on one case. What was not measured is None."""
+    """One provider on one case. What was not measured is None.
+
+    Unless `context` is "none", `latency_us` is the time that the provider adds between two GEMMs.
+    """
 
     id: str
     op: str
@@ -38,6 +50,24 @@ class Row(TypedDict):
     op_digest: str | None
     calls: int | None
     measurements: dict[str, float]
+    findings: list[Finding]
+    explained_with: list[str]
+    explained_without: dict[str, str]
+    context: str
+    context_us: float | None
+    control_us: float | None
+    alone_us: float | None
+
+
+def _context_name(settings: dict[str, Any]) -> str:
+    context = settings.get("context", "none")
+    return "none" if context == "none" else f"{context}:{settings['hidden']}"
+
+
+def _finding(item: dict[str, Any]) -> Finding:
+    return Finding(
+        cause=item["cause"], cost_us=item.get("cost_us"), evidence=item["evidence"], advice=item["advice"]
+    )
 
 
 def flat_row(row: dict[str, Any], results: dict[str, Any]) -> Row:
@@ -73,4 +103,11 @@ def flat_row(row: dict[str, Any], results: dict[str, Any]) -> Row:
         op_digest=row.get("op_digest"),
         calls=row.get("calls"),
         measurements={name: float(item["value"]) for name, item in row.get("measurements", {}).items()},
+        findings=[_finding(item) for item in row.get("findings", [])],
+        explained_with=row.get("explained_with", []),
+        explained_without=row.get("explained_without", {}),
+        context=_context_name(results["settings"]),
+        context_us=row.get("context_us"),
+        control_us=row.get("control_us", {}).get("median"),
+        alone_us=row.get("alone_us"),
     )

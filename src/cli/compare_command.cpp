@@ -27,7 +27,7 @@ int compare(const Invocation& invocation) {
 Command compare_command() {
   return {"compare",
           "The regression gate: a new run against one or more old ones",
-          gate_options("Judge despite: missing, noisy, incomplete, device, timer, cache, op"),
+          gate_options("Judge despite: missing, noisy, incomplete, device, timer, cache, context, op"),
           compare,
           "OLD.json... NEW.json",
           2,

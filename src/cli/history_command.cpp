@@ -35,7 +35,7 @@ int examine_history(const Invocation& invocation) {
 
 Command history_command() {
   std::vector<OptionInfo> options =
-      gate_options("Judge despite: noisy, incomplete, device, timer, cache, op");
+      gate_options("Judge despite: noisy, incomplete, device, timer, cache, context, op");
   options.insert(options.begin() + 1,
                  {"accept", "", Arity::list, Scope::run, "COMMIT", "Make this commit's level the new base"});
   return {"history",        "Find the steps and drifts in saved runs, and the commits that brought them",

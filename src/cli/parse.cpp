@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "cli/help.h"
 
 namespace gpubench {
 namespace {
@@ -23,13 +24,10 @@ void normalize_flag(std::string& argument) {
 CLI::Option* add_option(CLI::App& app, const Command& command, const OptionInfo& info) {
   const std::string names =
       (info.letter.empty() ? "" : fmt::format("-{},", info.letter)) + fmt::format("--{}", info.name);
-  if (info.arity == Arity::flag) return app.add_flag(names)->description(std::string(info.help));
+  if (info.arity == Arity::flag) return app.add_flag(names);
   // `--sizes 4096, 8192` arrives as two words; with no operands, the second can only be the list's.
-  return app.add_option(names)
-      ->description(std::string(info.help))
-      ->option_text(std::string(info.value_name))
-      ->take_all()
-      ->allow_extra_args(command.most_operands == 0 && (info.arity == Arity::list || info.name == "shape"));
+  return app.add_option(names)->take_all()->allow_extra_args(
+      command.most_operands == 0 && (info.arity == Arity::list || info.name == "shape"));
 }
 
 // Joins the words of `--shape 4096, 4096`.
@@ -64,8 +62,7 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
     throw UsageError(fmt::format("unknown flag '{}'; {}`gpubench {} --help` lists the flags", flag,
                                  did_you_mean(flag, flags), command.name));
   }
-  const std::string usage = fmt::format("usage: gpubench {} {}{}[flags]", command.name, command.operands,
-                                        command.operands.empty() ? "" : " ");
+  const std::string usage = usage_of(command);
   if (operands.size() < command.fewest_operands) throw UsageError("too few arguments; " + usage);
   if (operands.size() > command.most_operands)
     throw UsageError(
@@ -75,9 +72,8 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
 }  // namespace
 
 std::variant<Invocation, Help> parse_arguments(const Command& command, std::vector<std::string> arguments) {
-  CLI::App app(std::string(command.summary), fmt::format("gpubench {} {}", command.name, command.operands));
+  CLI::App app;
   app.allow_extras();
-  app.get_formatter()->column_width(32);
   std::vector<CLI::Option*> options;
   options.reserve(command.options.size());
   for (const OptionInfo& info : command.options) options.push_back(add_option(app, command, info));
@@ -87,7 +83,7 @@ std::variant<Invocation, Help> parse_arguments(const Command& command, std::vect
   try {
     app.parse(arguments);
   } catch (const CLI::CallForHelp&) {
-    return Help{app.help()};
+    return Help{help_text(command)};
   } catch (const CLI::ParseError& error) {
     throw UsageError(error.what());
   }

@@ -224,7 +224,7 @@ std::string history_html(const History& history, const Findings& findings) {
   }
   html += kChartsHeading;
   for (const int s : order) html += Chart(history, findings, s, shifts[s]).html();
-  html += "</div>\n<ol id=\"runs\" hidden>";
+  html += "</div>\n" + legend_html(page.sections) + "<ol id=\"runs\" hidden>";
   for (const Run& run : history.runs)
     html += "<li>" + xml_escaped(shortened(run.header.ci_commit) + " " + shortened(run.header.started));
   html += "</ol><div id=\"tip\" hidden></div>\n" + html_closing(text_of(history_assets(), "history.js"));

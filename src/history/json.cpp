@@ -42,6 +42,8 @@ class JsonWriter {
     member("series", std::to_string(history_.series.size()));
     member("compared", std::to_string(findings_.compared));
     member("last_commit", to_json(history_.runs.back().header.ci_commit));
+    if (const Settings& last = history_.runs.back().header.settings; last.context != ContextKind::none)
+      member("context", to_json(last.context_name()));
     list("obstacles", quoted(findings_.obstacles));
     list("notices", quoted(findings_.notices));
     add_verdict();
@@ -96,6 +98,9 @@ class JsonWriter {
   }
 
   Object described(const Shift& shift, Object object) const {
+    if (const Settings& settings = run_at(shift.series, shift.first).settings;
+        settings.context != ContextKind::none)
+      object.text("context", settings.context_name());
     return object.text("kind", name_of(shift.kind))
         .number("ratio", std::exp(shift.size))
         .text("first_commit", run_at(shift.series, shift.first).ci_commit)

@@ -60,6 +60,7 @@ class PageWriter {
             "{}; threshold {:g}%{}{}", run_title(last.header.device, last.header.settings),
             100 * rules.threshold, rules.by_limit ? ", on shares of the limit" : "",
             rules.accepted_run > 0 ? "; accepted at " + run_name(history_.runs[rules.accepted_run]) : "")}};
+    std::ranges::move(context_notes(last.header.settings), std::back_inserter(lines));
     for (const std::string& obstacle : findings_.obstacles)
       lines.push_back({"Cannot judge: " + obstacle, Tone::bad});
     for (const std::string& notice : findings_.notices) lines.push_back({"Notice: " + notice});
@@ -128,13 +129,14 @@ class PageWriter {
     Section section{"What changed",
                     {{"#", true},
                      {"when"},
-                     {"before"},
-                     {"first"},
+                     {"before", false, "the last commit without the change."},
+                     {"first", false, "the first commit with it."},
                      {"kind"},
                      {"by", true},
-                     {"cause"},
+                     {"cause", false,
+                      "what came with it: code is a new commit, and limit or disturbance means the machine."},
                      {"series", true},
-                     {"which"}}};
+                     {"which", false, "the ids of the series that moved, with * where they differ."}}};
     for (const ShiftGroup& group : findings_.groups) {
       const Shift& shift = group[group.size() / 2];
       const auto number = static_cast<double>(section.rows.size() + 1);
@@ -173,8 +175,12 @@ class PageWriter {
 
   // Only for the groups that one line cannot show.
   Section shifts() const {
-    Section section{"The series that moved together",
-                    {{"#", true}, {"series"}, {"by", true}, {"limit", true}}};
+    Section section{
+        "The series that moved together",
+        {{"#", true},
+         {"series"},
+         {"by", true},
+         {"limit", true, "how far the limit kernel, which only moves the bytes, moved at the same time."}}};
     section.repeated_columns = 1;
     section.is_detail = true;
     for (std::size_t i = 0; i < findings_.groups.size(); ++i) {

@@ -3,26 +3,36 @@
 #include <string>
 #include <vector>
 
+#include "results/mean_ratio.h"
+
 namespace gpubench {
 
 struct ChartPoint {
-  double bytes;
-  double value;
-  double low;
-  double high;
+  double x = 0;
+  Interval y;
   std::string hover;
 };
 
 struct ChartSeries {
   std::string name;
-  std::size_t style = 0;  // gives it a colour and, for those who do not see colours, a marker
-  bool dashed = false;
+  std::size_t style = 0;  // gives it a colour, and a marker that no other style has
+  bool dashed = false;    // its marker is then hollow
   std::vector<ChartPoint> points;
 };
 
-// An SVG of values against the bytes moved, on a log axis. A linear value axis starts at 0.
-std::string chart_svg(const std::string& title, std::vector<ChartSeries> series, bool log_values);
+// The x axis is logarithmic. So is the y axis, unless it is in percent, when it starts at 0.
+struct Chart {
+  std::string title;
+  std::string x_title;  // if empty, x is the bytes moved
+  bool in_percent = false;
+  std::vector<ChartSeries> series;  // at least one, each with a point
+  std::vector<ChartSeries> roofs;   // grey lines that bound the series
+  std::string caption;
+};
 
-std::string legend_html(const std::vector<ChartSeries>& series);
+std::string chart_html(Chart chart);
+
+// Each series' line and marker, with its name.
+std::string series_key_html(const std::vector<ChartSeries>& series);
 
 }  // namespace gpubench

@@ -57,6 +57,7 @@ Page comparison_page(const Comparison& comparison, const Results& after) {
   page.preamble.push_back({fmt::format("{}; threshold {:g}%{}", run_title(after.device, after.settings),
                                        100 * comparison.rules.threshold,
                                        comparison.rules.by_limit ? ", on shares of the limit" : "")});
+  std::ranges::move(context_notes(after.settings), std::back_inserter(page.preamble));
   for (const std::string& obstacle : comparison.obstacles)
     page.preamble.push_back({"Cannot judge: " + obstacle, Tone::bad});
   for (const Change& change : comparison.changes) {
@@ -66,7 +67,13 @@ Page comparison_page(const Comparison& comparison, const Results& after) {
     if (page.sections.empty() || page.sections.back().title != title) {
       page.sections.push_back(
           {title,
-           {{"row"}, {"outcome"}, {"old µs", true}, {"new µs", true}, {"change", true}, {"interval", true}}});
+           {{"row"},
+            {"outcome"},
+            {"old µs", true},
+            {"new µs", true},
+            {"change", true},
+            {"interval", true,
+             "where the true change lies. A row is slower only if all of it is above the threshold."}}});
     }
     page.sections.back().rows.push_back(cells_of(change));
     if (!change.reason.empty()) page.sections.back().notes.push_back({change.id + ": " + change.reason});

@@ -1,9 +1,10 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "report/formats.h"
-#include "report/results_page.h"
+#include "report/row_groups.h"
 
 namespace gpubench {
 namespace {
@@ -20,9 +21,11 @@ std::string text_field(const std::string& raw) {
   return quoted + "\"";
 }
 
+std::string number_text(double value) { return fmt::format("{:.6g}", value); }
+
 template <class Part, class Read>
 std::string number_of(const std::optional<Part>& part, const Read& read) {
-  return part ? fmt::format("{:.6g}", std::invoke(read, *part)) : "";
+  return part ? number_text(std::invoke(read, *part)) : "";
 }
 
 template <class Map>
@@ -33,9 +36,12 @@ std::string assignments(const Map& map) {
   return join(parts, " ");
 }
 
-std::vector<std::pair<std::string_view, std::string>> fields_of(const Results& results, const Row& row) {
+using Fields = std::vector<std::pair<std::string, std::string>>;
+
+Fields fixed_fields(const Results& results, const Row& row) {
   const Case& problem = row.problem;
   const std::optional<Latency> latency = row.timing ? std::optional(row.timing->latency_us) : std::nullopt;
+  const bool has_rates = latency && !row.timing->in_context;
   return {{"id", row.id()},
           {"op", problem.op},
           {"mode", name_of(problem.mode)},
@@ -52,8 +58,8 @@ std::vector<std::pair<std::string_view, std::string>> fields_of(const Results& r
           {"ci_high_us", number_of(latency, &Latency::ci_high)},
           {"bytes", std::to_string(row.problem.traffic.total())},
           {"flops", std::to_string(row.problem.flops)},
-          {"gbps", number_of(latency, [&](const Latency&) { return row.gbps(); })},
-          {"tflops", number_of(latency, [&](const Latency&) { return row.tflops(); })},
+          {"gbps", has_rates ? number_text(row.gbps()) : ""},
+          {"tflops", has_rates ? number_text(row.tflops()) : ""},
           {"limit_us", number_of(row.timing, &Timing::limit_us)},
           {"pct_of_limit", number_of(latency, [&](const Latency&) { return row.pct_of_limit(); })},
           {"baseline", results.settings.baseline},
@@ -77,21 +83,51 @@ std::vector<std::pair<std::string_view, std::string>> fields_of(const Results& r
           {"calls", problem.calls > 0 ? std::to_string(problem.calls) : ""}};
 }
 
+Fields context_fields(const Settings& settings, const Row& row) {
+  const bool timed = row.timing && row.timing->in_context;
+  const ContextTiming context = timed ? *row.timing->in_context : ContextTiming{};
+  const auto time = [&](double value) { return timed ? number_text(value) : ""; };
+  return {{"context", settings.context_name()},
+          {"context_us", time(context.context_us)},
+          {"control_us", time(context.control_us.median)},
+          {"control_ci_low_us", time(context.control_us.ci_low)},
+          {"control_ci_high_us", time(context.control_us.ci_high)},
+          {"alone_us", time(context.alone_us)}};
+}
+
+std::string causes_field(const Row& row) {
+  if (!row.explanation) return "";
+  std::vector<std::string> causes;
+  causes.reserve(row.explanation->findings.size());
+  for (const Finding& finding : row.explanation->findings) causes.push_back(name_of(finding.cause));
+  return join(causes, " ");
+}
+
 }  // namespace
 
 std::string to_csv(const Results& results) {
-  std::vector<const Row*> rows;
-  rows.reserve(results.rows.size());
-  for (const Row& row : results.rows) rows.push_back(&row);
-  const std::map<std::string, std::string> units = measured_units(rows);
+  const std::map<std::string, std::string> units = measured_units(all_rows(results));
+  const bool explained =
+      std::ranges::any_of(results.rows, [](const Row& row) { return row.explanation.has_value(); });
+  // A number that may be negative must not be quoted as a formula is, so only the fixed fields pass as text.
+  const auto fields_of = [&](const Row& row) {
+    Fields fields = fixed_fields(results, row);
+    for (auto& [name, value] : fields) value = text_field(value);
+    for (const auto& [name, unit] : units) {
+      fields.emplace_back(fmt::format("{}_{}", name, unit), row.measurements.contains(name)
+                                                                ? number_text(row.measurements.at(name).value)
+                                                                : "");
+    }
+    if (results.settings.context != ContextKind::none)
+      std::ranges::move(context_fields(results.settings, row), std::back_inserter(fields));
+    if (explained) fields.emplace_back("causes", causes_field(row));
+    return fields;
+  };
   std::string text;
-  for (const auto& [name, unused] : fields_of(results, {})) text += std::string(name) + ',';
-  for (const auto& [name, unit] : units) text += text_field(fmt::format("{}_{}", name, unit)) + ',';
+  for (const auto& [name, unused] : fields_of({})) text += text_field(name) + ',';
   text.back() = '\n';
   for (const Row& row : results.rows) {
-    for (const auto& [name, value] : fields_of(results, row)) text += text_field(value) + ',';
-    for (const auto& [name, unit] : units)
-      text += row.measurements.contains(name) ? fmt::format("{:.6g},", row.measurements.at(name).value) : ",";
+    for (const auto& [name, value] : fields_of(row)) text += value + ',';
     text.back() = '\n';
   }
   return text;

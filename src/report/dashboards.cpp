@@ -4,7 +4,7 @@
 #include <fmt/core.h>
 
 #include "report/formats.h"
-#include "report/results_page.h"
+#include "report/quantities.h"
 #include "results/json.h"
 #include "results/json_output.h"
 
@@ -28,6 +28,7 @@ std::map<std::string, std::string> run_facts(const Results& results) {
   facts["device_kind"] = name_of(results.device.id.kind);
   facts["timer"] = name_of(results.settings.timer);
   facts["cache"] = name_of(results.settings.cache);
+  if (results.settings.context != ContextKind::none) facts["context"] = results.settings.context_name();
   facts["complete"] = results.complete ? "true" : "false";
   if (!results.ci_commit.empty()) facts["ci_commit"] = results.ci_commit;
   return facts;
@@ -67,12 +68,12 @@ std::string to_github(const Results& results) {
   const auto lines =
       timed_lines(results, [](const std::string& name, const Row& row, const Timing& timing, auto& out) {
         const Latency& time = timing.latency_us;
+        const std::string bandwidth = timing.in_context ? "" : figure(row.gbps()) + " GB/s, ";
         out.push_back(json_line({{"name", name},
                                  {"unit", "us"},
                                  {"value", json_number(time.median)},
                                  {"range", fmt::format("± {:.3g}", (time.ci_high - time.ci_low) / 2)},
-                                 {"extra", fmt::format("{} GB/s, {:.1f}% of the limit{}", figure(row.gbps()),
-                                                       row.pct_of_limit(), measurements_text(row))}}));
+                                 {"extra", bandwidth + timing_remark(row)}}));
       });
   return json_list(lines, "") + "\n";
 }

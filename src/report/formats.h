@@ -18,10 +18,14 @@ std::string to_github(const Results& results);
 std::string to_bencher(const Results& results);
 std::string to_pytorch(const Results& results);
 
+// What a dashboard or a test view says after a timed row's time: "98.0% of the limit, host_time 4.20 us".
+std::string timing_remark(const Row& row);
+
 // Safe as the text or an attribute of XML and HTML.
 std::string xml_escaped(const std::string& text);
 
-// What a series shares with no run that it must not be compared with: "NVIDIA H100/graph/cold".
+// What a series shares with no run that it must not be compared with: "NVIDIA H100/graph/cold", or
+// "NVIDIA H100/graph/cold+mlp:4096" in a context.
 std::string series_prefix(const Results& results);
 
 }  // namespace gpubench

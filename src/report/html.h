@@ -10,7 +10,13 @@
 namespace gpubench {
 
 std::string html_opening(const Cell& title, const std::vector<Cell>& preamble, const std::string& style = "");
-std::string section_html(const Section& section);
+
+// `figures` is HTML, which goes before the table.
+std::string section_html(const Section& section, const std::string& figures = "");
+
+// Empty if no column of the sections has a meaning.
+std::string legend_html(const std::vector<Section>& sections);
+
 std::string html_closing(const std::string& script = "");
 
 }  // namespace gpubench

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "report/formats.h"
-#include "report/results_page.h"
+#include "report/quantities.h"
 
 namespace gpubench {
 namespace {
@@ -24,9 +24,9 @@ std::string test_case(const std::string& suite, const Row& row) {
                         xml_escaped(row.message));
   }
   if (row.timing) {
-    text += fmt::format("      <system-out>{} us, {:.1f}% of the limit{}{}{}</system-out>\n",
-                        figure(median_us), row.pct_of_limit(), xml_escaped(measurements_text(row)),
-                        row.warnings.empty() ? "" : "; ", xml_escaped(join(row.warnings, "; ")));
+    text += fmt::format("      <system-out>{} us, {}{}{}</system-out>\n", figure(median_us),
+                        xml_escaped(timing_remark(row)), row.warnings.empty() ? "" : "; ",
+                        xml_escaped(join(row.warnings, "; ")));
   }
   return text + "    </testcase>\n";
 }
@@ -47,6 +47,7 @@ std::string to_junit(const Results& results) {
       suite, results.rows.size() + cut_short, count("failure"), count("error") + cut_short, count("skipped"));
   std::map<std::string, std::string> properties = results.tags;
   properties["gpubench"] = results.version;
+  if (results.settings.context != ContextKind::none) properties["context"] = results.settings.context_name();
   if (!results.ci_commit.empty()) properties["ci_commit"] = results.ci_commit;
   for (const auto& [name, value] : properties)
     text +=

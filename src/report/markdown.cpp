@@ -51,7 +51,27 @@ std::string table(const Section& section) {
   return text;
 }
 
-// GitHub takes 65,536 characters. The rest is left for what a workflow adds, such as a link.
+std::string asides_list(const RowAsides& row) {
+  if (row.asides.empty()) return "";
+  std::string text = "\n#### " + escaped(row.row_name) + "\n\n";
+  for (const Aside& aside : row.asides) {
+    text += "- " + escaped(aside.heading.text) + "\n";
+    for (const std::string& line : aside.lines) text += "  - " + escaped(line) + "\n";
+  }
+  return text;
+}
+
+std::string section_markdown(const Section& section) {
+  std::string text = "\n### " + escaped(section.title) + "\n";
+  for (const Cell& line : section.preamble) text += "\n" + marked(line) + "\n";
+  if (!section.rows.empty()) text += table(section);
+  if (!section.notes.empty()) text += '\n';
+  for (const Cell& note : section.notes) text += "- " + escaped(note.text) + "\n";
+  for (const RowAsides& row : section.asides) text += asides_list(row);
+  return text;
+}
+
+// GitHub takes 65,536 characters. The rest is left for the legend, and for what a workflow adds.
 constexpr std::size_t kCommentBytes = 60'000;
 constexpr std::size_t kLongestCell = 400;
 constexpr std::size_t kLongestPreamble = 12;
@@ -84,13 +104,9 @@ void fit(Section& section, std::ptrdiff_t& room) {
 std::string to_markdown(const Page& page) {
   std::string text = "## " + escaped(page.title) + "\n";
   for (const Cell& line : page.preamble) text += "\n" + marked(line) + "\n";
-  for (const Section& section : page.sections) {
-    text += "\n### " + escaped(section.title) + "\n";
-    if (!section.rows.empty()) text += table(section);
-    if (!section.notes.empty()) text += '\n';
-    for (const Cell& note : section.notes) text += "- " + escaped(note.text) + "\n";
-  }
-  return text;
+  for (const Section& section : page.sections) text += section_markdown(section);
+  const Section legend = legend_of(page.sections);
+  return legend.notes.empty() ? text : text + section_markdown(legend);
 }
 
 std::string to_comment(Page page) {

@@ -1,5 +1,7 @@
 #include "report/report.h"
 
+#include <fmt/core.h>
+
 #include <map>
 
 #include "base/text_file.h"
@@ -34,10 +36,22 @@ std::string xml_escaped(const std::string& text) {
   return safe;
 }
 
+std::string timing_remark(const Row& row) {
+  std::string text = fmt::format("{:.1f}% of the limit", row.pct_of_limit());
+  if (const std::optional<ContextTiming>& context = row.timing->in_context) {
+    text += fmt::format(", as the time added to GEMMs of {} us; {} us alone", figure(context->context_us),
+                        figure(context->alone_us));
+  }
+  for (const auto& [name, measurement] : row.measurements)
+    text += fmt::format(", {} {} {}", name, figure(measurement.value), measurement.unit);
+  return text;
+}
+
 std::string series_prefix(const Results& results) {
   const Settings& settings = results.settings;
   return (results.device.id.kind == DeviceKind::host ? "CPU " : "") + results.device.name + "/" +
-         name_of(settings.timer) + (settings.spacer ? "+spacer/" : "/") + name_of(settings.cache);
+         name_of(settings.timer) + (settings.spacer ? "+spacer/" : "/") + name_of(settings.cache) +
+         (settings.context == ContextKind::none ? "" : "+" + settings.context_name());
 }
 
 std::string render(const Comparison& comparison, const Results& before, const Results& after, Format format,
@@ -51,9 +65,9 @@ std::string render(const Comparison& comparison, const Results& before, const Re
 std::string render(const Results& results, Format format, const ReportOptions& options) {
   switch (format) {
     case Format::table:
-      return to_terminal(results_page(results, options.metrics), options.colour);
+      return to_terminal(results_page(results, options.metrics).joined(), options.colour);
     case Format::markdown:
-      return to_markdown(results_page(results, options.metrics));
+      return to_markdown(results_page(results, options.metrics).joined());
     case Format::html:
       return to_html(results, options);
     case Format::csv:

@@ -4,31 +4,33 @@
 #include <vector>
 
 #include "report/grid.h"
+#include "report/quantities.h"
 #include "report/report.h"
+#include "report/row_groups.h"
 
 namespace gpubench {
 
-// Rows whose cases differ only in their shape.
-struct RowGroup {
-  std::string title;  // "gelu_and_mul fwd bf16 split"
-  std::vector<const Row*> rows;
+struct GroupTables {
+  RowGroup group;
+  std::vector<Section> sections;  // the table of its rows, then that of their context if they have one
 };
 
-std::vector<RowGroup> groups_of(const Results& results);
+// A run's page in its parts, between which HTML puts charts.
+struct ResultsPage {
+  Cell answer;
+  std::vector<Cell> preamble;
+  std::vector<GroupTables> groups;
+  std::vector<Section> totals;
 
-// A section for each group, in that order, and then the summary.
-Page results_page(const Results& results, const std::vector<Metric>& metrics);
+  Page joined() &&;
+};
 
-// The unit of each measurement that any of the rows has, by its name.
-std::map<std::string, std::string> measured_units(const std::vector<const Row*>& rows);
-
-// ", host_time 4.20 us", to follow other figures; empty if the row has no measurements.
-std::string measurements_text(const Row& row);
+ResultsPage results_page(const Results& results, const std::vector<Metric>& metrics);
 
 // "NVIDIA H100: graph timer, cold cache"
 std::string run_title(const DeviceInfo& device, const Settings& settings);
 
-// Three or four significant digits, and no exponent.
-std::string figure(double value);
+// What a time means in the run's context; nothing if it has none.
+std::vector<Cell> context_notes(const Settings& settings);
 
 }  // namespace gpubench

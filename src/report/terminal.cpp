@@ -1,116 +1,105 @@
 #include <algorithm>
 
 #include "base/names.h"
+#include "report/column_widths.h"
 #include "report/grid.h"
+#include "report/wrapping.h"
 
 namespace gpubench {
 namespace {
-
-constexpr std::size_t kPageWidth = 120;
-constexpr std::size_t kLeastColumnWidth = 12;  // to which one is cut
-
-std::size_t width_of(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
-// Keeps the end, which is where paths and variants differ.
-std::string last_characters(std::string text, std::size_t width) {
-  if (width_of(text) <= width) return text;
-  while (width_of(text) >= width || (text[0] & 0xC0) == 0x80)
-    text.erase(0, width_of(text) > width ? width_of(text) - width : 1);
-  return "…" + text;
-}
 
 class Terminal {
  public:
   explicit Terminal(bool colour) : colour_(colour) {}
 
-  std::string draw(const Page& page) {
+  std::string draw(Page page) {
     paragraph({page.title});
     for (const Cell& line : page.preamble) paragraph(line);
-    for (const Section& section : page.sections) {
-      if (!text_.empty()) text_ += '\n';
-      paragraph({section.title});
-      if (!section.rows.empty()) table(section);
-      for (const Cell& note : section.notes) paragraph(note);
+    for (Section& section : page.sections) {
+      drop_spare_columns(section);
+      draw(section);
     }
+    if (const Section legend = legend_of(page.sections); !legend.notes.empty()) draw(legend);
     return std::move(text_);
   }
 
  private:
+  void draw(const Section& section) {
+    if (!text_.empty()) text_ += '\n';
+    paragraph({section.title});
+    for (const Cell& line : section.preamble) paragraph(line);
+    if (!section.rows.empty()) table(section);
+    for (const Cell& note : section.notes) paragraph(note);
+    for (const RowAsides& row : section.asides) {
+      if (row.asides.empty()) continue;
+      text_ += '\n';
+      paragraph({row.row_name});
+      for (const Aside& aside : row.asides) {
+        indented(aside.heading, 2, 4);
+        for (const std::string& line : aside.lines) indented({line}, 4, 4);
+      }
+    }
+  }
+
   std::string painted(const std::string& text, Tone tone) const {
-    if (!colour_ || tone == Tone::plain) return text;
+    if (!colour_ || tone == Tone::plain || text.empty()) return text;
     return (tone == Tone::good  ? "\x1b[32m"
             : tone == Tone::bad ? "\x1b[1;31m"
                                 : "\x1b[2m") +
            text + "\x1b[0m";
   }
 
-  // Wraps at spaces. Later lines are indented, and keep their own indentation, as a compiler's caret needs.
+  void indented(const Cell& cell, std::size_t indent, std::size_t later_indent) {
+    for (const std::string& line :
+         wrapped(printable(cell.text), kTerminalWidth - indent, kTerminalWidth - later_indent)) {
+      text_ += std::string(indent, ' ') + painted(line, cell.tone) + '\n';
+      indent = later_indent;
+    }
+  }
+
+  // Later lines are indented, and keep their own indentation, as a compiler's caret needs.
   void paragraph(const Cell& cell) {
-    std::string indent;
+    constexpr std::size_t kIndent = 4;
     for (std::size_t start = 0; start < cell.text.size();) {
       const std::size_t end = std::min(cell.text.find('\n', start), cell.text.size());
-      std::string line = indent + printable(cell.text.substr(start, end - start));
-      indent = "    ";
-      for (std::size_t cut = line.rfind(' ', kPageWidth);
-           width_of(line) > kPageWidth && cut != std::string::npos && cut > indent.size();
-           cut = line.rfind(' ', kPageWidth)) {
-        text_ += painted(line.substr(0, cut), cell.tone) + '\n';
-        line.replace(0, cut + 1, indent);
-      }
-      text_ += painted(line, cell.tone) + '\n';
+      indented({cell.text.substr(start, end - start), cell.tone}, start == 0 ? 0 : kIndent, kIndent);
       start = end + 1;
     }
   }
 
-  // If the page is too narrow, the widest column gives way. A figure is never cut, since it would read as
-  // another.
-  static std::vector<std::size_t> column_widths(const Section& section) {
-    std::vector<std::size_t> widths;
-    std::vector<std::size_t> least;
-    std::size_t total = 0;
-    for (const Column& column : section.columns) {
-      const std::size_t i = widths.size();
-      std::size_t cells = 0;
-      for (const std::vector<Cell>& row : section.rows) cells = std::max(cells, width_of(row[i].text));
-      least.push_back(std::max(column.numeric ? cells : 0, kLeastColumnWidth));
-      total += widths.emplace_back(std::min(std::max(cells, width_of(column.heading)), kPageWidth)) +
-               (i > 0 ? 2 : 0);
-    }
-    for (; total > kPageWidth; --total) {
-      std::size_t* widest = nullptr;
-      for (std::size_t i = 0; i < widths.size(); ++i) {
-        if (widths[i] > least[i] && (widest == nullptr || widths[i] > *widest)) widest = &widths[i];
+  // The short cells of a row stand on its first line, and short headings on their last.
+  void table_row(const std::vector<Cell>& cells, const Section& section,
+                 const std::vector<std::size_t>& widths, bool is_heading) {
+    std::vector<std::vector<std::string>> lines;
+    std::size_t height = 0;
+    for (std::size_t i = 0; i < cells.size(); ++i)
+      height = std::max(height, lines.emplace_back(cell_lines(cells[i].text, widths[i])).size());
+    for (std::vector<std::string>& column : lines)
+      column.insert(is_heading ? column.begin() : column.end(), height - column.size(), "");
+    for (std::size_t line = 0; line < height; ++line) {
+      for (std::size_t i = 0; i < cells.size(); ++i) {
+        const std::string text = painted(lines[i][line], cells[i].tone);
+        const std::string padding(widths[i] - width_of(lines[i][line]), ' ');
+        text_.append(i > 0 ? kColumnGap : 0, ' ');
+        text_ += section.columns[i].numeric ? padding + text : text + padding;
       }
-      if (widest == nullptr) break;
-      --*widest;
+      text_.erase(text_.find_last_not_of(' ') + 1);
+      text_ += '\n';
     }
-    return widths;
   }
 
   void table(const Section& section) {
     const std::vector<std::size_t> widths = column_widths(section);
-    const auto line = [&](const std::vector<Cell>& cells, std::size_t hidden) {
-      for (std::size_t i = 0; i < cells.size(); ++i) {
-        const std::string text = i < hidden ? "" : last_characters(printable(cells[i].text), widths[i]);
-        const std::string padding(widths[i] - width_of(text), ' ');
-        text_ += i > 0 ? "  " : "";
-        text_ += section.columns[i].numeric ? padding + painted(text, cells[i].tone)
-                                            : painted(text, cells[i].tone) + padding;
-      }
-      text_.erase(text_.find_last_not_of(' ') + 1);
-      text_ += '\n';
-    };
     std::vector<Cell> headings;
     for (const Column& column : section.columns) headings.push_back({column.heading, Tone::faint});
-    line(headings, 0);
+    table_row(headings, section, widths, true);
     const std::vector<Cell>* above = &headings;
     for (const std::vector<Cell>& row : section.rows) {
       const auto same_text = [](const Cell& a, const Cell& b) { return a.text == b.text; };
-      line(row, std::equal(row.begin(), row.begin() + section.repeated_columns, above->begin(), same_text)
-                    ? section.repeated_columns
-                    : 0);
+      std::vector<Cell> shown = row;
+      if (std::equal(row.begin(), row.begin() + section.repeated_columns, above->begin(), same_text))
+        std::fill_n(shown.begin(), section.repeated_columns, Cell{});
+      table_row(shown, section, widths, false);
       above = &row;
     }
   }
@@ -121,6 +110,6 @@ class Terminal {
 
 }  // namespace
 
-std::string to_terminal(const Page& page, bool colour) { return Terminal(colour).draw(page); }
+std::string to_terminal(Page page, bool colour) { return Terminal(colour).draw(std::move(page)); }
 
 }  // namespace gpubench

@@ -44,6 +44,7 @@ class Comparer {
     if (!new_run.complete) obstruct(Obstacle::incomplete, "the new run is incomplete");
     for (const Row& row : new_run.rows) pair_of(row).timed.now = &row;
     result_.new_commit = new_run.ci_commit;
+    if (new_run.settings.context != ContextKind::none) result_.context = new_run.settings.context_name();
   }
 
   Comparison judge() && {

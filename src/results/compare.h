@@ -68,6 +68,7 @@ struct Comparison {
   std::vector<Change> changes;           // regressions first, the largest first
   std::vector<std::string> old_commits;  // of each run, the oldest first; empty where none was recorded
   std::string new_commit;
+  std::string context;  // of the new run; empty if it has none
 };
 
 // What a grade was earned on.

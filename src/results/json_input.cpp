@@ -114,7 +114,8 @@ Explanation explanation(const JsonValue& row) {
   read_if(row, "explained_with", read.had, list_of(&JsonValue::named<Witness>));
   if (const std::optional<JsonValue> lacked = row.find("explained_without")) {
     for (const auto& [name, reason] : lacked->members()) {
-      if (const std::optional<Witness> witness = from_name<Witness>(name)) read.lacked[*witness] = reason.text();
+      if (const std::optional<Witness> witness = from_name<Witness>(name))
+        read.lacked[*witness] = reason.text();
     }
   }
   return read;

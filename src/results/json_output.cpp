@@ -107,7 +107,8 @@ void add_explanation(Json& json, const Explanation& explanation) {
   json["explained_with"] = Json::array();
   for (const Witness witness : explanation.had) json["explained_with"].push_back(name_of(witness));
   json["explained_without"] = Json::object();
-  for (const auto& [witness, reason] : explanation.lacked) json["explained_without"][name_of(witness)] = reason;
+  for (const auto& [witness, reason] : explanation.lacked)
+    json["explained_without"][name_of(witness)] = reason;
 }
 
 void add_timing(Json& json, const Row& row, const Timing& timing) {
@@ -122,8 +123,8 @@ void add_timing(Json& json, const Row& row, const Timing& timing) {
   json["samples_us"] = std::move(samples);
   json["launches_per_sample"] = timing.launches_per_sample;
   json["stop"] = name_of(timing.stop);
-  json["gbps"] = json_number(row.gbps());
-  json["tflops"] = json_number(row.tflops());
+  if (!timing.in_context)
+    json.update({{"gbps", json_number(row.gbps())}, {"tflops", json_number(row.tflops())}});
   json["limit_us"] = json_number(timing.limit_us);
   json["pct_of_limit"] = json_number(row.pct_of_limit());
 }
@@ -184,8 +185,8 @@ std::string summary_line(const Summary& summary) {
                {"dtype", name_of(summary.dtype)},
                {"provider", summary.provider},
                {"cases", summary.cases},
-               {"geomean_speedup", json_number(summary.geomean_speedup)},
-               {"total_time_speedup", json_number(summary.total_time_speedup)}};
+               {"geomean_speedup", json_number(summary.geomean_speedup.value)},
+               {"total_time_speedup", json_number(summary.total_time_speedup.value)}};
   if (summary.calls > 0) json.update({{"calls", summary.calls}, {"total_us", json_number(summary.total_us)}});
   return json_line(json);
 }
@@ -323,12 +324,14 @@ std::string to_json(const Comparison& comparison) {
     }
     rows.push_back(json_line(json));
   }
+  const std::string context =
+      comparison.context.empty() ? "" : "  \"context\": " + json_line(comparison.context) + ",\n";
   return fmt::format(
       "{{\n  \"schema_version\": {},\n  \"verdict\": \"{}\",\n  \"threshold_pct\": {},\n  \"obstacles\": "
-      "{},\n  \"old_commits\": {},\n  \"new_commit\": {},\n  \"rows\": {}\n}}\n",
+      "{},\n  \"old_commits\": {},\n  \"new_commit\": {},\n{}  \"rows\": {}\n}}\n",
       kSchemaVersion, name_of(comparison.verdict), json_line(json_number(100 * comparison.rules.threshold)),
       json_line(comparison.obstacles), json_line(comparison.old_commits), json_line(comparison.new_commit),
-      json_list(rows, "  "));
+      context, json_list(rows, "  "));
 }
 
 std::string to_json(const Results& results) {

@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 #include <unordered_map>
+
+#include "results/compare.h"
 
 namespace gpubench {
 namespace {
@@ -16,39 +17,51 @@ std::string tuned_group(const Row& row) {
   return found == row.details.end() ? "" : row.problem.id + "/" + found->second;
 }
 
+std::string summary_key(const Row& row) {
+  return join({row.problem.op, name_of(row.problem.mode), name_of(row.problem.dtype), row.provider}, "/");
+}
+
 }  // namespace
 
 std::vector<Summary> summarize(const Results& results) {
   struct Sums {
     Summary summary;
-    double log_speedup = 0;
+    MeanRatio by_case;
+    MeanRatio by_time;
     double baseline_us = 0;
   };
   std::unordered_map<std::string, double> baseline_us;
+  std::unordered_map<std::string, int> failures;
   for (const Row& row : results.rows) {
     if (row.timing && row.provider == results.settings.baseline)
       baseline_us[row.problem.id] = row.timing->latency_us.median;
+    if (is_failure(row.status)) ++failures[summary_key(row)];
   }
   std::vector<Sums> all;
   std::unordered_map<std::string, std::size_t> index;
   for (const Row& row : results.rows) {
     if (!row.timing || !row.speedup || !baseline_us.contains(row.problem.id)) continue;
     const Case& problem = row.problem;
-    const auto [at, added] = index.emplace(
-        join({problem.op, name_of(problem.mode), name_of(problem.dtype), row.provider}, "/"), all.size());
-    if (added) all.push_back({{problem.op, problem.mode, problem.dtype, row.provider}});
+    const auto [at, added] = index.emplace(summary_key(row), all.size());
+    if (added)
+      all.push_back({{problem.op, problem.mode, problem.dtype, row.provider, 0, failures[at->first]}});
     Sums& sums = all[at->second];
     ++sums.summary.cases;
-    sums.log_speedup += std::log(row.speedup->value);
     sums.summary.calls += std::min(problem.calls, INT64_MAX - sums.summary.calls);
     const auto weight = static_cast<double>(std::max<std::int64_t>(problem.calls, 1));
     sums.summary.total_us += weight * row.timing->latency_us.median;
     sums.baseline_us += weight * baseline_us[row.problem.id];
+    sums.by_case.add(*row.speedup);
+    sums.by_time.add(*row.speedup, weight * row.timing->latency_us.median);
   }
   std::vector<Summary> summaries;
   for (Sums& sums : all) {
-    sums.summary.geomean_speedup = std::exp(sums.log_speedup / sums.summary.cases);
-    sums.summary.total_time_speedup = sums.baseline_us / sums.summary.total_us;
+    sums.summary.geomean_speedup = sums.by_case.mean();
+    // The ratio of the totals is as uncertain as the speedups are, each by its share of the time.
+    const double total = sums.baseline_us / sums.summary.total_us;
+    const Interval spread = sums.by_time.mean();
+    sums.summary.total_time_speedup = {total, total * spread.low / spread.value,
+                                       total * spread.high / spread.value};
     summaries.push_back(std::move(sums.summary));
   }
   return summaries;

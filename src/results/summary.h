@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/job.h"
+#include "results/mean_ratio.h"
 #include "results/result.h"
 
 namespace gpubench {
@@ -15,10 +16,11 @@ struct Summary {
   DType dtype = DType::bf16;
   std::string provider;
   int cases = 0;
-  double geomean_speedup = 1;     // every case counts alike
-  double total_time_speedup = 1;  // the long cases count most, each as often as it was called
-  std::int64_t calls = 0;         // of the cases that come from a trace
-  double total_us = 0;            // the provider's own total time
+  int failed_cases = 0;         // which are in none of the figures
+  Interval geomean_speedup;     // every case counts alike
+  Interval total_time_speedup;  // the long cases count most, each as often as it was called
+  std::int64_t calls = 0;       // of the cases that come from a trace
+  double total_us = 0;          // the provider's own total time
 };
 
 std::vector<Summary> summarize(const Results& results);

@@ -222,6 +222,11 @@ def test_shares_of_the_limit_forgive_a_slower_card(cli):
             {"device": {"name": "another"}},
         ),
         ("cache mode", "cache", {"settings": {"cache": "warm"}}),
+        (
+            "context is none in one run and mlp:4096",
+            "context",
+            {"settings": {"context": "mlp", "hidden": 4096}},
+        ),
         ("definition changed", "op", {"fields": {"op_digest": "1"}}),
     ],
 )

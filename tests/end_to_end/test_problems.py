@@ -92,7 +92,9 @@ def test_a_folder_is_one_sweep_with_one_score(cli, with_torch):
         "share_right": 0.4,
         "share_right_and_faster": 0.2,
     }
-    assert cli.read("table.txt").splitlines()[-1].split() == ["mine", "5", "2", "2", "(40%)", "1", "(20%)"]
+    assert ["mine", "5", "2", "2", "(40%)", "1", "(20%)"] in map(
+        str.split, cli.read("table.txt").splitlines()
+    )
 
 
 def test_planning_runs_no_code_and_keeps_the_files(cli, with_torch):

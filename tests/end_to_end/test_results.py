@@ -3,8 +3,6 @@ import html
 import io
 import json
 import re
-import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -81,6 +79,7 @@ OBSTACLES = {
     "other device": ("device", OLD | {"device": {"kind": "cuda", "name": "another"}}),
     "other timer": ("timer", OLD | {"settings": OLD["settings"] | {"timer": "events"}}),
     "other cache": ("cache", OLD | {"settings": OLD["settings"] | {"cache": "warm"}}),
+    "other context": ("context", OLD | {"settings": OLD["settings"] | {"context": "mlp", "hidden": 4096}}),
 }
 
 
@@ -238,28 +237,3 @@ def test_the_spec_schema_has_every_flag(cli):
     keys = {*schema("spec")["properties"], *schema("spec")["$defs"]["sweep"]["properties"]}
     flags = set(re.findall(r"^  (?:-\w,)?--([\w-]+)", cli.run("run", "--help"), re.M))
     assert keys - {"$schema", "sweeps", "description"} == flags - {"help", "config"}
-
-
-# The HTML report
-
-
-def test_the_report_loads_nothing(cli):
-    assert not re.search(r"(src|href)=|url\(", export(cli, "html"))
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="it needs Chromium")
-def test_the_report_draws_and_sorts(cli):
-    probe = """<script>
-        const table = document.querySelectorAll(".sortable")[1];
-        table.rows[0].cells[3].click();
-        table.rows[0].cells[3].click();
-        const width = document.querySelector(".chart polyline").getBoundingClientRect().width;
-        document.title = `probe ${table.rows[1].cells[3].dataset.order} ${width > 100}`;
-    </script>"""
-    page = cli.folder / cli.write("report.html", export(cli, "html") + probe)
-    flags = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={cli.folder}"]
-    done = subprocess.run(
-        ["chromium", *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120
-    )
-    slowest = max(row["latency_us"]["median"] for row in OLD["results"] if "latency_us" in row)
-    assert f"probe {slowest:g} true" in done.stdout

@@ -156,17 +156,17 @@ def test_a_missing_card_is_an_error_and_no_fall_back(cli):
 
 def test_the_main_command_finds_its_device_and_prints_a_table_that_fits(cli, device, has_gpu):
     table = cli.run("--op", "gelu_and_mul", "--sizes", "4096,8192", "--dtype", "bf16", "--tokens", 1)
-    assert re.search(r"1x16384 +1x8192 +fused .*× ±.* strict", table)
-    assert "speedup vs naive" in table
-    assert max(map(len, table.splitlines())) <= 120
+    assert re.search(r" 1x8192 +fused .*× \w+ +yes, strict", table)
+    assert re.match(r"fused (is|and naive tie for) fastest|naive (is|and fused tie for) fastest", table)
+    assert max(map(len, table.splitlines())) <= 100
     assert ("CPU timings" in table, "CPU timings" in cli.errors) == (not has_gpu, not has_gpu)
 
 
 def test_long_labels_give_way_and_figures_do_not(cli, device):
     label = "a_label_that_is_far_too_long_for_the_page_"
     table = cli.run(*TINY, "--device", device, "--providers", f"{label}a=naive,{label}b=fused")
-    assert re.search(r"…\w+_b .* \d+\.\d+× ±\d+\.\d+ \w+ +strict", table)
-    assert max(map(len, table.splitlines())) <= 120
+    assert re.search(r"…\w+_b .* [\d.–]+× \w+ +yes, strict", table)
+    assert max(map(len, table.splitlines())) <= 100
 
 
 def test_the_ci_preset_is_right_and_has_every_op(cli, device):

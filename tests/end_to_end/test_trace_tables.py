@@ -166,7 +166,7 @@ def test_calls_weigh_the_summary_through_shards_merge_and_report(cli):
     table = csv.DictReader(io.StringIO(cli.run("report", "all.json", "--format", "csv")))
     assert [row["calls"] for row in table] == ["1", "1", "900", "900", "3", "3"]
     text = cli.run("report", "all.json")
-    assert "total time, by calls" in text
+    assert "in total time, by calls" in text
     assert " 900 " in text
 
     # The gate judges each row's time, whatever its weight.

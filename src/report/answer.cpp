@@ -1,0 +1,158 @@
+#include "report/answer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "report/quantities.h"
+#include "results/compare.h"
+#include "results/ranking.h"
+
+namespace gpubench {
+namespace {
+
+using Names = std::vector<std::string>;
+
+// "a", "a and b", "a, b, c and 7 more"
+std::string in_words(Names names) {
+  constexpr std::size_t kMostNames = 4;
+  if (names.size() > kMostNames) {
+    names[kMostNames - 1] = fmt::format("{} more", names.size() - kMostNames + 1);
+    names.resize(kMostNames);
+  }
+  if (names.size() < 2) return join(names, "");
+  return join({names.begin(), names.end() - 1}, ", ") + " and " + names.back();
+}
+
+std::string they_are(const Names& names, const char* what) {
+  return fmt::format("{} {} {}.", in_words(names), names.size() == 1 ? "is" : "are", what);
+}
+
+struct Tally {
+  int cases = 0;
+  int right = 0;
+  int wrong = 0;
+  int failed = 0;  // the wrong ones too
+};
+
+// The providers, by how they fared.
+struct Verdicts {
+  Names right;
+  Names wrong;
+  Names broken;  // by an error or a timeout
+  Names absent;
+  Names partly_failed;  // with the count of their failures
+};
+
+Verdicts verdicts_of(const std::vector<const Row*>& rows) {
+  std::map<std::string, Tally> tallies;
+  for (const Row* row : rows) {
+    Tally& tally = tallies[row->provider];
+    ++tally.cases;
+    tally.right += row->status == Status::ok ? 1 : 0;
+    tally.wrong += row->status == Status::wrong ? 1 : 0;
+    tally.failed += is_failure(row->status) ? 1 : 0;
+  }
+  Verdicts verdicts;
+  for (const auto& [provider, tally] : tallies) {
+    (tally.wrong > 0    ? verdicts.wrong
+     : tally.failed > 0 ? verdicts.broken
+     : tally.right > 0  ? verdicts.right
+                        : verdicts.absent)
+        .push_back(provider);
+    if (tally.failed > 0 && tally.right > 0)
+      verdicts.partly_failed.push_back(
+          fmt::format("{} ({} of {} cases)", provider, tally.failed, tally.cases));
+  }
+  return verdicts;
+}
+
+Names correctness_sentences(const Verdicts& verdicts) {
+  Names sentences;
+  if (!verdicts.wrong.empty()) sentences.push_back(they_are(verdicts.wrong, "WRONG"));
+  if (!verdicts.broken.empty()) sentences.push_back(in_words(verdicts.broken) + " FAILED to run.");
+  const std::size_t right = verdicts.right.size();
+  if (right > 1 && sentences.empty() && verdicts.absent.empty()) {
+    sentences.push_back(right == 2 ? "Both providers are right."
+                                   : fmt::format("All {} providers are right.", right));
+  } else if (right > 2) {
+    sentences.push_back(fmt::format("{} providers are right.", right));
+  } else if (right > 0) {
+    sentences.push_back(they_are(verdicts.right, "right"));
+  }
+  if (sentences.empty()) sentences.emplace_back("No provider ran.");
+  return sentences;
+}
+
+// `among` is empty, or says that some providers are left out.
+std::string speed_sentence(const Ranking& ranking, const char* among) {
+  const Lead& nearest = ranking.leads.front();
+  Names tied = {ranking.leader};
+  for (const Lead& lead : ranking.leads) {
+    if (!lead.has_interval) return "There are too few samples to name the fastest.";
+    if (!lead.is_clear()) tied.push_back(lead.rival);
+  }
+  if (tied.size() > 1) return fmt::format("{} tie for fastest{}.", in_words(tied), among);
+  return fmt::format("{} is fastest{}: {} as fast as {}{}.", ranking.leader, among,
+                     ratio_text(nearest.speedup), nearest.rival,
+                     ranking.leads.size() > 1 ? ", the next" : "");
+}
+
+// What the headline's figure rests on, or how close the tie is.
+Names speed_details(const Ranking& ranking) {
+  if (!std::ranges::all_of(ranking.leads, &Lead::has_interval))
+    return {fmt::format("It takes --iters {} or more.", kFewestSamplesForInterval)};
+  const auto tie = std::ranges::find(ranking.leads, false, &Lead::is_clear);
+  const Lead& lead = tie != ranking.leads.end() ? *tie : ranking.leads.front();
+  Names sentences;
+  if (!lead.is_clear()) {
+    sentences.push_back(fmt::format("{} is {}× as fast as {}, which is too close to call.", ranking.leader,
+                                    range_text(lead.speedup.low, lead.speedup.high), lead.rival));
+  }
+  if (lead.cases < ranking.cases) {
+    sentences.push_back(fmt::format("The speedup is the geometric mean of the cases that both ran, {} of {}.",
+                                    lead.cases, ranking.cases));
+  } else if (lead.cases > 1) {
+    sentences.push_back(fmt::format("The speedup is the geometric mean of {} cases.", lead.cases));
+  }
+  if (ranking.cases_lost > 0) {
+    sentences.push_back(fmt::format("Another provider beats {} in {} of the {} cases.", ranking.leader,
+                                    ranking.cases_lost, ranking.cases));
+  }
+  return sentences;
+}
+
+}  // namespace
+
+Answer answer_for(const std::vector<const Row*>& rows, const std::set<std::string>& failed_elsewhere) {
+  const Verdicts verdicts = verdicts_of(rows);
+  Names suspects = verdicts.partly_failed;
+  std::set<std::string> barred(verdicts.wrong.begin(), verdicts.wrong.end());
+  barred.insert(verdicts.broken.begin(), verdicts.broken.end());
+  const bool failed = !barred.empty();
+  for (const std::string& provider : verdicts.right) {
+    if (!failed_elsewhere.contains(provider)) continue;
+    barred.insert(provider);
+    suspects.push_back(provider + " (in another table of this op)");
+  }
+
+  Names headline = correctness_sentences(verdicts);
+  Names details;
+  const std::optional<Ranking> ranking = rank_providers(rows, barred);
+  if (ranking && !ranking->leads.empty()) {
+    headline.insert(headline.begin(), speed_sentence(*ranking, barred.empty() ? "" : " of the right ones"));
+    details = speed_details(*ranking);
+  }
+  if (ranking && !suspects.empty()) details.push_back("Not ranked, for failing: " + in_words(suspects) + ".");
+  if (!verdicts.absent.empty()) details.push_back(in_words(verdicts.absent) + " did not run.");
+  const bool op_failed = std::ranges::any_of(rows, &Row::op_error);
+  if (op_failed) headline.insert(headline.begin(), "The op's own code FAILED.");
+
+  const bool is_bad = failed || op_failed || verdicts.right.empty();
+  Answer answer{{join(headline, " "), is_bad ? Tone::bad : Tone::plain}};
+  if (!details.empty()) answer.details.push_back({join(details, " ")});
+  return answer;
+}
+
+}  // namespace gpubench

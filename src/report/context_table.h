@@ -1,0 +1,11 @@
+#pragma once
+
+#include "report/grid.h"
+#include "report/row_groups.h"
+
+namespace gpubench {
+
+// What the group's added times are measured against. It has no rows unless the run had a context.
+Section context_table(const RowGroup& group);
+
+}  // namespace gpubench

@@ -1,0 +1,207 @@
+#include "report/row_columns.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "report/quantities.h"
+#include "results/compare.h"
+
+namespace gpubench {
+namespace {
+
+// The order in which a terminal gives columns up, the last first.
+enum Spare { kNeeded, kSpareShare, kSpareError, kSpareRate, kSpareInput };
+
+Cell shape_cell(const Row& row, const std::vector<TensorSpec>& tensors, bool pair) {
+  const Shape& shape = tensors.empty() ? row.problem.shape : tensors[0].shape;
+  return {(pair ? "2 of " : "") + to_text(shape), Tone::plain,
+          static_cast<double>(row.problem.traffic.total())};
+}
+
+// Of a figure that is some amount over the row's time.
+Interval over_time(double value, const Latency& time) {
+  return {value, value * time.median / time.ci_high, value * time.median / time.ci_low};
+}
+
+Cell speedup_cell(const Row& row, const std::string& baseline) {
+  if (!row.speedup) return {};
+  if (row.provider == baseline) return {"baseline", Tone::faint, 1};
+  const auto& [value, low, high, verdict] = *row.speedup;
+  const Tone tone = verdict == Verdict::faster   ? Tone::good
+                    : verdict == Verdict::slower ? Tone::bad
+                                                 : Tone::plain;
+  const std::string ratio = verdict == Verdict::unclear && low < high ? range_text(low, high) + "×"
+                                                                      : ratio_text({value, low, high});
+  return {ratio + " " + (verdict == Verdict::same ? "tie" : name_of(verdict)), tone, value};
+}
+
+Cell correctness_cell(const Row& row) {
+  if (row.status != Status::ok)
+    return {(is_failure(row.status) ? "NO, " : "") + name_of(row.status), tone_of(row.status)};
+  return {row.accuracy ? "yes, " + name_of(row.accuracy->grade) : "yes"};
+}
+
+Cell error_cell(const Row& row) {
+  if (row.status != Status::ok || !row.accuracy) return {};
+  const double ulp = row.accuracy->max_ulp;
+  return {ulp < 10 ? fmt::format("{:.2f}", ulp) : fmt::format("{:.3g}", ulp), Tone::plain, ulp};
+}
+
+class ColumnChooser {
+ public:
+  ColumnChooser(const RowGroup& group, const Settings& settings, const std::vector<Metric>& metrics)
+      : group_(group), settings_(settings), metrics_(metrics) {}
+
+  std::vector<RowColumn> choose() && {
+    add_case();
+    if (settings_.timed) {
+      add_times();
+      if (!in_context()) add_rates();
+      add_comparisons();
+    }
+    add_correctness();
+    return std::move(columns_);
+  }
+
+ private:
+  template <class Holds>
+  bool any_row(const Holds& holds) const {
+    return std::ranges::any_of(group_.rows, [&](const Row* row) { return holds(*row); });
+  }
+  bool in_context() const { return settings_.context != ContextKind::none; }
+  bool is_asked(Metric metric) const { return std::ranges::count(metrics_, metric) > 0; }
+  bool is_wanted(Metric metric, bool by_default = true) const {
+    return metrics_.empty() ? by_default : is_asked(metric);
+  }
+  int unless_asked(Spare spare) const { return metrics_.empty() ? spare : kNeeded; }
+
+  void add_timed(Column column, const std::function<Cell(const Row&, const Latency&)>& cell) {
+    columns_.push_back({std::move(column), [cell](const Row& row) {
+                          return row.timing ? cell(row, row.timing->latency_us) : Cell{};
+                        }});
+  }
+
+  void add_case() {
+    if (group_.rows[0]->problem.shape.size() > 2) {
+      columns_.push_back({{"shape", true}, [](const Row& row) { return shape_cell(row, {}, false); }});
+    } else {
+      // A reduction's output does not tell its cases apart.
+      const bool output_names_case = !any_row([](const Row& row) {
+        return !row.problem.outputs.empty() && row.problem.outputs[0].shape != row.problem.shape;
+      });
+      columns_.push_back({{"input", true, "", output_names_case ? kSpareInput : kNeeded}, [](const Row& row) {
+                            return shape_cell(row, row.problem.inputs, row.problem.layout == Layout::split);
+                          }});
+    }
+    const int output_spare = columns_[0].column.spare == kNeeded ? kSpareInput : kNeeded;
+    columns_.push_back({{"output", true, "", output_spare}, [](const Row& row) {
+                          return shape_cell(
+                              row, row.problem.outputs,
+                              row.problem.layout == Layout::split && row.problem.mode == Mode::bwd);
+                        }});
+    if (any_row([](const Row& row) { return row.problem.calls > 0; }))
+      columns_.push_back({{"calls", true}, [](const Row& row) { return calls_cell(row.problem.calls); }});
+    columns_.push_back({{"provider"}, [](const Row& row) { return Cell{row.provider}; }});
+  }
+
+  void add_times() {
+    if (!is_wanted(Metric::latency)) return;
+    const std::string meaning =
+        in_context() ? "the median time that a launch adds" : "the median time of a launch";
+    add_timed(
+        {in_context() ? "adds µs" : "time µs", true,
+         meaning + ". Any figure that is uncertain shows its 95% interval, low–high."},
+        [](const Row&, const Latency& time) {
+          return Cell{interval_text({time.median, time.ci_low, time.ci_high}), Tone::plain, time.median};
+        });
+    if (is_asked(Metric::latency)) {
+      add_timed({"p20–p80", true, "the 20th and the 80th percentile of the samples."},
+                [](const Row&, const Latency& time) {
+                  return Cell{figure(time.p20) + "–" + figure(time.p80), Tone::faint, time.p80};
+                });
+    }
+    if (!in_context()) return;
+    add_timed({"alone µs", true, "the time of the same launch with no GEMMs round it."},
+              [](const Row& row, const Latency&) {
+                const std::optional<ContextTiming>& context = row.timing->in_context;
+                return context ? Cell{figure(context->alone_us), Tone::plain, context->alone_us} : Cell{};
+              });
+  }
+
+  void add_rates() {
+    const bool has_flops = any_row([](const Row& row) { return row.problem.flops > 0; });
+    if (is_wanted(Metric::gbps, !has_flops)) {
+      add_timed({"GB/s", true, "", unless_asked(kSpareRate)}, [](const Row& row, const Latency& time) {
+        return Cell{interval_text(over_time(row.gbps(), time), row.gbps() < 100 ? 1 : 0), Tone::plain,
+                    row.gbps()};
+      });
+    }
+    if (is_wanted(Metric::tflops, has_flops)) {
+      add_timed({"TFLOPS", true, "", unless_asked(kSpareRate)}, [](const Row& row, const Latency& time) {
+        return Cell{row.problem.flops > 0 ? interval_text(over_time(row.tflops(), time)) : "-", Tone::plain,
+                    row.tflops()};
+      });
+    }
+  }
+
+  void add_comparisons() {
+    if (is_wanted(Metric::limit)) {
+      const char* meaning =
+          in_context()
+              ? "100% adds as little as the limit kernel, which only moves the op's bytes."
+              : "100% is as fast as a kernel that only moves the op's bytes, or does its matrix products.";
+      add_timed({"% of limit", true, meaning, unless_asked(kSpareShare)},
+                [](const Row& row, const Latency& time) {
+                  return Cell{interval_text(over_time(row.pct_of_limit(), time), 1) + "%", Tone::plain,
+                              row.pct_of_limit()};
+                });
+    }
+    if (!is_wanted(Metric::speedup)) return;
+    constexpr std::size_t kLongestNameInHeading = 16;
+    const std::string& baseline = settings_.baseline;
+    add_timed({baseline.size() > kLongestNameInHeading ? "speedup" : "speedup vs " + baseline, true,
+               "the baseline's time over this row's. A tie is within 1%; unclear is too noisy."},
+              [baseline](const Row& row, const Latency&) { return speedup_cell(row, baseline); });
+  }
+
+  void add_correctness() {
+    const bool wanted = !settings_.timed || is_wanted(Metric::accuracy);
+    // A failure shows whichever columns were asked for.
+    if (wanted || any_row([](const Row& row) { return row.status != Status::ok; })) {
+      columns_.push_back(
+          {{"right?", false,
+            "against an fp64 reference, with the best grade earned: strict, then standard, then loose."},
+           correctness_cell});
+    }
+    if (!wanted) return;
+    columns_.push_back(
+        {{"error ULP", true,
+          "the worst element's error, in steps of the output's dtype. Steps are tiny near zero, so a "
+          "right kernel can be many off there.",
+          unless_asked(kSpareError)},
+         error_cell});
+  }
+
+  const RowGroup& group_;
+  const Settings& settings_;
+  const std::vector<Metric>& metrics_;
+  std::vector<RowColumn> columns_;
+};
+
+}  // namespace
+
+std::vector<RowColumn> row_columns(const RowGroup& group, const Settings& settings,
+                                   const std::vector<Metric>& metrics) {
+  return ColumnChooser(group, settings, metrics).choose();
+}
+
+Cell calls_cell(std::int64_t calls) {
+  return calls > 0 ? Cell{std::to_string(calls), Tone::plain, static_cast<double>(calls)} : Cell{};
+}
+
+Tone tone_of(Status status) {
+  return status == Status::ok ? Tone::plain : is_failure(status) ? Tone::bad : Tone::faint;
+}
+
+}  // namespace gpubench

@@ -1,0 +1,100 @@
+#include "report/row_table.h"
+
+#include <fmt/core.h>
+
+#include <unordered_map>
+
+#include "report/explanations.h"
+#include "report/row_columns.h"
+#include "results/summary.h"
+
+namespace gpubench {
+namespace {
+
+// More measurements than this would crowd the table, and go with the findings.
+constexpr std::size_t kMostMeasuredColumns = 1;
+
+// A remark that many rows of a provider share is made once.
+class Remarks {
+ public:
+  void add(const Row& row, const std::string& text, Tone tone) {
+    const auto [at, added] = index_.emplace(row.provider + '\n' + text, remarks_.size());
+    if (added) remarks_.push_back({&row, text, tone});
+    ++remarks_[at->second].rows;
+  }
+
+  std::vector<Cell> cells() const {
+    std::vector<Cell> cells;
+    for (const Remark& remark : remarks_) {
+      const std::string more = remark.rows > 1 ? fmt::format(" and {} more", remark.rows - 1) : "";
+      cells.push_back({fmt::format("{}{}: {}", row_name(*remark.first), more, remark.text), remark.tone});
+    }
+    return cells;
+  }
+
+ private:
+  struct Remark {
+    const Row* first;
+    std::string text;
+    Tone tone;
+    int rows = 0;
+  };
+  std::vector<Remark> remarks_;
+  std::unordered_map<std::string, std::size_t> index_;
+};
+
+std::vector<Cell> notes_for(const RowGroup& group, const Settings& settings) {
+  Remarks remarks;
+  for (const Row* row : group.rows) {
+    if (row->status != Status::ok)
+      remarks.add(*row, name_of(row->status) + ": " + row->message, tone_of(row->status));
+    for (const std::string& warning : row->warnings) remarks.add(*row, "warning: " + warning, Tone::plain);
+    if (row->details.contains(kBestVariant)) remarks.add(*row, "the best variant", Tone::good);
+    const bool shows_worst = !settings.timed && row->status == Status::ok;
+    if (shows_worst && row->accuracy && row->accuracy->worst && row->accuracy->max_ulp > 0)
+      remarks.add(*row, "worst: " + to_text(*row->accuracy->worst), Tone::plain);
+  }
+  return remarks.cells();
+}
+
+RowColumn measured_column(const std::string& name) {
+  return {{name, true}, [name](const Row& row) {
+            const auto found = row.measurements.find(name);
+            if (found == row.measurements.end()) return Cell{};
+            return Cell{measurement_texts(row).at(name), Tone::plain, found->second.value};
+          }};
+}
+
+Aside measured_aside(const Row& row) {
+  std::vector<std::string> parts;
+  for (const auto& [name, text] : measurement_texts(row)) parts.push_back(fmt::format("{} {}", name, text));
+  return {{"Measurements", Tone::faint}, {join(parts, ", ")}, true};
+}
+
+}  // namespace
+
+Section row_table(const RowGroup& group, const Settings& settings, const std::vector<Metric>& metrics,
+                  const Explanation& shared_evidence) {
+  std::vector<RowColumn> columns = row_columns(group, settings, metrics);
+  const std::map<std::string, std::string> units = measured_units(group.rows);
+  const bool measures_in_columns = units.size() <= kMostMeasuredColumns;
+  if (measures_in_columns) {
+    for (const auto& [name, unit] : units) columns.push_back(measured_column(name));
+  }
+
+  Section section{.title = group.title, .notes = notes_for(group, settings), .repeated_columns = 2};
+  for (const RowColumn& column : columns) section.columns.push_back(column.column);
+  bool has_asides = false;
+  for (const Row* row : group.rows) {
+    std::vector<Cell>& cells = section.rows.emplace_back();
+    for (const RowColumn& column : columns) cells.push_back(column.cell(*row));
+    std::vector<Aside> asides = finding_asides(*row, shared_evidence);
+    if (!measures_in_columns && !row->measurements.empty()) asides.push_back(measured_aside(*row));
+    has_asides = has_asides || !asides.empty();
+    section.asides.push_back({row_name(*row), std::move(asides)});
+  }
+  if (!has_asides) section.asides.clear();
+  return section;
+}
+
+}  // namespace gpubench

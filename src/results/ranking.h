@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "results/mean_ratio.h"
+#include "results/result.h"
+
+namespace gpubench {
+
+// The leader against one other provider, over the cases in which both were timed.
+struct Lead {
+  std::string rival;
+  Interval speedup;  // the geometric mean of the rival's time over the leader's
+  int cases = 0;
+  bool has_interval = true;  // false if a case has too few samples for one
+
+  bool is_clear() const { return has_interval && speedup.low > 1 + kVerdictBand; }
+};
+
+struct Ranking {
+  std::string leader;
+  std::vector<Lead> leads;  // the nearest rival first; none if no provider shares a case with the leader
+  int cases = 0;            // in which any ranked provider was timed
+  int cases_lost = 0;       // in which a rival is clearly faster than the leader
+};
+
+// Of the providers that have a timed row and are not `barred`; nothing if there is none.
+std::optional<Ranking> rank_providers(const std::vector<const Row*>& rows,
+                                      const std::set<std::string>& barred);
+
+}  // namespace gpubench

@@ -1,0 +1,132 @@
+"""A context is a setting: every output names it, and no output mixes it with another."""
+
+import csv
+import io
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+from gpubench._rows import flat_row
+from program import ROOT, strict_json
+from saved_runs import MLP, failed, in_context, report, saved, timed, words
+
+FORMATS = ["table", "markdown", "html", "csv", "junit", "gbench", "github", "bencher", "pytorch"]
+PLAIN = [timed("fused", 4), timed("naive", 8)]
+ROWS = [in_context(row) for row in PLAIN]
+SERIES = "NVIDIA H200/graph/cold+mlp:4096/silu_and_mul/fwd/bf16/16x14336/fused"
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_every_format_names_a_context_and_only_a_context(cli, form):
+    assert "mlp:4096" in report(cli, ROWS, form, **MLP)
+    assert not re.search(
+        r"context(?!.: \{)|mlp|alone", report(cli, PLAIN, form)
+    )  # gbench has an object so named
+
+
+def test_a_dashboard_keeps_a_series_for_each_context(cli):
+    assert strict_json(report(cli, ROWS, "github", **MLP))[0]["name"] == SERIES
+    assert SERIES.replace("4096", "512") in strict_json(
+        report(cli, ROWS, "bencher", context="mlp", hidden=512)
+    )
+    suite = ElementTree.fromstring(report(cli, ROWS, "junit", **MLP))[0]
+    assert SERIES.startswith(suite.get("name") + "/silu")
+    assert "time added to GEMMs of 123.4 us" in suite.find("testcase/system-out").text
+
+
+def test_the_table_says_what_its_times_are(cli):
+    text = words(report(cli, ROWS, **MLP))
+    assert "what a launch adds between the two GEMMs" in text
+    assert "provider adds µs alone µs" in text
+    assert " fused 4.00 2.50 50.0% 2.00× faster " in text
+    assert "16x14336 123.4 2.00 +0.02 (-0.10 to +0.10) fused, naive" in text
+    assert "control is not 0" not in text
+
+
+@pytest.mark.parametrize("control", [(0.2, 0.3, 0.4), (-0.4, -0.3, -0.2)])
+def test_a_control_that_misses_zero_is_pointed_out_once(cli, control):
+    text = words(report(cli, [in_context(row, control) for row in PLAIN], **MLP))
+    assert text.count("the control is not 0, so the added times may be off by about 0.300 µs") == 1
+
+
+def test_an_added_time_gives_no_bandwidth(cli):
+    assert "250.0 GB/s" in report(cli, PLAIN, "github")
+    for form, *flags in [("table",), ("table", "--metrics", "gbps,tflops"), ("markdown",), ("github",)]:
+        assert not re.search("GB/s|TFLOPS", report(cli, ROWS, form, *flags, **MLP))
+    assert not {"gbps", "tflops"} & set(strict_json(report(cli, ROWS, "json", **MLP))["results"][0])
+    page = report(cli, ROWS, "html", **MLP)
+    assert "fused at 16x14336: 400.0 GB/s" in page  # from the launch alone
+    assert "250.0 GB/s" not in page
+
+
+def test_csv_gains_columns_only_at_its_end(cli):
+    measured = {"measurements": {"host_time": {"value": 3, "unit": "us"}}}
+    plain = report(cli, [PLAIN[0] | measured], "csv").splitlines()[0]
+    text = report(cli, [ROWS[0] | measured, failed("bad")], "csv", **MLP)
+    assert text.startswith(plain + ",context,")
+    right, wrong = csv.DictReader(io.StringIO(text))
+    names = ("context", "context_us", "control_us", "control_ci_low_us", "alone_us", "gbps", "tflops")
+    assert [right[name] for name in names] == ["mlp:4096", "123.4", "0.02", "-0.1", "2.5", "", ""]
+    assert [wrong[name] for name in names[:2]] == ["mlp:4096", ""]
+
+
+def test_json_keeps_the_context_and_follows_the_schema(cli):
+    results = strict_json(report(cli, ROWS, "json", **MLP))
+    assert MLP.items() <= results["settings"].items()
+    for key in ("context_us", "control_us", "alone_us"):
+        assert results["results"][0][key] == ROWS[0][key]
+    jsonschema = pytest.importorskip("jsonschema", reason="it needs jsonschema in GPUBENCH_TEST_PYTHON")
+    jsonschema.validate(results, json.loads((ROOT / "schemas/results.schema.json").read_text()))
+
+
+def test_python_rows_name_the_context(cli):
+    def first_row(rows, **settings):
+        results = strict_json(report(cli, rows, "json", **settings))
+        row = flat_row(results["results"][0], results)
+        return [row[key] for key in ("context", "context_us", "control_us", "alone_us", "gbps")]
+
+    assert first_row(ROWS, **MLP) == ["mlp:4096", 123.4, 0.02, 2.5, None]
+    assert first_row(PLAIN) == ["none", None, None, None, 250]
+
+
+@pytest.mark.parametrize("command", ["compare", "history"])
+@pytest.mark.parametrize("form", ["table", "markdown", "html", "json"])
+def test_a_gate_names_the_context(cli, command, form):
+    def judged(rows, **settings):
+        names = [saved(cli, rows, f"{night}.json", night, **settings) for night in (0, 1)]
+        return cli.run(command, *names, "--format", form)
+
+    assert "mlp:4096" in judged(ROWS, **MLP)
+    assert "context" not in judged(PLAIN)
+
+
+@pytest.mark.parametrize("command", ["compare", "history"])
+def test_a_gate_refuses_another_hidden_size_unless_it_is_allowed(cli, command):
+    names = [saved(cli, ROWS, "old.json", **MLP), saved(cli, ROWS, "new.json", 1, context="mlp", hidden=512)]
+    cli.run(command, *names, status=5)
+    assert "the context is mlp:4096 in one run and mlp:512 in another" in cli.errors
+    cli.run(command, *names, "--allow", "context")
+    assert "cache, context" in words(cli.run(command, "--help"))
+
+
+def test_merge_refuses_a_mix(cli):
+    names = [saved(cli, ROWS[:1], "a.json", **MLP), saved(cli, PLAIN[1:], "b.json")]
+    assert "the context is mlp:4096 in one run and none in another" in cli.refusal("merge", *names)
+
+
+def test_a_history_keeps_a_series_for_each_context(cli):
+    for night in range(16):
+        if night % 2:
+            saved(cli, [timed("fused", 2)], f"runs/{night}.json", night)
+        else:
+            saved(
+                cli, [in_context(timed("fused", 4 if night < 8 else 5))], f"runs/{night}.json", night, **MLP
+            )
+    history = cli.json("history", "runs")
+    assert history["series"] == 2
+    assert [(change["context"], change["ratio"]) for change in history["changes"]] == [
+        ("mlp:4096", pytest.approx(1.25, rel=1e-3))
+    ]
+    assert "on NVIDIA H200/graph/cold+mlp:4096" in cli.run("history", "runs", "--format", "html")
