@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "history/report.h"
+#include "report/formats.h"
 #include "report/results_page.h"
 
 namespace gpubench {
@@ -151,6 +152,8 @@ class PageWriter {
                               {name_of(shift.cause)},
                               {std::to_string(group.size()), Tone::plain, static_cast<double>(group.size())},
                               which});
+      if (const Run& run = run_at(shift.series, shift.first); run.method != history_.runs.back().method)
+        section.notes.push_back({fmt::format("Change {} is on {}.", number, series_prefix(run.header))});
       if (!shift.confirmed) {
         section.notes.push_back(
             {fmt::format("Change {} is seen only in the newest runs, and may not last.", number)});

@@ -91,18 +91,21 @@ std::string speed_sentence(const Ranking& ranking, const char* among) {
   Names tied = {ranking.leader};
   for (const Lead& lead : ranking.leads) {
     if (!lead.has_interval) return "There are too few samples to name the fastest.";
+    if (lead.is_lost()) return "No provider beats all the others.";
     if (!lead.is_clear()) tied.push_back(lead.rival);
   }
   if (tied.size() > 1) return fmt::format("{} tie for fastest{}.", in_words(tied), among);
-  return fmt::format("{} is fastest{}: {} as fast as {}{}.", ranking.leader, among,
-                     ratio_text(nearest.speedup), nearest.rival,
-                     ranking.leads.size() > 1 ? ", the next" : "");
+  return fmt::format("{} is fastest{}{}: {} as fast as {}{}.", ranking.leader, among,
+                     ranking.leader_cases < ranking.cases ? " where it ran" : "", ratio_text(nearest.speedup),
+                     nearest.rival, ranking.leads.size() > 1 ? ", the next" : "");
 }
 
 // What the headline's figure rests on, or how close the tie is.
 Names speed_details(const Ranking& ranking) {
   if (!std::ranges::all_of(ranking.leads, &Lead::has_interval))
     return {fmt::format("It takes --iters {} or more.", kFewestSamplesForInterval)};
+  if (std::ranges::any_of(ranking.leads, &Lead::is_lost))
+    return {"Each pair is compared on the cases that both ran."};
   const auto tie = std::ranges::find(ranking.leads, false, &Lead::is_clear);
   const Lead& lead = tie != ranking.leads.end() ? *tie : ranking.leads.front();
   Names sentences;

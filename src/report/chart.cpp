@@ -98,11 +98,12 @@ std::string polyline_points(const std::vector<ChartPoint>& points, double Interv
   return text;
 }
 
-std::string series_svg(const ChartSeries& series, const Axis& x, const Axis& y) {
+std::string series_svg(const ChartSeries& series, bool joined, const Axis& x, const Axis& y) {
   const std::vector<ChartPoint>& points = series.points;
   std::string markers;
   for (const ChartPoint& point : points)
     markers += marker(series, x.pixel(point.x), y.pixel(point.y.value), series.name + " " + point.hover);
+  if (!joined) return opening(series) + markers + "</g>";
   return fmt::format(R"({}<polygon points="{}{}"/><polyline points="{}"/>{}</g>)", opening(series),
                      polyline_points(points, &Interval::low, x, y),
                      polyline_points({points.rbegin(), points.rend()}, &Interval::high, x, y),
@@ -149,8 +150,8 @@ std::string chart_html(Chart chart) {
   std::string svg = fmt::format(
       R"(<svg viewBox="0 0 430 300" role="img" aria-label="{0}"><text class="title" x="{1}" y="16">{0}</text>{2})",
       chart.title, kLeft, axes_svg(chart, x, y));
+  for (const ChartSeries& series : chart.series) svg += series_svg(series, chart.joins_points, x, y);
   for (const ChartSeries& roof : chart.roofs) svg += roof_svg(roof, x, y);
-  for (const ChartSeries& series : chart.series) svg += series_svg(series, x, y);
   return fmt::format("<div class=\"chart\">{}</svg><p class=\"caption\">{}</p></div>\n", svg,
                      xml_escaped(chart.caption));
 }

@@ -26,8 +26,9 @@ struct Chart {
   std::string x_title;  // if empty, x is the bytes moved
   bool in_percent = false;
   std::vector<ChartSeries> series;  // at least one, each with a point
-  std::vector<ChartSeries> roofs;   // grey lines that bound the series
+  std::vector<ChartSeries> roofs;   // plain lines that bound the series
   std::string caption;
+  bool joins_points = true;
 };
 
 std::string chart_html(Chart chart);

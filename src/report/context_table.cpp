@@ -9,12 +9,13 @@
 namespace gpubench {
 
 Section context_table(const RowGroup& group) {
-  Section section{"The context of " + group.title,
-                  {{"shape", true},
-                   {"GEMMs alone µs", true},
-                   {"limit kernel adds µs", true},
-                   {"no kernel adds µs", true, "a control, with its 95% interval. It should hold 0."},
-                   {"providers"}}};
+  Section section{
+      "The context of " + group.title,
+      {{"shape", true},
+       {"GEMMs alone µs", true},
+       {"limit kernel adds µs", true},
+       {"no kernel adds µs", true, "a control. Its 95% interval, in parentheses, should include 0."},
+       {"providers"}}};
   // The providers of a case mostly share these figures, and then share a line.
   std::map<std::string, std::size_t> line_of;
   for (const Row* row : group.rows) {

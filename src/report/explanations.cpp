@@ -58,8 +58,8 @@ const char* in_plain_words(Witness witness) {
 Aside finding_aside(const Finding& finding) {
   Aside aside{
       {in_plain_words(finding.cause), finding.cause == Bottleneck::at_limit ? Tone::good : Tone::plain}};
-  if (finding.cost_us > 0 && finding.cause != Bottleneck::at_limit)
-    aside.heading.text += ": it costs about " + quantity_text({finding.cost_us, "us"});
+  if (const double cost = finding.cost_us; cost > 0 && finding.cause != Bottleneck::at_limit)
+    aside.heading.text += fmt::format(" (costs about {:.{}f} µs)", cost, cost < 1 ? 2 : cost < 10 ? 1 : 0);
   aside.heading.text += '.';
   if (!finding.evidence.empty()) aside.lines.push_back("Evidence: " + finding.evidence);
   if (!finding.advice.empty()) aside.lines.push_back("What to try: " + finding.advice);

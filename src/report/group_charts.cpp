@@ -28,12 +28,13 @@ std::string GroupCharts::draw() {
   const bool in_context = run_.settings.context != ContextKind::none;
   Chart times{.title = in_context ? "Time added between the GEMMs, µs" : "Time of a launch, µs",
               .caption = "Lower is faster. A band round a line is its 95% interval."};
-  Chart shares{.title = "Share of the limit, %",
-               .in_percent = true,
-               .caption = in_context
-                              ? "100% adds as little as a kernel that only moves the op's bytes."
-                              : "100% is as fast as moving the op's bytes, or doing its matrix products if "
-                                "it has any, allows."};
+  Chart shares{
+      .title = "Share of the limit, %",
+      .in_percent = true,
+      .caption =
+          in_context
+              ? "100% adds as little as a kernel that only moves the op's bytes."
+              : "100% is as fast as a kernel that only moves the op's bytes, or does its matrix products."};
   for (const DrawnProvider& provider : providers) {
     times.series.push_back(provider.look);
     shares.series.push_back(provider.look);

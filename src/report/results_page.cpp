@@ -62,7 +62,8 @@ ResultsPage results_page(const Results& results, const std::vector<Metric>& metr
     std::vector<Section> sections = {row_table(group, results.settings, metrics, evidence)};
     if (groups.size() > 1 && results.settings.timed) {
       Answer own = answer_for(group.rows, failed_at_op[group.rows[0]->problem.op]);
-      own.details.insert(own.details.begin(), own.headline);
+      if (own.headline.text != page.answer.text || !own.details.empty())
+        own.details.insert(own.details.begin(), own.headline);
       sections[0].preamble = std::move(own.details);
     }
     if (Section context = context_table(group); !context.rows.empty()) sections.push_back(std::move(context));

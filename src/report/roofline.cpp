@@ -17,19 +17,23 @@ Interval own_time_us(const Timing& timing) {
   return {timing.latency_us.median, timing.latency_us.ci_low, timing.latency_us.ci_high};
 }
 
-// Through the heights at each x, and a little beyond the ends, so that one case is enough for a line.
-ChartSeries roof_through(const std::string& name, bool dashed, const std::map<double, double>& heights,
-                         bool rises_with_x) {
-  constexpr double kOverhang = 1.3;
-  ChartSeries roof{.name = name, .dashed = dashed};
-  const auto add = [&](const std::pair<const double, double>& point, double stretch) {
-    const double y = point.second * (rises_with_x ? stretch : 1);
-    roof.points.push_back({point.first * stretch, {y, y, y}});
-  };
-  add(*heights.begin(), 1 / kOverhang);
-  for (const auto& point : heights) add(point, 1);
-  add(*heights.rbegin(), kOverhang);
+using Heights = std::map<double, double>;  // by x
+
+ChartSeries roof_through(const Heights& heights, bool is_limit) {
+  ChartSeries roof{.name = is_limit ? "limit" : "memory peak", .dashed = is_limit};
+  for (const auto& [x, y] : heights) roof.points.push_back({x, {y, y, y}});
   return roof;
+}
+
+// Cases of one intensity may differ in size, and so in their limits, which therefore lie on no one curve.
+void add_limit_roofs(Chart& chart, const Heights& limit, bool by_flops) {
+  constexpr double kHalfDash = 1.07;
+  if (!by_flops && limit.size() > 1) {
+    chart.roofs.push_back(roof_through(limit, true));
+    return;
+  }
+  for (const auto& [x, y] : limit)
+    chart.roofs.push_back(roof_through({{x / kHalfDash, y}, {x * kHalfDash, y}}, true));
 }
 
 std::string roofline_caption(bool by_flops, bool has_peak, bool has_limit, const Results& run) {
@@ -42,7 +46,7 @@ std::string roofline_caption(bool by_flops, bool has_peak, bool has_limit, const
   }
   sentences.emplace_back(!has_limit ? "Each point is the launch alone, with no GEMMs round it."
                          : by_flops
-                             ? "The dashed roof is the limit, which the matrix units' measured rate caps."
+                             ? "Dashes mark each case's limit, which also counts the tensor cores' rate."
                              : "The dashed roof is the limit kernel, which only moves the bytes.");
   return join(sentences, " ");
 }
@@ -55,8 +59,10 @@ std::string roofline_html(const std::vector<DrawnProvider>& providers, const Res
   });
   const char* unit = by_flops ? "TFLOPS" : "GB/s";
   Chart chart{fmt::format("Roofline, {}", unit), by_flops ? "FLOPs for each byte moved" : ""};
-  std::map<double, double> peak;
-  std::map<double, double> limit;
+  chart.joins_points = !by_flops;
+  constexpr double kOverhang = 1.2;  // so that one case is enough for a line
+  Heights peak;
+  Heights limit;
   for (const DrawnProvider& provider : providers) {
     ChartSeries series = provider.look;
     for (const Row* row : provider.rows) {
@@ -70,15 +76,16 @@ std::string roofline_html(const std::vector<DrawnProvider>& providers, const Res
           {x,
            {work / time.value, work / time.high, work / time.low},
            fmt::format("at {}: {} {}", to_text(row->problem.shape), figure(work / time.value), unit)});
-      peak[x] = run.device.peak_gbps * (by_flops ? x / 1e3 : 1);
+      for (const double near : {x / kOverhang, x * kOverhang})
+        peak[near] = run.device.peak_gbps * (by_flops ? near / 1e3 : 1);
       if (!row->timing->in_context) limit[x] = std::max(limit[x], work / row->timing->limit_us);
     }
     if (!series.points.empty()) chart.series.push_back(std::move(series));
   }
   if (chart.series.empty()) return "";
   const bool has_peak = run.device.peak_gbps > 0 && run.device.peak_gbps < 1e12;
-  if (has_peak) chart.roofs.push_back(roof_through("memory peak", false, peak, by_flops));
-  if (!limit.empty()) chart.roofs.push_back(roof_through("limit", true, limit, false));
+  if (has_peak) chart.roofs.push_back(roof_through(peak, false));
+  add_limit_roofs(chart, limit, by_flops);
   chart.caption = roofline_caption(by_flops, has_peak, !limit.empty(), run);
   return chart_html(std::move(chart));
 }

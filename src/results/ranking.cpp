@@ -59,7 +59,9 @@ std::optional<Ranking> rank_providers(const std::vector<const Row*>& rows,
     if (overtakes(challenger, *leader)) leader = &challenger;
   }
 
-  Ranking ranking{.leader = leader->provider, .cases = static_cast<int>(cases.size())};
+  Ranking ranking{.leader = leader->provider,
+                  .cases = static_cast<int>(cases.size()),
+                  .leader_cases = static_cast<int>(leader->timings.size())};
   std::set<std::string_view> lost;
   for (const Contender& rival : contenders) {
     if (&rival == leader) continue;

@@ -18,13 +18,16 @@ struct Lead {
   bool has_interval = true;  // false if a case has too few samples for one
 
   bool is_clear() const { return has_interval && speedup.low > 1 + kVerdictBand; }
+  // Providers that ran different cases can beat one another in a circle.
+  bool is_lost() const { return has_interval && speedup.high < 1 / (1 + kVerdictBand); }
 };
 
 struct Ranking {
   std::string leader;
   std::vector<Lead> leads;  // the nearest rival first; none if no provider shares a case with the leader
   int cases = 0;            // in which any ranked provider was timed
-  int cases_lost = 0;       // in which a rival is clearly faster than the leader
+  int leader_cases = 0;
+  int cases_lost = 0;  // in which a rival is clearly faster than the leader
 };
 
 // Of the providers that have a timed row and are not `barred`; nothing if there is none.

@@ -38,8 +38,8 @@ ANSWERS = {
     ),
     "a lead that does not hold everywhere": (
         [timed("naive", 8), timed("fused", 1), timed("naive", 1, tokens=1), timed("fused", 2, tokens=1)],
-        "fused is fastest: 2.00× as fast as naive. Both providers are right. The speedup is the geometric mean of 2 "
-        "cases. Another provider beats fused in 1 of the 2 cases.",
+        "fused is fastest: 2.00× as fast as naive. Both providers are right. The speedup is the geometric "
+        "mean of 2 cases. Another provider beats fused in 1 of the 2 cases.",
     ),
     "only shared cases count": (
         [
@@ -48,8 +48,16 @@ ANSWERS = {
             timed("naive", 1, tokens=1),
             failed("fused", "skipped", tokens=1),
         ],
-        "fused is fastest: 2.00× as fast as naive. Both providers are right. The speedup is the geometric mean of the "
-        "cases that both ran, 1 of 2.",
+        "fused is fastest where it ran: 2.00× as fast as naive. Both providers are right. The speedup is the "
+        "geometric mean of the cases that both ran, 1 of 2.",
+    ),
+    "a circle": (
+        [
+            timed(name, time, tokens=tokens)
+            for tokens, pair in enumerate(["ab", "bc", "ca"], 1)
+            for name, time in zip(pair, (1, 2), strict=True)
+        ],
+        "No provider beats all the others. All 3 providers are right. Each pair is compared on the cases that",
     ),
     "one provider": (
         [timed("naive", 9), failed("liger", "unsupported")],

@@ -129,4 +129,4 @@ def test_a_history_keeps_a_series_for_each_context(cli):
     assert [(change["context"], change["ratio"]) for change in history["changes"]] == [
         ("mlp:4096", pytest.approx(1.25, rel=1e-3))
     ]
-    assert "on NVIDIA H200/graph/cold+mlp:4096" in cli.run("history", "runs", "--format", "html")
+    assert "Change 1 is on NVIDIA H200/graph/cold+mlp:4096." in cli.run("history", "runs")

@@ -13,7 +13,7 @@ from program import ROOT, strict_json
 from saved_runs import report, timed, words
 
 PAGES = ["table", "markdown", "html"]
-NARROW = {"cause": "narrow_access", "cost_us": 3.25, "evidence": "It loads 2 bytes.", "advice": "Load 16."}
+NARROW = {"cause": "narrow_access", "cost_us": 3.26, "evidence": "It loads 2 bytes.", "advice": "Load 16."}
 SPILLS = {"cause": "spills", "cost_us": 1500, "evidence": "It spills 64 bytes.", "advice": "Unroll less."}
 AT_LIMIT = {"cause": "at_limit", "cost_us": 0, "evidence": "It is at 99%.", "advice": ""}
 
@@ -38,10 +38,10 @@ def shown(cli, rows, form):
 def test_each_finding_has_its_cause_cost_evidence_and_advice_in_order(cli, form):
     text = shown(cli, [explained("naive", SPILLS, NARROW), explained("fused", AT_LIMIT)], form)
     parts = [
-        "It spills registers to local memory: it costs about 1.50 ms.",
+        "It spills registers to local memory (costs about 1500 µs).",
         "Evidence: It spills 64 bytes.",
         "What to try: Unroll less.",
-        "Its loads or stores are narrow: it costs about 3.25 µs.",
+        "Its loads or stores are narrow (costs about 3.3 µs).",
         "What to try: Load 16.",
         "It runs at the limit.",
     ]

@@ -71,11 +71,11 @@ def test_an_op_with_flops_gets_a_roofline_of_flops(cli):
     assert chart.get("aria-label") == "Roofline, TFLOPS"
     assert "FLOPs for each byte" in text
     assert "fused at 32x14336: 200.0 TFLOPS" in text
-    low, high = heights(chart.find("g/polyline"))
-    memory, limit = map(heights, chart.findall("polyline"))
+    low, high = (-float(re.match(r"M\S+ ([\d.]+)", mark.get("d"))[1]) for mark in chart.findall("g/path"))
+    memory, limit, _ = map(heights, chart.findall("polyline"))
     # The points are 8 times apart. The memory's roof rises with the FLOPs of a byte, which are 4 times apart.
-    assert memory[2] - memory[1] == pytest.approx((high - low) * 2 / 3, abs=0.2)
-    assert limit[1] - low == pytest.approx((high - low) / 3, abs=0.2)
+    assert memory[2] - memory[0] == pytest.approx((high - low) * 2 / 3, abs=0.2)
+    assert limit[0] - low == pytest.approx((high - low) / 3, abs=0.2)
 
 
 def test_a_device_with_no_known_peak_gets_no_such_roof(cli):
