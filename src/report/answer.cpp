@@ -95,9 +95,11 @@ std::string speed_sentence(const Ranking& ranking, const char* among) {
     if (!lead.is_clear()) tied.push_back(lead.rival);
   }
   if (tied.size() > 1) return fmt::format("{} tie for fastest{}.", in_words(tied), among);
-  return fmt::format("{} is fastest{}{}: {} as fast as {}{}.", ranking.leader, among,
-                     ranking.leader_cases < ranking.cases ? " where it ran" : "", ratio_text(nearest.speedup),
-                     nearest.rival, ranking.leads.size() > 1 ? ", the next" : "");
+  const std::string claim = fmt::format("{} is fastest{}{}", ranking.leader, among,
+                                        ranking.leader_cases < ranking.cases ? " where it ran" : "");
+  if (!ranking.has_ratios) return claim + ".";
+  return fmt::format("{}: {} as fast as {}{}.", claim, ratio_text(nearest.speedup), nearest.rival,
+                     ranking.leads.size() > 1 ? ", the next" : "");
 }
 
 // What the headline's figure rests on, or how close the tie is.
@@ -106,6 +108,7 @@ Names speed_details(const Ranking& ranking) {
     return {fmt::format("It takes --iters {} or more.", kFewestSamplesForInterval)};
   if (std::ranges::any_of(ranking.leads, &Lead::is_lost))
     return {"Each pair is compared on the cases that both ran."};
+  if (!ranking.has_ratios) return {};
   const auto tie = std::ranges::find(ranking.leads, false, &Lead::is_clear);
   const Lead& lead = tie != ranking.leads.end() ? *tie : ranking.leads.front();
   Names sentences;
@@ -124,6 +127,16 @@ Names speed_details(const Ranking& ranking) {
                                     ranking.cases_lost, ranking.cases));
   }
   return sentences;
+}
+
+std::string near_zero_sentence(const Ranking& ranking) {
+  const std::string rest = ranking.has_ratios
+                               ? fmt::format(" in {} of the {} cases, which the ranking leaves out",
+                                             ranking.near_zero_cases, ranking.near_zero_cases + ranking.cases)
+                               : ", so there is no ratio";
+  return fmt::format("The time that {} add{} may be 0{}.",
+                     in_words({ranking.near_zero.begin(), ranking.near_zero.end()}),
+                     ranking.near_zero.size() == 1 ? "s" : "", rest);
 }
 
 }  // namespace
@@ -146,6 +159,7 @@ Answer answer_for(const std::vector<const Row*>& rows, const std::set<std::strin
   if (ranking && !ranking->leads.empty()) {
     headline.insert(headline.begin(), speed_sentence(*ranking, barred.empty() ? "" : " of the right ones"));
     details = speed_details(*ranking);
+    if (!ranking->near_zero.empty()) details.push_back(near_zero_sentence(*ranking));
   }
   if (ranking && !suspects.empty()) details.push_back("Not ranked, for failing: " + in_words(suspects) + ".");
   if (!verdicts.absent.empty()) details.push_back(in_words(verdicts.absent) + " did not run.");

@@ -136,6 +136,7 @@ std::string axes_svg(const Chart& chart, const Axis& x, const Axis& y) {
 }  // namespace
 
 std::string chart_html(Chart chart) {
+  if (chart.series.empty()) return "";
   Axis x(true, kLeft, kRight);
   Axis y(!chart.in_percent, kBottom, kTop);
   for (std::vector<ChartSeries>* lines : {&chart.series, &chart.roofs}) {

@@ -25,12 +25,13 @@ struct Chart {
   std::string title;
   std::string x_title;  // if empty, x is the bytes moved
   bool in_percent = false;
-  std::vector<ChartSeries> series;  // at least one, each with a point
+  std::vector<ChartSeries> series;  // each with a point
   std::vector<ChartSeries> roofs;   // plain lines that bound the series
   std::string caption;
   bool joins_points = true;
 };
 
+// Empty if the chart has no series.
 std::string chart_html(Chart chart);
 
 // Each series' line and marker, with its name.

@@ -6,6 +6,7 @@
 
 #include "report/quantities.h"
 #include "report/roofline.h"
+#include "results/near_zero.h"
 
 namespace gpubench {
 
@@ -41,14 +42,19 @@ std::string GroupCharts::draw() {
     for (const Row* row : provider.rows) {
       const Latency& time = row->timing->latency_us;
       const double limit = 100 * row->timing->limit_us;
-      const std::string hover = fmt::format("at {}: {} µs, {:.1f}% of the limit", to_text(row->problem.shape),
-                                            figure(time.median), row->pct_of_limit());
+      const bool near_zero = is_near_zero(*row);
+      const std::string hover = fmt::format(
+          "at {}: {}", to_text(row->problem.shape),
+          near_zero ? near_zero_text(time.ci_high) + " µs"
+                    : fmt::format("{} µs, {:.1f}% of the limit", figure(time.median), row->pct_of_limit()));
       const auto bytes = static_cast<double>(row->problem.traffic.total());
       times.series.back().points.push_back({bytes, {time.median, time.ci_low, time.ci_high}, hover});
+      if (near_zero) continue;
       shares.series.back().points.push_back(
           {bytes, {limit / time.median, limit / time.ci_high, limit / time.ci_low}, hover});
     }
   }
+  std::erase_if(shares.series, [](const ChartSeries& series) { return series.points.empty(); });
   const std::string key = series_key_html(times.series);
   return fmt::format("{}<div class=\"charts\">{}{}{}</div>\n", key, chart_html(std::move(times)),
                      chart_html(std::move(shares)), roofline_html(providers, run_));

@@ -49,6 +49,8 @@ std::string interval_text(const Interval& interval) {
   return interval_text(interval, figure_decimals(interval.value));
 }
 
+std::string near_zero_text(double high) { return high < 0.005 ? "≈0" : fmt::format("0–{:.2f}", high); }
+
 std::string ratio_text(const Interval& ratio) {
   const bool is_fine = ratio.value < 0.1 || std::abs(ratio.value - 1) < 0.02;
   return interval_text(ratio, is_fine ? 3 : ratio.value < 10 ? 2 : 1) + "×";

@@ -23,6 +23,9 @@ bool is_uncertain(const Interval& interval);
 std::string interval_text(const Interval& interval, int decimals);
 std::string interval_text(const Interval& interval);  // with the decimals of figure()
 
+// Of an interval that reaches zero: "0–0.12", or "≈0".
+std::string near_zero_text(double high);
+
 // "2.75×", or "5.1–17.4×".
 std::string ratio_text(const Interval& ratio);
 

@@ -9,6 +9,7 @@
 #include "report/formats.h"
 #include "report/results_page.h"
 #include "results/json.h"
+#include "results/near_zero.h"
 
 namespace gpubench {
 
@@ -37,7 +38,8 @@ std::string xml_escaped(const std::string& text) {
 }
 
 std::string timing_remark(const Row& row) {
-  std::string text = fmt::format("{:.1f}% of the limit", row.pct_of_limit());
+  std::string text =
+      is_near_zero(row) ? "near zero" : fmt::format("{:.1f}% of the limit", row.pct_of_limit());
   if (const std::optional<ContextTiming>& context = row.timing->in_context) {
     text += fmt::format(", as the time added to GEMMs of {} us; {} us alone", figure(context->context_us),
                         figure(context->alone_us));

@@ -82,7 +82,6 @@ std::string roofline_html(const std::vector<DrawnProvider>& providers, const Res
     }
     if (!series.points.empty()) chart.series.push_back(std::move(series));
   }
-  if (chart.series.empty()) return "";
   const bool has_peak = run.device.peak_gbps > 0 && run.device.peak_gbps < 1e12;
   if (has_peak) chart.roofs.push_back(roof_through(peak, false));
   add_limit_roofs(chart, limit, by_flops);

@@ -6,6 +6,7 @@
 
 #include "report/quantities.h"
 #include "results/compare.h"
+#include "results/near_zero.h"
 
 namespace gpubench {
 namespace {
@@ -24,16 +25,24 @@ Interval over_time(double value, const Latency& time) {
   return {value, value * time.median / time.ci_high, value * time.median / time.ci_low};
 }
 
-Cell speedup_cell(const Row& row, const std::string& baseline) {
+Cell time_cell(const Row& row, const Latency& time) {
+  return {is_near_zero(row) ? near_zero_text(time.ci_high)
+                            : interval_text({time.median, time.ci_low, time.ci_high}),
+          Tone::plain, time.median};
+}
+
+Cell speedup_cell(const Row& row, const std::string& baseline, bool has_ratio) {
   if (!row.speedup) return {};
   if (row.provider == baseline) return {"baseline", Tone::faint, 1};
   const auto& [value, low, high, verdict] = *row.speedup;
   const Tone tone = verdict == Verdict::faster   ? Tone::good
                     : verdict == Verdict::slower ? Tone::bad
                                                  : Tone::plain;
+  const std::string word = verdict == Verdict::same ? "tie" : name_of(verdict);
+  if (!has_ratio) return {word, tone, value};
   const std::string ratio = verdict == Verdict::unclear && low < high ? range_text(low, high) + "×"
                                                                       : ratio_text({value, low, high});
-  return {ratio + " " + (verdict == Verdict::same ? "tie" : name_of(verdict)), tone, value};
+  return {ratio + " " + word, tone, value};
 }
 
 Cell correctness_cell(const Row& row) {
@@ -107,14 +116,12 @@ class ColumnChooser {
 
   void add_times() {
     if (!is_wanted(Metric::latency)) return;
-    const std::string meaning =
-        in_context() ? "the median time that a launch adds" : "the median time of a launch";
-    add_timed(
-        {in_context() ? "adds µs" : "time µs", true,
-         meaning + ". Any figure that is uncertain shows its 95% interval, low–high."},
-        [](const Row&, const Latency& time) {
-          return Cell{interval_text({time.median, time.ci_low, time.ci_high}), Tone::plain, time.median};
-        });
+    const std::string meaning = in_context()
+                                    ? "the median time that a launch adds. One that may be 0 gives no ratios"
+                                    : "the median time of a launch";
+    add_timed({in_context() ? "adds µs" : "time µs", true,
+               meaning + ". Any figure that is uncertain shows its 95% interval, low–high."},
+              time_cell);
     if (is_asked(Metric::latency)) {
       add_timed({"p20–p80", true, "the 20th and the 80th percentile of the samples."},
                 [](const Row&, const Latency& time) {
@@ -153,6 +160,7 @@ class ColumnChooser {
               : "100% is as fast as a kernel that only moves the op's bytes, or does its matrix products.";
       add_timed({"% of limit", true, meaning, unless_asked(kSpareShare)},
                 [](const Row& row, const Latency& time) {
+                  if (is_near_zero(row)) return Cell{"-"};
                   return Cell{interval_text(over_time(row.pct_of_limit(), time), 1) + "%", Tone::plain,
                               row.pct_of_limit()};
                 });
@@ -162,7 +170,10 @@ class ColumnChooser {
     const std::string& baseline = settings_.baseline;
     add_timed({baseline.size() > kLongestNameInHeading ? "speedup" : "speedup vs " + baseline, true,
                "the baseline's time over this row's. A tie is within 1%; unclear is too noisy."},
-              [baseline](const Row& row, const Latency&) { return speedup_cell(row, baseline); });
+              [baseline, without_ratio = rows_without_ratio(group_.rows, baseline)](const Row& row,
+                                                                                    const Latency&) {
+                return speedup_cell(row, baseline, !without_ratio.contains(&row));
+              });
   }
 
   void add_correctness() {

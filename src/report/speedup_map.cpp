@@ -8,6 +8,7 @@
 
 #include "report/formats.h"
 #include "report/quantities.h"
+#include "results/near_zero.h"
 
 namespace gpubench {
 
@@ -16,8 +17,9 @@ std::string speedup_map_html(const RowGroup& group, const std::string& baseline)
   std::vector<std::string> shapes;
   std::unordered_map<std::string, std::size_t> column_of;
   std::map<std::string, std::vector<std::string>> cells_of;
+  const std::set<const Row*> without_ratio = rows_without_ratio(group.rows, baseline);
   for (const Row* row : group.rows) {
-    if (!row->speedup || row->provider == baseline) continue;
+    if (!row->speedup || row->provider == baseline || without_ratio.contains(row)) continue;
     const auto& [value, low, high, verdict] = *row->speedup;
     const auto [at, added] = column_of.emplace(to_text(row->problem.shape), shapes.size());
     if (added) shapes.push_back(at->first);

@@ -5,6 +5,8 @@
 #include <map>
 #include <string_view>
 
+#include "results/near_zero.h"
+
 namespace gpubench {
 namespace {
 
@@ -39,21 +41,16 @@ std::span<const double> samples_or_median(const Timing& timing) {
   return timing.samples_us.empty() ? std::span(&timing.latency_us.median, 1) : std::span(timing.samples_us);
 }
 
-}  // namespace
-
-std::optional<Ranking> rank_providers(const std::vector<const Row*>& rows,
-                                      const std::set<std::string>& barred) {
+Ranking rank_timed(const std::vector<const Row*>& rows) {
   std::vector<Contender> contenders;
   std::map<std::string_view, std::size_t> place_of;
   std::set<std::string_view> cases;
   for (const Row* row : rows) {
-    if (!row->timing || barred.contains(row->provider)) continue;
     const auto [at, added] = place_of.emplace(row->provider, contenders.size());
     if (added) contenders.push_back({row->provider});
     contenders[at->second].timings[row->problem.id] = &*row->timing;
     cases.insert(row->problem.id);
   }
-  if (contenders.empty()) return std::nullopt;
   const Contender* leader = &contenders.front();
   for (const Contender& challenger : contenders) {
     if (overtakes(challenger, *leader)) leader = &challenger;
@@ -81,6 +78,28 @@ std::optional<Ranking> rank_providers(const std::vector<const Row*>& rows,
   }
   std::ranges::stable_sort(ranking.leads, {}, [](const Lead& lead) { return lead.speedup.value; });
   ranking.cases_lost = static_cast<int>(lost.size());
+  return ranking;
+}
+
+}  // namespace
+
+std::optional<Ranking> rank_providers(std::vector<const Row*> rows, const std::set<std::string>& barred) {
+  std::erase_if(rows, [&](const Row* row) { return !row->timing || barred.contains(row->provider); });
+  if (rows.empty()) return std::nullopt;
+  std::set<std::string> near_zero;
+  std::set<std::string_view> near_zero_cases;
+  for (const Row* row : rows) {
+    if (!is_near_zero(*row)) continue;
+    near_zero.insert(row->provider);
+    near_zero_cases.insert(row->problem.id);
+  }
+  const auto lacks_ratios = [&](const Row* row) { return near_zero_cases.contains(row->problem.id); };
+  const bool has_ratios = !std::ranges::all_of(rows, lacks_ratios);
+  if (has_ratios) std::erase_if(rows, lacks_ratios);
+  Ranking ranking = rank_timed(rows);
+  ranking.near_zero = std::move(near_zero);
+  ranking.near_zero_cases = static_cast<int>(near_zero_cases.size());
+  ranking.has_ratios = has_ratios;
   return ranking;
 }
 

@@ -28,10 +28,14 @@ struct Ranking {
   int cases = 0;            // in which any ranked provider was timed
   int leader_cases = 0;
   int cases_lost = 0;  // in which a rival is clearly faster than the leader
+  // The ranked providers whose time is near zero in some case. Such cases are left out of the ranking, unless
+  // there are no others: then the speedups tell who leads, but not by how much.
+  std::set<std::string> near_zero;
+  int near_zero_cases = 0;
+  bool has_ratios = true;
 };
 
 // Of the providers that have a timed row and are not `barred`; nothing if there is none.
-std::optional<Ranking> rank_providers(const std::vector<const Row*>& rows,
-                                      const std::set<std::string>& barred);
+std::optional<Ranking> rank_providers(std::vector<const Row*> rows, const std::set<std::string>& barred);
 
 }  // namespace gpubench

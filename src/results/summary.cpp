@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "results/compare.h"
+#include "results/near_zero.h"
 
 namespace gpubench {
 namespace {
@@ -33,14 +34,14 @@ std::vector<Summary> summarize(const Results& results) {
   std::unordered_map<std::string, double> baseline_us;
   std::unordered_map<std::string, int> failures;
   for (const Row& row : results.rows) {
-    if (row.timing && row.provider == results.settings.baseline)
+    if (row.timing && row.provider == results.settings.baseline && !is_near_zero(row))
       baseline_us[row.problem.id] = row.timing->latency_us.median;
     if (is_failure(row.status)) ++failures[summary_key(row)];
   }
   std::vector<Sums> all;
   std::unordered_map<std::string, std::size_t> index;
   for (const Row& row : results.rows) {
-    if (!row.timing || !row.speedup || !baseline_us.contains(row.problem.id)) continue;
+    if (!row.timing || !row.speedup || is_near_zero(row) || !baseline_us.contains(row.problem.id)) continue;
     const Case& problem = row.problem;
     const auto [at, added] = index.emplace(summary_key(row), all.size());
     if (added)

@@ -9,7 +9,7 @@
 
 namespace gpubench {
 
-// One provider against the baseline, over the cases where both were right and timed.
+// One provider against the baseline, over the cases where both were right and timed, and neither near zero.
 struct Summary {
   std::string op;
   Mode mode = Mode::fwd;

@@ -61,6 +61,43 @@ def test_an_added_time_gives_no_bandwidth(cli):
     assert "250.0 GB/s" not in page
 
 
+def hidden(provider, high=0.001, **where):
+    """Most of its differences came out negative, and were recorded as one tick."""
+    latency = dict.fromkeys(("median", "p20", "p80", "ci_low"), 0.001) | {"ci_high": high}
+    times = {"latency_us": latency, "samples_us": [0.001] * 7 + [high]}
+    return in_context(timed(provider, 1, **where)) | times
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "html"])
+def test_a_time_near_zero_gives_a_verdict_but_no_ratio(cli, form):
+    text = words(report(cli, [hidden("fused", 0.12), ROWS[1]], form, **MLP))
+    assert "fused is fastest. Both providers are right." in text
+    assert "The time that fused adds may be 0, so there is no ratio." in text
+    assert "0–0.12" in text
+    assert not re.search(r"\d×|\d{4}(\.\d)?%", text)
+
+
+def test_a_baseline_near_zero_gives_no_ratio_either(cli):
+    text = words(report(cli, [ROWS[0], hidden("naive")], **MLP))
+    assert " fused 4.00 2.50 50.0% slower " in text
+    assert " naive ≈0 2.50 - baseline " in text
+
+
+def test_providers_that_all_hide_tie(cli):
+    page = report(cli, [hidden("fused"), hidden("naive")], "html", **MLP)
+    assert "fused and naive tie for fastest." in page
+    assert "Share of the limit" not in page
+
+
+def test_a_case_near_zero_does_not_swell_the_mean(cli):
+    rows = [*ROWS, hidden("fused", tokens=1), in_context(timed("naive", 3, tokens=1))]
+    text = words(report(cli, rows, **MLP))
+    assert text.startswith("fused is fastest: 2.00× as fast as naive.")
+    assert "may be 0 in 1 of the 2 cases, which the ranking leaves out." in text
+    summary = strict_json(report(cli, rows, "json", **MLP))["summary"][0]
+    assert (summary["provider"], summary["cases"], summary["geomean_speedup"]) == ("fused", 1, 2)
+
+
 def test_csv_gains_columns_only_at_its_end(cli):
     measured = {"measurements": {"host_time": {"value": 3, "unit": "us"}}}
     plain = report(cli, [PLAIN[0] | measured], "csv").splitlines()[0]
