@@ -25,6 +25,7 @@ const std::vector<FlagGroup>& flag_groups() {
       {"Why is it slow?", {"explain", "probe"}},
       {"Building your providers", {"include", "define", "compiler-flag", "tune", "python"}},
       {"Where it runs", {"device", "devices", "shard", "timeout"}},
+      {"What fails the gate", {"threshold", "accept", "normalize", "allow"}},
       {"Output", {"format", "json", "output", "metrics", "tag", "dry-run"}}};
   return groups;
 }
@@ -44,7 +45,7 @@ std::string flag_lines(const OptionInfo& info) {
 }  // namespace
 
 std::string help_text(const Command& command) {
-  constexpr std::size_t kMostUngrouped = 10;
+  constexpr std::size_t kMostUngrouped = 5;
   std::string text = fmt::format("{}\n{}\n", command.summary, usage_of(command));
   std::vector<OptionInfo> rest = command.options;
   const bool grouped = rest.size() > kMostUngrouped;

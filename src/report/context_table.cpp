@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "report/quantities.h"
 
 namespace gpubench {
@@ -14,7 +12,7 @@ Section context_table(const RowGroup& group) {
       {{"shape", true},
        {"GEMMs alone µs", true},
        {"limit kernel adds µs", true},
-       {"no kernel adds µs", true, "a control. Its 95% interval, in parentheses, should include 0."},
+       {"no kernel adds µs", true, "a control. It should be near 0; its 95% interval is in parentheses."},
        {"providers"}}};
   // The providers of a case mostly share these figures, and then share a line.
   std::map<std::string, std::size_t> line_of;
@@ -22,13 +20,12 @@ Section context_table(const RowGroup& group) {
     if (!row->timing || !row->timing->in_context) continue;
     const ContextTiming& context = *row->timing->in_context;
     const Latency& control = context.control_us;
-    const bool is_biased = control.ci_low > 0 || control.ci_high < 0;
     std::vector<Cell> cells = {
         {to_text(row->problem.shape), Tone::plain, static_cast<double>(row->problem.traffic.total())},
         {figure(context.context_us), Tone::plain, context.context_us},
         {figure(row->timing->limit_us), Tone::plain, row->timing->limit_us},
         {fmt::format("{:+.2f} ({:+.2f} to {:+.2f})", control.median, control.ci_low, control.ci_high),
-         is_biased ? Tone::bad : Tone::plain, control.median}};
+         Tone::plain, control.median}};
     std::string key;
     for (const Cell& cell : cells) key += cell.text + '\n';
     const auto [at, added] = line_of.emplace(key, section.rows.size());
@@ -36,11 +33,6 @@ Section context_table(const RowGroup& group) {
       section.rows[at->second].back().text += ", " + row->provider;
       continue;
     }
-    const std::string warning =
-        fmt::format("At {} the control is not 0, so the added times may be off by about {} µs.",
-                    cells[0].text, figure(std::abs(control.median)));
-    if (is_biased && (section.notes.empty() || section.notes.back().text != warning))
-      section.notes.push_back({warning});
     cells.push_back({row->provider});
     section.rows.push_back(std::move(cells));
   }

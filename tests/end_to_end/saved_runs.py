@@ -42,9 +42,8 @@ def failed(provider, status="wrong", **where):
     return case(provider, **where) | {"status": status, "message": "a planted failure"}
 
 
-def in_context(row, control=(-0.1, 0.02, 0.1)):
-    low, median, high = control
-    control_us = {"median": median, "p20": low, "p80": high, "ci_low": low, "ci_high": high}
+def in_context(row):
+    control_us = {"median": 0.02, "p20": -0.1, "p80": 0.1, "ci_low": -0.1, "ci_high": 0.1}
     return row | {"context_us": 123.4, "control_us": control_us, "alone_us": 2.5}
 
 

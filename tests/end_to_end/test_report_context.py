@@ -42,13 +42,6 @@ def test_the_table_says_what_its_times_are(cli):
     assert "provider adds µs alone µs" in text
     assert " fused 4.00 2.50 50.0% 2.00× faster " in text
     assert "16x14336 123.4 2.00 +0.02 (-0.10 to +0.10) fused, naive" in text
-    assert "control is not 0" not in text
-
-
-@pytest.mark.parametrize("control", [(0.2, 0.3, 0.4), (-0.4, -0.3, -0.2)])
-def test_a_control_that_misses_zero_is_pointed_out_once(cli, control):
-    text = words(report(cli, [in_context(row, control) for row in PLAIN], **MLP))
-    assert text.count("the control is not 0, so the added times may be off by about 0.300 µs") == 1
 
 
 def test_an_added_time_gives_no_bandwidth(cli):

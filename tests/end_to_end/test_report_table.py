@@ -92,13 +92,25 @@ def test_the_legend_is_short_and_has_only_what_is_shown(cli):
     assert ("speedup vs" in legend, "ULP" in legend) == (True, False)
 
 
-@pytest.mark.parametrize("command", ["run", "check"])
-def test_help_puts_every_flag_in_a_group(cli, command):
-    text = cli.run(command, "--help")
-    groups = {
+def flag_groups(text):
+    return {
         title: re.findall(r"^  (?:-\w,)?--([\w-]+)", body, re.M)
         for title, body in re.findall(r"^(\S.*)\n((?:  .*\n)+)", text, re.M)
     }
+
+
+@pytest.mark.parametrize("command", ["compare", "history"])
+def test_a_gate_s_help_parts_its_rules_from_its_output(cli, command):
+    groups = flag_groups(cli.run(command, "--help"))
+    assert {"threshold", "allow"} <= set(groups["What fails the gate"])
+    assert groups["Output"] == ["format", "json", "output"]
+    assert groups["Other flags"] == ["help"]
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_help_puts_every_flag_in_a_group(cli, command):
+    text = cli.run(command, "--help")
+    groups = flag_groups(text)
     assert groups["What to run"][:2] == ["op", "providers"]
     assert "rtol" in groups["Is it right?"]
     assert groups["Other flags"] == ["help"]
