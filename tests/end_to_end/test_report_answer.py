@@ -30,7 +30,8 @@ ANSWERS = {
     ),
     "a lead within the noise": (
         [timed("naive", 3.3), timed("fused", 3, spread=0.2)],
-        "fused and naive tie for fastest. Both providers are right. fused is 0.92–1.37× as fast as naive, which",
+        "fused and naive tie for fastest. Both providers are right. fused is 0.92–1.37× as fast as "
+        "naive, which",
     ),
     "too few samples": (
         [timed("naive", 9, samples=3), timed("fused", 3, samples=3)],
@@ -57,7 +58,8 @@ ANSWERS = {
             for tokens, pair in enumerate(["ab", "bc", "ca"], 1)
             for name, time in zip(pair, (1, 2), strict=True)
         ],
-        "No provider beats all the others. All 3 providers are right. Each pair is compared on the cases that",
+        "No provider beats all the others. All 3 providers are right. Each pair is compared on the cases "
+        "that both ran.",
     ),
     "one provider": (
         [timed("naive", 9), failed("liger", "unsupported")],

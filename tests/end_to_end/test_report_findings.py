@@ -98,8 +98,8 @@ def test_measurements_have_readable_units(cli, form):
         "waves": (0.424, "count"),
     }
     assert (
-        "blocks 1024, energy 1.23 ± 0.08 mJ, instructions 12.3 million, novel 0.500 furlongs, occupancy 62.5%, "
-        "registers 32, stray_uncertainty 2 µs, traffic 1.38 MB, waves 0.424"
+        "blocks 1024, energy 1.23 ± 0.08 mJ, instructions 12.3 million, novel 0.500 furlongs, "
+        "occupancy 62.5%, registers 32, stray_uncertainty 2 µs, traffic 1.38 MB, waves 0.424"
     ) in shown(cli, [explained("naive", NARROW, **measurements)], form).replace("\\", "")
 
 

@@ -26,7 +26,7 @@ def heights(line):
 
 
 def key_markers(page):
-    """What tells each series from the others, with no colours: its marker's shape or text, and its filling."""
+    """What tells the series apart with no colours: its marker's shape or text, and its filling."""
     markers = []
     for entry in ElementTree.fromstring(re.search(r'<p class="legend">.*?</p>', page)[0]).iter("g"):
         marker = entry.find("*[@class='marker']")
