@@ -11,14 +11,14 @@ constexpr Card kCard{1, 64};
 
 struct Run {
   template <class Pass>
-  static Status aligned(const Items<AnyShape>& items, const Card& /*card*/, Launch /*launch*/) {
+  static Status aligned(const Items& items, const Card& /*card*/, Launch /*launch*/) {
     run_aligned_items<typename Pass::Shape>(items, HostPass::of<Pass>());
     return Status::ok;
   }
 
-  template <class Pass, class Item>
-  static Status unaligned(const Items<AnyShape>& items, const Card& /*card*/, Launch /*launch*/) {
-    run_unaligned_items<typename Pass::Shape, Item>(items, HostPass::of<Pass>());
+  template <class Pass>
+  static Status shifted(const Items& items, const Card& /*card*/, Launch /*launch*/) {
+    run_shifted_items<typename Pass::Shape>(items, HostPass::of<Pass>());
     return Status::ok;
   }
 

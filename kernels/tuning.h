@@ -1,10 +1,12 @@
 #pragma once
 
-// The launch shapes, as rules of size and card.
+// The launch shapes, as rules of size and card. The figures that chose them are from an H200, cold, in bf16.
+// A percentage that is reached is a share of the limit.
 
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <optional>
 
 #include "kernels/math/portable.h"
 
@@ -33,10 +35,11 @@ enum class Alignment { vector, half, element };
 enum class Access { vectors, halves, shifted, elements };
 
 // While the card is not full, the time is one thread's latency, so each should have less to do. `items` are
-// of whole vectors.
+// of whole vectors. Half vectors took a small gated backward from 11% over the limit to 2%.
 constexpr bool is_small(const Card& card, std::int64_t items) { return items <= card.resident_threads() / 2; }
 
-// More than 32 bytes of loads in flight for each thread slow the memory down.
+// More than 32 bytes of loads in flight for each thread slow the memory down, by 1% to 5% in a gated
+// backward.
 constexpr bool suits_vectors(ItemBytes bytes) { return bytes.read <= 32; }
 
 constexpr Access choose_access(const Card& card, std::int64_t items, ItemBytes bytes, Alignment alignment) {
@@ -45,37 +48,49 @@ constexpr Access choose_access(const Card& card, std::int64_t items, ItemBytes b
     return suits_vectors(bytes) && !small ? Access::vectors : Access::halves;
   // One load of half a vector is too little in flight.
   if (alignment == Alignment::half && (small || bytes.read >= 32)) return Access::halves;
-  return items <= card.resident_threads() / 3 ? Access::elements : Access::shifted;
+  // At 55,000 items, elements reached 93% and shifted vectors 91%; at 229,000, 76% and 95%. With two outputs
+  // they reached 94% and 77% at 55,000, and 83% and 95% at 538,000.
+  const int thirds = bytes.written > 16 ? 2 : 1;
+  return items <= card.resident_threads() * thirds / 3 ? Access::elements : Access::shifted;
 }
 
-// Smaller blocks finish faster than the card can start them, and larger ones leave a small case on few SMs.
+// Smaller blocks finish faster than the card can start them, at 0.6 ns each, and larger ones leave a small
+// case on few SMs. From 11 MB up, 128 and 512 are within 0.3% of it.
 constexpr int kAlignedThreads = 256;
 
 // One 16-byte load a thread hides the memory's latency only if there is little else to do.
-constexpr int most_items_per_thread(ItemBytes bytes, bool shifted) {
-  return bytes.read == 16 && (shifted || bytes.written < 16) ? 2 : 1;
+constexpr int most_aligned_items_per_thread(ItemBytes bytes, int columns) {
+  return columns == 1 || (bytes.read == 16 && bytes.written < 16) ? 2 : 1;
 }
 
-// Aligned items go one to a thread for as long as they all fit on the card at once.
-constexpr bool exceeds_one_wave(const Card& card, std::int64_t items) {
-  return items > card.resident_threads();
+// Vectors go one to a thread for as long as they all fit on the card at once. Of 14,000 single columns, one a
+// thread reached 96% and two 93%; of 229,000, 91% and 93%.
+constexpr bool suits_most_items(const Card& card, std::int64_t items, int columns) {
+  return items > card.resident_threads() / (columns == 1 ? 2 : 1);
 }
 
-struct ElementwiseTuning {
-  int threads;
-  int items_per_thread;
-};
+// A multiple of the SMs leaves the next kernel's blocks where they would have been with no kernel before it.
+constexpr std::uint32_t blocks_between_products(const Card& card, std::uint32_t blocks) {
+  const std::uint32_t sms = std::max(card.sm_count, 1);
+  return divide_up(blocks, sms) * sms;
+}
 
-constexpr ElementwiseTuning tune_elementwise(const Card& card, std::int64_t items, ItemBytes bytes,
-                                             int most_per_thread = 1) {
-  // Small blocks and one item a thread spread a small problem over more SMs.
-  if (is_small(card, items)) return {bytes.read + bytes.written < 32 ? 256 : 128, 1};
-  // A block that moves too little finishes faster than the card can start the next.
-  return {most_per_thread * (bytes.read + bytes.written) <= 48 ? 256 : 128, most_per_thread};
+// 128 gained up to 1.2% over 256. Where a block splits a vector at each end, it lost 1.1%.
+constexpr int shifted_threads(bool carries) { return carries ? 256 : 128; }
+
+// A thread should have 32 bytes of loads in flight: with 16, a gated forward reached 91% in place of 99%.
+constexpr int shifted_items_per_thread(ItemBytes bytes) { return bytes.read == 16 ? 2 : 1; }
+
+// For a quantised output's small groups. A block that moves too little finishes faster than the card can
+// start the next, and small blocks spread a small problem over more SMs.
+constexpr int threads_for_lanes(const Card& card, std::int64_t threads, ItemBytes of_thread) {
+  const int bytes = of_thread.read + of_thread.written;
+  return (is_small(card, threads) ? bytes < 32 : bytes <= 48) ? 256 : 128;
 }
 
 constexpr int kMaxCluster = 8;  // the largest that is portable
 constexpr int kMaxTeamThreads = 512;
+constexpr int kMostBlockThreads = 1024;
 
 // The threads that share a group of a quantised output. All but `stream` hold the group in registers, from
 // its loads until its scale is known.
@@ -180,6 +195,37 @@ constexpr ExpertTuning tune_experts(const Card& card, ExpertWork work, bool may_
 constexpr int threads_for_items(std::int64_t items, int most_threads) {
   const std::int64_t rounds = std::max<std::int64_t>(divide_up(items, most_threads), 1);
   return static_cast<int>(std::max<std::int64_t>(divide_up(items, rounds * kWarp), 1) * kWarp);
+}
+
+struct SmallFp8Tuning {
+  bool whole_row;  // is one group; otherwise a warp has each
+  int columns_per_thread;
+  int threads;
+  int blocks;  // of a row
+};
+
+// Four columns a thread reached 95% to 97% in groups of 128, and eight 91% to 94%. For whole rows of 14336, a
+// cluster of 8 reached 82% on 1 row, where one block reached 60%; on 128 rows they reached 84% and 91%. On 32
+// rows of 2048, one block reached 95% and a cluster 87%.
+constexpr std::optional<SmallFp8Tuning> tune_small_fp8(const Card& card, std::int64_t rows, int columns,
+                                                       int group) {
+  constexpr int kWarpColumns = 4 * kWarp;
+  const bool has_few_blocks = columns >= 4 * kAlignedThreads || rows <= 4 * card.sm_count;
+  if (rows * columns > 8 * card.resident_threads() || !has_few_blocks) return std::nullopt;
+  if (group == kWarpColumns && columns % group == 0) {
+    const int threads = threads_for_items(columns / 4, kAlignedThreads);
+    return SmallFp8Tuning{false, 4, threads, divide_up(columns / 4, threads)};
+  }
+  if (group < columns) return std::nullopt;
+  const bool spreads = card.is_hopper_or_later() && columns > 4 * kMostBlockThreads;
+  int blocks = 1;
+  while (spreads && blocks < kMaxCluster && 2 * blocks * rows <= card.sm_count) blocks *= 2;
+  const int most_threads = blocks == kMaxCluster ? kMaxTeamThreads : kMostBlockThreads;
+  for (int per_thread = is_small(card, rows * columns / 8) ? 4 : 8; per_thread <= 16; per_thread *= 2) {
+    const int threads = divide_up(columns, blocks * per_thread * kWarp) * kWarp;
+    if (threads <= most_threads) return SmallFp8Tuning{true, per_thread, threads, blocks};
+  }
+  return std::nullopt;
 }
 
 // For blocks that each take one live row at a time. `expected` is 0 if it is not known.

@@ -1,6 +1,7 @@
 #pragma once
 
-// A launch whose rows all start and end on its items, which nearly every call is.
+// A launch whose rows all start and end on its items, which nearly every call is. With items of one column,
+// every call is.
 
 #include "kernels/elementwise/items.h"
 #include "kernels/tuning.h"
@@ -24,15 +25,15 @@ struct AlignedItems {
   bool keep_output = false;
   bool discard_input = false;
 
-  explicit AlignedItems(const Items<AnyShape>& items)
-      : count(items.count), row_of(items.per_row.divisor()), parameters(items.parameters) {
+  explicit AlignedItems(const Items& items)
+      : count(items.rows * items.per_row), row_of(items.per_row), parameters(items.parameters) {
     for (int i = 0; i < Shape::kInputs; ++i) {
       input[i] = items.input[i].data;
-      input_gap[i] = items.input[i].row_bytes - items.per_row.divisor() * Shape::input_bytes(i);
+      input_gap[i] = items.input[i].row_bytes - items.per_row * Shape::input_bytes(i);
     }
     for (int i = 0; i < Shape::kOutputs; ++i) {
       output[i] = items.output[i].data;
-      output_gap[i] = items.output[i].row_bytes - items.per_row.divisor() * Shape::output_bytes(i);
+      output_gap[i] = items.output[i].row_bytes - items.per_row * Shape::output_bytes(i);
     }
   }
 
@@ -54,7 +55,8 @@ struct AlignedItems {
     const char* address[Shape::kInputs];
 
     GPUBENCH_INLINE void fetch(Vector* in) const {
-      static_for<Shape::kInputs>([&](auto i) { in[i] = load_aligned<Shape::input_bytes(i)>(address[i]); });
+      static_for<Shape::kInputs>(
+          [&](auto i) { in[i] = load_loosely<Shape::input_bytes(i), Shape::kAlignment>(address[i]); });
     }
   };
 
@@ -71,8 +73,14 @@ struct AlignedItems {
   }
 
   GPUBENCH_INLINE void store(std::uint32_t index, const Vector* out) const {
-    static_for<Shape::kOutputs>(
-        [&](auto i) { store_aligned<Shape::output_bytes(i)>(output_address(index, i), out[i]); });
+    static_for<Shape::kOutputs>([&](auto i) {
+      constexpr int kBytes = Shape::output_bytes(i);
+      if constexpr (kBytes <= Shape::kAlignment) {
+        store_aligned<kBytes>(output_address(index, i), out[i]);
+      } else {
+        store_part<kBytes, typename Shape::Piece>(output_address(index, i), out[i], 0, kBytes);
+      }
+    });
   }
 };
 

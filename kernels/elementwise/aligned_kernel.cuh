@@ -13,6 +13,7 @@ template <class Pass, int kPerThread, bool kWithOptions>
 __global__ void aligned_kernel(const __grid_constant__ AlignedItems<typename Pass::Shape> items,
                                Overlap overlap) {
   using Shape = typename Pass::Shape;
+  constexpr bool kTakesHints = kWithOptions && Shape::kColumns > 1;
   const std::uint32_t first = blockIdx.x * (kPerThread * kAlignedThreads) + threadIdx.x;
   if (first >= items.count) return;
   const auto for_each_item = [&](const auto& use) {
@@ -39,11 +40,11 @@ __global__ void aligned_kernel(const __grid_constant__ AlignedItems<typename Pas
   for_each_item([&](std::uint32_t index, int k) {
     Vector out[Shape::kOutputs];
     Pass::apply(in[k], out, items.parameters);
-    if (!kWithOptions || !items.keep_output) return items.store(index, out);
+    if (!kTakesHints || !items.keep_output) return items.store(index, out);
     static_for<Shape::kOutputs>(
         [&](auto i) { store_to_keep<Shape::output_bytes(i)>(items.output_address(index, i), out[i]); });
   });
-  if (!kWithOptions || !items.discard_input) return;
+  if (!kTakesHints || !items.discard_input) return;
   __syncwarp();
   for_each_item([&](std::uint32_t /*index*/, int k) {
 #pragma unroll

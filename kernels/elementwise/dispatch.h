@@ -1,7 +1,7 @@
 #pragma once
 
 // From a call's arguments to its work and its pass. `Run` is the GPU's launcher or the host's loop. It has a
-// Launcher::Function for each pass, as aligned<Pass> and unaligned<Pass, Item>, and run(work, launchers)
+// Launcher::Function for each pass, as aligned<Pass> and shifted<Pass>, and run(work, launchers)
 // returns a Status.
 
 #include "kernels/arguments.h"
@@ -14,14 +14,13 @@ namespace gpubench::kernels {
 template <class Run, class Pass>
 constexpr Launchers make_launchers() {
   using Half = typename Pass::template Narrow<8>;
-  using Loose = typename Pass::template Narrow<4>;
+  using Column = typename Pass::template Narrow<1>;
   constexpr ItemShape kWhole = kItemShape<typename Pass::Shape>;
   Launchers launchers{.vectors = {kWhole, nullptr},
                       .halves = {kItemShape<typename Half::Shape>, Run::template aligned<Half>},
-                      .shifted = {kWhole, Run::template unaligned<Pass, ShiftedItem<typename Pass::Shape>>},
-                      .elements = {kItemShape<typename Loose::Shape>,
-                                   Run::template unaligned<Loose, LooseItem<typename Loose::Shape>>}};
-  if constexpr (suits_vectors(kWhole.bytes())) launchers.vectors.launch = Run::template aligned<Pass>;
+                      .shifted = {kWhole, Run::template shifted<Pass>},
+                      .elements = {kItemShape<typename Column::Shape>, Run::template aligned<Column>}};
+  if constexpr (suits_vectors(kWhole.bytes)) launchers.vectors.launch = Run::template aligned<Pass>;
   return launchers;
 }
 

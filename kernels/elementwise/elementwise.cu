@@ -1,67 +1,49 @@
 #include "kernels/elementwise/aligned_kernel.cuh"
 #include "kernels/elementwise/dispatch.h"
-#include "kernels/elementwise/unaligned_kernel.cuh"
+#include "kernels/elementwise/shifted_kernel.cuh"
 
 namespace gpubench::kernels {
 namespace {
 
-// A kernel with one item a thread, and with as many as its shape allows.
-template <class Kernel>
-struct OneOrMost {
-  Kernel* one;
-  Kernel* most;
-};
-
-template <class Shape>
-constexpr int kMostAligned = most_items_per_thread(kItemShape<Shape>.bytes(), false);
-
-template <class Shape, class Item>
-constexpr int kMostUnaligned = Item::kShifted ? most_items_per_thread(kItemShape<Shape>.bytes(), true) : 1;
-
 // Inlined, these two would be compiled for each pass rather than for each shape.
 template <class Shape>
-[[gnu::noinline]] Status launch_aligned(OneOrMost<void(AlignedItems<Shape>, Overlap)> kernels,
-                                        const Items<AnyShape>& items, const Card& card, Launch launch) {
-  const int per_thread = exceeds_one_wave(card, items.count) ? kMostAligned<Shape> : 1;
+[[gnu::noinline]] Status launch_aligned(void (*kernel)(AlignedItems<Shape>, Overlap), int per_thread,
+                                        const Items& items, const Card& card, Launch launch) {
   AlignedItems<Shape> aligned(items);
   aligned.keep_output = launch.keep_output;
-  aligned.discard_input = launch.discard_input && aligned.reads_whole_lines(items.per_row.divisor());
-  return launch_kernel(per_thread == 1 ? kernels.one : kernels.most, card,
-                       {divide_up(items.count, per_thread * kAlignedThreads), kAlignedThreads}, launch,
-                       aligned);
+  aligned.discard_input = launch.discard_input && aligned.reads_whole_lines(items.per_row);
+  const std::uint32_t blocks = divide_up(aligned.count, per_thread * kAlignedThreads);
+  return launch_kernel(
+      kernel, card,
+      {launch.keep_output && getenv("PAD") ? blocks_between_products(card, blocks) : blocks, kAlignedThreads},
+      launch, aligned);
 }
 
-template <class Shape, class Item>
-[[gnu::noinline]] Status launch_unaligned(OneOrMost<void(Overlap, Items<Shape>)> kernels,
-                                          const Items<AnyShape>& items, const Card& card, Launch launch) {
-  constexpr ItemBytes kBytes = kItemShape<Shape>.bytes();
-  const ElementwiseTuning tuning = tune_elementwise(card, items.count, kBytes, kMostUnaligned<Shape, Item>);
-  const int per_block =
-      tuning.threads / kWarp * (Item::kShifted ? kShiftedItemsPerWarp : kWarp) * tuning.items_per_thread;
-  return launch_kernel(tuning.items_per_thread == 1 ? kernels.one : kernels.most, card,
-                       {divide_up(items.count, per_block), tuning.threads}, launch, trimmed<Shape>(items));
+template <class Shifted>
+[[gnu::noinline]] Status launch_shifted(void (*kernel)(Shifted, Overlap), const Items& items,
+                                        const Card& card, Launch launch) {
+  Shifted shifted(items);
+  if (launch.dependent) shifted.first_plain_block = shifted.blocks;
+  return launch_kernel(kernel, card, {shifted.blocks, Shifted::kThreads}, launch, shifted);
 }
 
 struct RunOnGpu {
   Launch launch;
 
   template <class Pass>
-  static Status aligned(const Items<AnyShape>& items, const Card& card, Launch launch) {
+  static Status aligned(const Items& items, const Card& card, Launch launch) {
     using Shape = typename Pass::Shape;
-    constexpr int kMost = kMostAligned<Shape>;
+    constexpr int kMost = most_aligned_items_per_thread(Shape::kBytes, Shape::kColumns);
+    const int per_thread = suits_most_items(card, items.rows * items.per_row, Shape::kColumns) ? kMost : 1;
     const bool with_options = launch.dependent || launch.keep_output || launch.discard_input;
-    return launch_aligned<Shape>(
-        {with_options ? aligned_kernel<Pass, 1, true> : aligned_kernel<Pass, 1, false>,
-         with_options ? aligned_kernel<Pass, kMost, true> : aligned_kernel<Pass, kMost, false>},
-        items, card, launch);
+    auto* plain = per_thread == 1 ? aligned_kernel<Pass, 1, false> : aligned_kernel<Pass, kMost, false>;
+    auto* other = per_thread == 1 ? aligned_kernel<Pass, 1, true> : aligned_kernel<Pass, kMost, true>;
+    return launch_aligned<Shape>(with_options ? other : plain, per_thread, items, card, launch);
   }
 
-  template <class Pass, class Item>
-  static Status unaligned(const Items<AnyShape>& items, const Card& card, Launch launch) {
-    using Shape = typename Pass::Shape;
-    return launch_unaligned<Shape, Item>(
-        {unaligned_kernel<Pass, Item, 1>, unaligned_kernel<Pass, Item, kMostUnaligned<Shape, Item>>}, items,
-        card, launch);
+  template <class Pass>
+  static Status shifted(const Items& items, const Card& card, Launch launch) {
+    return launch_shifted(shifted_kernel<Pass>, items, card, launch);
   }
 
   Status operator()(const Work& work, const Launchers& launchers) const {

@@ -7,15 +7,16 @@
 
 #include "kernels/elementwise/aligned.h"
 #include "kernels/elementwise/host_pass.h"
+#include "kernels/elementwise/shifted.h"
 
 namespace gpubench::kernels::on_host {
 
 // A row's items follow each other in memory. Its length comes from the address of its last item, so both ends
 // of every row rest on the kernel's division.
 template <class Shape>
-[[gnu::noinline]] void run_aligned_items(const Items<AnyShape>& any, const HostPass& pass) {
+[[gnu::noinline]] void run_aligned_items(const Items& any, const HostPass& pass) {
   const AlignedItems<Shape> items(any);
-  const std::uint32_t per_row = any.per_row.divisor();
+  const std::uint32_t per_row = any.per_row;
   for (std::uint32_t first = 0; first < items.count; first += per_row) {
     HostPass::Columns row{};
     std::copy_n(items.sources(first).address, Shape::kInputs, row.input);
@@ -26,60 +27,35 @@ template <class Shape>
   }
 }
 
-// Stands in for the pass of a number of items, and lays their vectors side by side.
+// A block at a time, since its first and last items store differently.
 template <class Shape>
-struct Gathered {
-  static constexpr std::uint32_t kItems = 64;
-
-  char input[AnyShape::kInputs][kItems * sizeof(Vector)];
-  char output[AnyShape::kOutputs][kItems * sizeof(Vector)];
-
-  struct Slot {
-    Gathered* all;
-    std::size_t place;
-
-    void apply(const Vector* in, Vector* /*out*/, Parameters /*p*/) const {
+[[gnu::noinline]] void run_shifted_items(const Items& any, const HostPass& pass) {
+  using Shifted = ShiftedItems<Shape>;
+  const Shifted items(any);
+  char input[kMostInputs][Shifted::kPerBlock * sizeof(Vector)];
+  char output[kMostOutputs][Shifted::kPerBlock * sizeof(Vector)];
+  for (std::uint32_t block = 0; block < items.blocks; ++block) {
+    const std::uint32_t first = items.first_item_of(block);
+    const std::size_t count = std::min<std::int64_t>(Shifted::kPerBlock, items.count() - first);
+    for (std::size_t at = 0; at < count; ++at) {
+      typename Shifted::Loads loads;
+      const auto place = items.place_of(first + at);
+      block < items.edge_blocks ? items.fetch_pieces(place, loads) : items.fetch(place, loads);
+      Vector in[Shape::kInputs];
+      loads.values(in);
       static_for<Shape::kInputs>([&](auto i) {
-        store_aligned<Shape::input_bytes(i)>(all->input[i] + place * Shape::input_bytes(i), in[i]);
+        store_aligned<Shape::input_bytes(i)>(input[i] + at * Shape::input_bytes(i), in[i]);
       });
     }
-  };
-
-  void read_results(std::size_t place, Vector* out) const {
-    static_for<Shape::kOutputs>([&](auto i) {
-      out[i] = load_aligned<Shape::output_bytes(i)>(output[i] + place * Shape::output_bytes(i));
-    });
-  }
-
-  HostPass::Columns columns(std::size_t items) {
-    return {{input[0], input[1], input[2]}, {output[0], output[1]}, items * Shape::kColumns};
-  }
-};
-
-template <class Shape, class Item>
-[[gnu::noinline]] void run_unaligned_items(const Items<AnyShape>& any, const HostPass& pass) {
-  const Items<Shape> items = trimmed<Shape>(any);
-  Gathered<Shape> gathered;
-  Vector previous[Shape::kOutputs] = {};
-  for (std::uint32_t first = 0; first < items.count; first += gathered.kItems) {
-    const std::uint32_t count = std::min(gathered.kItems, items.count - first);
-    for (std::uint32_t place = 0; place < count; ++place) {
-      Item item;
-      item.locate(items, first + place);
-      if constexpr (Item::kShifted) {
-        first + place < items.clear_count ? item.fetch(items) : item.fetch_pieces(items);
-      } else {
-        item.fetch(items);
-      }
-      item.compute(typename Gathered<Shape>::Slot{&gathered, place}, items, nullptr);
-    }
-    pass.apply(gathered.columns(count), items.parameters);
-    for (std::uint32_t place = 0; place < count; ++place) {
-      Item item;
+    pass.apply({{input[0], input[1], input[2]}, {output[0], output[1]}, count * Shape::kColumns},
+               items.parameters);
+    Vector previous[Shape::kOutputs] = {};
+    for (std::size_t at = 0; at < count; ++at) {
       Vector out[Shape::kOutputs];
-      item.locate(items, first + place);
-      gathered.read_results(place, out);
-      item.store(items, previous, out);
+      static_for<Shape::kOutputs>([&](auto i) {
+        out[i] = load_aligned<Shape::output_bytes(i)>(output[i] + at * Shape::output_bytes(i));
+      });
+      items.store(items.place_of(first + at), previous, out, at == 0, at == Shifted::kPerBlock - 1);
       std::copy_n(out, Shape::kOutputs, previous);
     }
   }

@@ -43,8 +43,8 @@ class HostPass {
  public:
   // Neighbouring columns of each matrix. An output may be one of the inputs.
   struct Columns {
-    const char* input[AnyShape::kInputs];
-    char* output[AnyShape::kOutputs];
+    const char* input[kMostInputs];
+    char* output[kMostOutputs];
     std::size_t count;
   };
 
@@ -86,8 +86,8 @@ class HostPass {
 
   // A column has two words in an interleaved matrix, and in one of 64-bit integers.
   struct alignas(32) Words {
-    std::uint32_t input[AnyShape::kInputs][2 * kColumnsAtOnce];
-    std::uint32_t output[AnyShape::kOutputs][2 * kColumnsAtOnce];
+    std::uint32_t input[kMostInputs][2 * kColumnsAtOnce];
+    std::uint32_t output[kMostOutputs][2 * kColumnsAtOnce];
   };
 
   template <class Number>

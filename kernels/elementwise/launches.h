@@ -13,8 +13,8 @@ namespace gpubench::kernels {
 
 // A whole call, before it is cut into launches.
 struct Work {
-  Source input[AnyShape::kInputs];
-  Target output[AnyShape::kOutputs];
+  Source input[kMostInputs];
+  Target output[kMostOutputs];
   std::int64_t rows;
   std::int64_t columns;
   Parameters parameters;
@@ -25,15 +25,9 @@ struct ItemShape {
   int inputs;
   int outputs;
   int columns;
-  int input_bytes[AnyShape::kInputs];
-  int output_bytes[AnyShape::kOutputs];
-
-  constexpr ItemBytes bytes() const {
-    ItemBytes sum{};
-    for (int i = 0; i < inputs; ++i) sum.read += input_bytes[i];
-    for (int i = 0; i < outputs; ++i) sum.written += output_bytes[i];
-    return sum;
-  }
+  int input_bytes[kMostInputs];
+  int output_bytes[kMostOutputs];
+  ItemBytes bytes;
 };
 
 template <class Shape>
@@ -41,11 +35,12 @@ constexpr ItemShape kItemShape{Shape::kInputs,
                                Shape::kOutputs,
                                Shape::kColumns,
                                {Shape::input_bytes(0), Shape::input_bytes(1), Shape::input_bytes(2)},
-                               {Shape::output_bytes(0), Shape::output_bytes(1)}};
+                               {Shape::output_bytes(0), Shape::output_bytes(1)},
+                               Shape::kBytes};
 
 // Runs a pass with one kind of item.
 struct Launcher {
-  using Function = Status (*)(const Items<AnyShape>& items, const Card& card, Launch launch);
+  using Function = Status (*)(const Items& items, const Card& card, Launch launch);
 
   ItemShape shape;
   Function launch;

@@ -3,11 +3,10 @@
 // The bytes that an item moves. All of the index logic depends on these alone, so passes that differ only in
 // their arithmetic share it, and it is compiled once for all of them.
 
-#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
-#include "kernels/math/portable.h"
+#include "kernels/tuning.h"
 
 namespace gpubench::kernels {
 
@@ -30,8 +29,12 @@ struct PassShape {
     return kBackward ? kVector : kPlainBytes;
   }
 
-  // No matrix may move less than a word or an element.
-  static constexpr int kLeastVector = std::max(kElementBytes, kFeed == Feed::interleaved ? 8 : 4);
+  static constexpr ItemBytes kBytes{kVector + (kInputs - 1) * kPlainBytes,
+                                    kOutputs*(kBackward ? kVector : kPlainBytes)};
+
+  // An item of one column suits any address, so even a pair of a gate and its up moves an element at a time.
+  static constexpr int kLeastVector = kElementBytes * (kFeed == Feed::interleaved ? 2 : 1);
+  static constexpr int kAlignment = kColumns == 1 ? kElementBytes : kVector;
 };
 
 }  // namespace gpubench::kernels

@@ -4,6 +4,7 @@
 
 #include "kernels/gated/calls.h"
 #include "kernels/gated/groups.cuh"
+#include "kernels/gated/small_fp8.cuh"
 
 namespace gpubench::kernels {
 
@@ -126,10 +127,9 @@ Status launch_lanes(Groups groups, bool aligned, QuantizeTuning tuning, const Ca
   auto* kernel = dense_lane_kernel<kInputs>({groups, aligned, tuning.items_per_thread, tuning.threads});
   set_team_of_lanes(groups, tuning.threads);
   const std::uint32_t threads = groups.rows * groups.threads_per_row.divisor();
-  const int per_block = tune_elementwise(card, threads,
-                                         {16 * kInputs * tuning.items_per_thread,
-                                          static_cast<int>(bits_of(groups.code)) * tuning.items_per_thread})
-                            .threads;
+  const int per_block = threads_for_lanes(card, threads,
+                                          {16 * kInputs * tuning.items_per_thread,
+                                           static_cast<int>(bits_of(groups.code)) * tuning.items_per_thread});
   // A few rows have too few threads of their own to zero the rest of their tiles in good time.
   const auto for_padding = static_cast<std::uint32_t>(
       std::min<std::int64_t>(groups.padding.words / 2, card.resident_threads() / 4));
@@ -184,6 +184,9 @@ inline Status launch_groups(const Groups& groups, int inputs, bool aligned, cons
   Card card = current_card();
   // Clusters need Hopper's instructions in the code, which all of this file's kernels have or lack alike.
   card.major = compiled_major(reinterpret_cast<const void*>(groups_by_streaming<1>));
+  if (aligned && inputs == 2 && how.experts.counts == nullptr) {
+    if (const std::optional<Status> status = launch_small_fp8(groups, card, how.launch)) return *status;
+  }
   auto* launch = how.experts.counts != nullptr ? launch_experts
                  : inputs == 2                 ? launch_dense<2>
                                                : launch_dense<1>;

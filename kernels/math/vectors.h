@@ -1,10 +1,10 @@
 #pragma once
 
-// Moving 8 or 16 bytes at a time, from and to any address. Memory is touched in aligned vectors, which
-// are shifted into place in registers. Only the end of an input, and the ends of an output's rows, are not.
+// Moving up to 16 bytes at a time, from and to any address. Memory is read in aligned words and written in
+// aligned vectors, which are shifted into place in registers. Only the ends of an input, and of an output's
+// rows, are not.
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
 
 #include "kernels/math/indexing.h"
@@ -40,10 +40,6 @@ struct Patch {
       : data(matrix.data + tile.first_row * matrix.row_bytes + first_byte),
         row_bytes(static_cast<std::uint32_t>(matrix.row_bytes)),
         span(static_cast<std::uint32_t>((tile.rows - 1) * matrix.row_bytes + width_bytes)) {}
-
-  GPUBENCH_INLINE std::uint32_t offset(std::uint32_t row, std::uint32_t byte) const {
-    return row * row_bytes + byte;
-  }
 };
 
 template <int kBytes>
@@ -80,8 +76,10 @@ GPUBENCH_INLINE void store_aligned(char* to, const Vector& v) {
     *reinterpret_cast<uint4*>(to) = make_uint4(v.word[0], v.word[1], v.word[2], v.word[3]);
   } else if constexpr (kBytes == 8) {
     *reinterpret_cast<uint2*>(to) = make_uint2(v.word[0], v.word[1]);
-  } else {
+  } else if constexpr (kBytes == 4) {
     *reinterpret_cast<std::uint32_t*>(to) = v.word[0];
+  } else {
+    *reinterpret_cast<std::uint16_t*>(to) = v.word[0];
   }
 #else
   memcpy(to, &v, kBytes);
@@ -110,6 +108,15 @@ GPUBENCH_INLINE void store_piece(char* to, std::uint32_t value) {
 #endif
 }
 
+// The word that starts `bits` bits into `low`, which are fewer than 32.
+GPUBENCH_INLINE std::uint32_t straddling_word(std::uint32_t low, std::uint32_t high, std::uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __funnelshift_r(low, high, bits);
+#else
+  return static_cast<std::uint32_t>((std::uint64_t{high} << 32 | low) >> bits);
+#endif
+}
+
 // Bytes [shift, shift + kBytes) of `low` followed by `high`. Selects keep it in registers; an index would
 // not.
 template <int kBytes, class Piece>
@@ -129,13 +136,7 @@ GPUBENCH_INLINE Vector select_window(const Vector& low, const Vector& high, std:
   const std::uint32_t bits = sizeof(Piece) == 4 ? 0 : shift % 4 * 8;
   Vector v{};
   GPUBENCH_UNROLL
-  for (int i = 0; i < kWords; ++i) {
-#ifdef __CUDA_ARCH__
-    v.word[i] = __funnelshift_r(word[i], word[i + 1], bits);
-#else
-    v.word[i] = static_cast<std::uint32_t>((std::uint64_t{word[i + 1]} << 32 | word[i]) >> bits);
-#endif
-  }
+  for (int i = 0; i < kWords; ++i) v.word[i] = straddling_word(word[i], word[i + 1], bits);
   return v;
 }
 
@@ -152,54 +153,47 @@ GPUBENCH_INLINE Vector window(const Vector& low, const Vector& high, std::uint32
 #endif
 }
 
-// A load from any address. Fetching is apart from shifting, so that several loads can be in flight at once.
-template <int kBytes, class Piece>
+// A load from any multiple of Piece's size. Two aligned vectors would take more registers, and selects to
+// shift them: on an H200 they reached 92.7% of the limit at 11 MB, and words 94.9%.
+template <class Piece>
 struct ShiftedLoad {
-  Vector low{};
-  Vector high{};
-  std::uint32_t shift = 0;
+  std::uint32_t word[5] = {};
+  std::uint32_t bits = 0;
 
-  static GPUBENCH_INLINE bool is_clear_of_end(const Patch<const char>& patch, std::uint32_t offset) {
-    return offset + 2 * kBytes <= patch.span;
-  }
-
-  // Only where it is clear of the end. Before the start it may read the rest of the aligned vector, which
-  // every allocation includes.
+  // It reads up to 2 bytes before them, and up to 4 after.
+  template <int kBytes>
   GPUBENCH_INLINE void fetch(const char* from) {
-    shift = misalignment<kBytes>(from);
-    low = load_aligned<kBytes>(from - shift);
-    high = load_aligned<kBytes>(from - shift + kBytes);
+    const std::uint32_t shift = sizeof(Piece) == 4 ? 0 : misalignment<4>(from);
+    bits = 8 * shift;
+    static_for<kBytes / 4 + (sizeof(Piece) == 4 ? 0 : 1)>(
+        [&](auto i) { word[i] = load_aligned<4>(from - shift + 4 * i).word[0]; });
   }
 
-  // Anywhere; the bytes past the end read as zero.
-  GPUBENCH_INLINE void fetch_pieces(const Patch<const char>& patch, std::uint32_t offset) {
+  // From `offset`, which may wrap. It reads the piece at `last` in place of any that lies beyond that.
+  template <int kBytes>
+  GPUBENCH_INLINE void fetch_pieces(const char* data, std::uint32_t offset, std::uint32_t last) {
     GPUBENCH_UNROLL
-    for (std::uint32_t at = 0; at < kBytes; at += sizeof(Piece)) {
-      if (offset + at < patch.span)
-        low.word[at / 4] |= std::uint32_t{load_piece<Piece>(patch.data + offset + at)} << (at % 4 * 8);
-    }
+    for (std::uint32_t at = 0; at < kBytes; at += sizeof(Piece))
+      word[at / 4] |= load_aligned<sizeof(Piece)>(data + std::min(offset + at, last)).word[0] << (at % 4 * 8);
   }
 
-  GPUBENCH_INLINE void fetch_before(const char* from, const char* end) {
-    Patch<const char> rest;
-    rest.data = from;
-    rest.span =
-        static_cast<std::uint32_t>(std::min<std::ptrdiff_t>(std::max<std::ptrdiff_t>(end - from, 0), kBytes));
-    fetch_pieces(rest, 0);
+  GPUBENCH_INLINE Vector value() const {
+    Vector v;
+    static_for<4>([&](auto i) { v.word[i] = straddling_word(word[i], word[i + 1], bits); });
+    return v;
   }
-
-  GPUBENCH_INLINE Vector value() const { return window<kBytes, Piece>(low, high, shift); }
 };
 
-// Loads the first `end` bytes of a vector, and at least one piece, a piece at a time.
-template <int kBytes, class Piece>
-GPUBENCH_INLINE Vector load_part(const char* from, int end) {
-  Vector v{};
-  GPUBENCH_UNROLL
-  for (int at = 0; at < kBytes; at += sizeof(Piece))
-    v.word[at / 4] |= load_aligned<sizeof(Piece)>(at == 0 || at >= end ? from : from + at).word[0]
-                      << (at % 4 * 8);
-  return v;
+// A load that is aligned only to kAlignment, which is at least half of it.
+template <int kBytes, int kAlignment>
+GPUBENCH_INLINE Vector load_loosely(const char* from) {
+  if constexpr (kBytes <= kAlignment) {
+    return load_aligned<kBytes>(from);
+  } else {
+    const std::uint32_t first = load_aligned<kAlignment>(from).word[0];
+    const std::uint32_t second = load_aligned<kAlignment>(from + kAlignment).word[0];
+    return kAlignment == 2 ? Vector{{first | second << 16}} : Vector{{first, second}};
+  }
 }
 
 // Stores bytes [begin, end) of the vector, a piece at a time.
@@ -209,6 +203,12 @@ GPUBENCH_INLINE void store_part(char* to, const Vector& v, int begin, int end) {
   for (int at = 0; at < kBytes; at += sizeof(Piece)) {
     if (at >= begin && at < end) store_piece<Piece>(to + at, v.word[at / 4] >> (at % 4 * 8));
   }
+}
+
+// The same at an aligned address, in one store if that is all of the vector.
+template <int kBytes, class Piece>
+GPUBENCH_INLINE void store_between(char* to, const Vector& v, int begin, int end) {
+  begin <= 0 && end >= kBytes ? store_aligned<kBytes>(to, v) : store_part<kBytes, Piece>(to, v, begin, end);
 }
 
 // Stores eight bytes at an address that is not a multiple of 8, in at most four aligned pieces.
@@ -230,25 +230,11 @@ GPUBENCH_INLINE void store_straddling(char* to, const Vector& v) {
   put(std::uint8_t{}, (tail & 1) != 0);
 }
 
-// Stores the aligned vector that the byte before `to` lies in: the end of `previous`, then the start of
-// `current`, which belongs at `to`. It keeps within the row, which ends `remaining` bytes after `to`.
-template <int kBytes, class Piece>
-GPUBENCH_INLINE void store_shifted(char* to, const Vector& previous, const Vector& current, bool starts_row,
-                                   int remaining) {
-  const std::uint32_t shift = (kBytes - misalignment<kBytes>(to)) % kBytes;
-  const Vector v = window<kBytes, Piece>(previous, current, shift);
-  const int carried = kBytes - static_cast<int>(shift);
-  if (!starts_row && carried + remaining >= kBytes) {
-    store_aligned<kBytes>(to - carried, v);
-  } else {
-    store_part<kBytes, Piece>(to - carried, v, starts_row ? carried : 0, carried + remaining);
-  }
-}
-
 template <class Number, int kBytes>
 GPUBENCH_INLINE void decode_vector(const Vector& v, float* values) {
   GPUBENCH_UNROLL
   for (int i = 0; i < kBytes / 4; ++i) Number::decode_word(v.word[i], &values[i * 4 / kBytesOf<Number>]);
+  if constexpr (kBytes == 2) values[0] = Number::decode(v.word[0]);
 }
 
 template <class Number, int kBytes>
@@ -256,6 +242,7 @@ GPUBENCH_INLINE Vector encode_vector(const float* values) {
   Vector v{};
   GPUBENCH_UNROLL
   for (int i = 0; i < kBytes / 4; ++i) v.word[i] = Number::encode_word(&values[i * 4 / kBytesOf<Number>]);
+  if constexpr (kBytes == 2) v.word[0] = Number::encode(values[0]);
   return v;
 }
 

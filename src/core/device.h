@@ -16,7 +16,7 @@
 
 namespace gpubench {
 
-// Device memory, aligned to at least 256 bytes.
+// Device memory, aligned to at least 256 bytes. Even an empty one has an address.
 using Buffer = std::shared_ptr<std::byte>;
 
 // The addresses that are left unmapped after a fenced buffer.

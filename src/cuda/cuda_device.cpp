@@ -59,7 +59,7 @@ class CudaDevice : public Device {
 
   Buffer allocate(std::int64_t bytes) override {
     void* memory = nullptr;
-    const cudaError_t error = cudaMalloc(&memory, bytes);
+    const cudaError_t error = cudaMalloc(&memory, std::max<std::int64_t>(bytes, 1));
     if (error == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       throw out_of_memory(bytes, CudaDevice::free_bytes());

@@ -9,14 +9,16 @@
 namespace gpubench {
 namespace {
 
-// These were fitted to the planted kernels of tests/explain. Most cards are within a factor of two.
+// These were fitted to the planted kernels of tests/explain, on an H200.
 constexpr double kLoadLatencyUs = 0.7;  // from memory, with the store that follows
-constexpr double kBlockTurnoverUs =
-    0.3;                           // more for a thread that loads once, and then makes way for a new block
-constexpr double kLaunchUs = 1.7;  // a kernel's start, its first load and its last store
-constexpr double kSmBytesPerCycle = 40;    // what one SM can move
-constexpr double kL2BytesPerSmCycle = 22;  // what L2 serves when every SM asks
-constexpr double kReachableShare = 0.9;    // of the peak of the memory, or of an arithmetic unit
+// More for a thread that loads once, and then makes way for a new block.
+constexpr double kBlockTurnoverUs = 0.3;
+constexpr double kLaunchUs = 1.7;             // a kernel's start, its first load and its last store
+constexpr double kWastedSectorCycles = 6;     // of an SM, for a sector that goes to L2 and is hardly used
+constexpr double kInstructionsOfAccess = 25;  // the most that finding and making one takes
+constexpr double kSmBytesPerCycle = 40;       // what one SM can move
+constexpr double kL2BytesPerSmCycle = 22;     // what L2 serves when every SM asks
+constexpr double kReachableShare = 0.9;       // of the peak of the memory, or of an arithmetic unit
 constexpr int kWideEnoughBytes = 16;
 constexpr int kLibraryFrameBytes = 40;  // sinf and its kin keep this much for a path that hardly ever runs
 
@@ -54,7 +56,14 @@ class Rules {
   double memory_us(double bytes) const { return bytes / (1e3 * kReachableShare * device_.peak_gbps); }
   double l2_us(double bytes) const { return cycles_to_us(bytes / (kL2BytesPerSmCycle * device_.sm_count)); }
   double threads() const { return of("blocks") * of("threads_per_block"); }
-  double busy_sms() const { return std::min<double>(of("blocks"), device_.sm_count); }
+  double busy_sms() const {
+    return has("blocks") ? std::min<double>(of("blocks"), device_.sm_count) : device_.sm_count;
+  }
+
+  // The card starts blocks at a fixed rate, and the last has yet to load and store.
+  double grid_us() const {
+    return of("launches") == 1 ? of("empty_time") + kLoadLatencyUs + kBlockTurnoverUs : 0;
+  }
 
   // The code may have a wide path that does not run. A warp that loads N bytes a thread takes N sectors.
   double load_width() const {
@@ -82,7 +91,7 @@ class Rules {
 
   void idle_between_kernels() {
     const double idle_us = time_us_ - of("busy_time") - 3 * kLaunchUs * of("launches");
-    if (!has("busy_time") || idle_us < time_us_ / 3) return;
+    if (!has("busy_time") || idle_us < time_us_ / 3 || of("host_time") < idle_us / 2) return;
     add({Bottleneck::launch, idle_us,
          fmt::format(
              "The card works for only {:.1f} µs of the {:.1f}, and waits for the host during the rest.",
@@ -105,10 +114,12 @@ class Rules {
     };
     const Side& worst = *std::ranges::max_element(sides, {}, wasted);
     if (32 * (wasted(sides[0]) + wasted(sides[1])) < bytes_ / 4) return false;
-    // L1 looks up about one scattered sector a cycle, and L2 takes a partly written one slowly.
-    const double sectors = sides[0].requests * sides[0].sectors + 4 * sides[1].requests * sides[1].sectors;
-    const double floor_us = std::max(
-        {cycles_to_us(sectors / device_.sm_count), l2_us(of("l2_traffic")), memory_us(of("dram_traffic"))});
+    // L1 looks up about one sector a cycle, and may serve a neighbour's load from it.
+    const double sectors = sides[0].requests * sides[0].sectors + sides[1].requests * sides[1].sectors;
+    const double wasted_in_l2 = (of("l2_traffic") - bytes_) / 32;
+    const double floor_us =
+        std::max(kLaunchUs + cycles_to_us(sectors / busy_sms()),
+                 limit_us_ + cycles_to_us(kWastedSectorCycles * wasted_in_l2 / busy_sms()));
     add({Bottleneck::uncoalesced, floor_us - limit_us_,
          fmt::format(
              "A warp's {} touches {:.1f} sectors of 32 bytes, where adjacent addresses would need {:.0f}.",
@@ -144,28 +155,37 @@ class Rules {
     return true;
   }
 
+  // Gives the excess if that many bytes are moved. Each of several kernels takes its share of the time,
+  // however slow it is, and the rules that follow judge what would be left of one kernel.
+  double cost_of_moving(double moved_bytes, double at_full_speed_us) {
+    if (of("launches") < 2 || !has("longest_kernel")) return at_full_speed_us;
+    const double others_us = time_us_ * (1 - of("longest_kernel") / of("busy_time"));
+    const double share_us = std::min(time_us_ * (1 - bytes_ / moved_bytes), others_us);
+    needed_share_ = 1 - share_us / time_us_;
+    return std::max(at_full_speed_us, share_us);
+  }
+
   void extra_traffic() {
     const char* advice =
         "Read each input once and write only the result: keep what is needed twice in registers.";
     if (has("dram_traffic")) {
-      // The memory's count includes lines that earlier kernels left to be written, and L2's does not.
-      const double dram_bytes = std::min(of("dram_traffic"), of("l2_traffic"));
-      const double from_memory_us = memory_us(dram_bytes - 1.05 * bytes_);
-      const double from_l2_us = of("l2_traffic") > 1.3 * bytes_ ? l2_us(of("l2_traffic") - bytes_) / 2 : 0;
-      const bool in_memory = from_memory_us >= from_l2_us;
-      const double moved = in_memory ? dram_bytes : of("l2_traffic");
+      const double moved = of("l2_traffic");
       if (moved < 1.15 * bytes_ || row_.problem.flops > 0) return;
-      add({Bottleneck::extra_traffic, std::max(from_memory_us, from_l2_us),
-           fmt::format("It moves {} to and from {}, {:.1f} times the {} that the op needs.",
-                       bytes_to_text(moved), in_memory ? "memory" : "L2", moved / bytes_,
-                       bytes_to_text(bytes_)),
+      // The memory's count includes lines that earlier kernels left to be written, and L2's does not.
+      const double from_memory_us = memory_us(std::min(of("dram_traffic"), moved) - 1.05 * bytes_);
+      add({Bottleneck::extra_traffic,
+           cost_of_moving(moved, std::max(from_memory_us, l2_us(moved - bytes_) / 2)),
+           fmt::format("It reads and writes {}, which is {:.1f} times the {} that the op needs.",
+                       bytes_to_text(moved), moved / bytes_, bytes_to_text(bytes_)),
            advice});
     } else if (const double scratch = of("scratch_memory"); scratch > 0 && of("launches") > 1) {
-      const bool fits = 2 * (bytes_ + scratch) < static_cast<double>(device_.l2_bytes);
-      add({Bottleneck::extra_traffic, fits ? l2_us(2 * scratch) : memory_us(2 * scratch),
+      // A workspace may be far larger than the part of it that is used.
+      const double most_us = has("longest_kernel") ? time_us_ - of("longest_kernel") : gap_us();
+      add({Bottleneck::extra_traffic,
+           std::min(cost_of_moving(bytes_ + 2 * scratch, l2_us(2 * scratch)), most_us),
            fmt::format(
-               "It has {} of temporaries between its launches. Writing and reading them adds to the {} that "
-               "the op needs.",
+               "It has {} of temporaries between its launches. Writing and reading them adds to the {} "
+               "that the op needs.",
                bytes_to_text(scratch), bytes_to_text(bytes_)),
            advice});
     }
@@ -201,11 +221,14 @@ class Rules {
     const auto all =
         units(busy_us("issue_use"), busy_us("integer_use"), busy_us("special_use"), busy_us("fp64_use"));
     const Unit& unit = busiest(all);
-    compute_us_ = std::max(unit.busy_us, all[0].busy_us) / kReachableShare;
-    // Where nearly every instruction serves a narrow access, the accesses are the cause.
+    compute_us_ = needed_share_ * std::max(unit.busy_us, all[0].busy_us) / kReachableShare;
+    // Wider accesses would do away with most of the instructions that serve narrow ones.
     const double requests = of("load_requests") + of("store_requests");
-    if (load_width() > 0 && load_width() < 8 && of("instructions") < 25 * requests) return;
-    add({Bottleneck::arithmetic, compute_us_ - limit_us_,
+    const double of_accesses = load_width() > 0 && load_width() < 8 && &unit <= &all[1]
+                                   ? std::min(kInstructionsOfAccess * requests / of("instructions"), 1.0)
+                                   : 0;
+    access_compute_us_ = of_accesses > 0.5 ? compute_us_ : 0;
+    add({Bottleneck::arithmetic, kLaunchUs + compute_us_ * (1 - of_accesses) - limit_us_,
          fmt::format("The {} is busy {:.0f}% of the time, which alone takes {:.1f} µs.", unit.name,
                      100 * unit.busy_us / time_us_, unit.busy_us),
          unit.advice});
@@ -226,7 +249,7 @@ class Rules {
         of("load_width") >= 8 || of("code_instructions") * of("load_width") > 40 * of("code_loads");
     // An estimate far above the time means that much of the code does not run.
     if (floor_us > limit_us_ + gap_us() / 2 && floor_us < 1.5 * time_us_ && is_wide) {
-      add({Bottleneck::arithmetic, floor_us - limit_us_,
+      add({Bottleneck::arithmetic, kLaunchUs + floor_us - limit_us_,
            fmt::format(
                "Its code has {:.0f} instructions for each {:.0f} bytes that a thread loads, which would keep "
                "the {} busy for about {:.1f} µs.",
@@ -276,7 +299,7 @@ class Rules {
     const double emptiness = std::log(std::max(most_resident / resident, 1.0));
     if (narrowness + emptiness == 0) return;
     const double excess_us =
-        std::max(floor_us, of("launches") == 1 && width < 8 ? of("empty_time") : 0) - limit_us_;
+        std::max(kLaunchUs + std::max(floor_us, access_compute_us_), width < 8 ? grid_us() : 0) - limit_us_;
     const double narrow_share = narrowness / (narrowness + emptiness);
     add({Bottleneck::narrow_access, excess_us,
          fmt::format("Each load reads {:.0f} bytes a thread, so too few bytes are on their way to keep the "
@@ -321,7 +344,7 @@ class Rules {
   void too_many_blocks() {
     if (of("launches") != 1 || (load_width() > 0 && load_width() < 8)) return;
     const bool tiny_blocks = of("threads_per_block") < 64;
-    add({tiny_blocks ? Bottleneck::low_occupancy : Bottleneck::launch, of("empty_time") - limit_us_,
+    add({tiny_blocks ? Bottleneck::low_occupancy : Bottleneck::launch, grid_us() - limit_us_,
          fmt::format("An empty kernel with its grid, {:.0f} blocks of {:.0f} threads, takes {:.1f} µs.",
                      of("blocks"), of("threads_per_block"), of("empty_time")),
          tiny_blocks ? "Use blocks of 128 to 512 threads."
@@ -334,7 +357,9 @@ class Rules {
   double limit_us_;
   double bytes_;
   double read_bytes_;
-  double compute_us_ = 0;  // with the whole card at work
+  double needed_share_ = 1;       // of the time, without the kernels that only make extra traffic
+  double compute_us_ = 0;         // with the whole card at work
+  double access_compute_us_ = 0;  // the same, if most of it serves narrow accesses
   std::vector<Suspect> suspects_;
 };
 

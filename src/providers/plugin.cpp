@@ -53,7 +53,7 @@ class PluginCase {
     GpubenchCall call = call_with(tensors, stream);
     if (plugin_.workspace_bytes != nullptr && !workspace_) {
       workspace_ = device_.allocate(
-          static_cast<std::int64_t>(std::clamp<std::size_t>(plugin_.workspace_bytes(&call), 1, INT64_MAX)));
+          static_cast<std::int64_t>(std::min<std::size_t>(plugin_.workspace_bytes(&call), INT64_MAX)));
     }
     call.workspace = workspace_.get();
     const GpubenchResult result = plugin_.launch(&call);

@@ -1,1 +1,102 @@
-// later
+// The rules, on measurements of the planted kernels that were recorded on real cards.
+
+#include "explain/findings.h"
+
+#include <filesystem>
+
+#include "base/text_file.h"
+#include "results/json.h"
+
+namespace gpubench {
+namespace {
+
+const std::filesystem::path kFolder = TESTS_FOLDER;
+
+std::map<std::string, Bottleneck> planted_causes() {
+  const JsonDocument planted(read_text_file(kFolder / "planted.json", 1 << 20), "planted.json");
+  std::map<std::string, Bottleneck> causes;
+  for (const auto& [name, cause] : planted.root().members()) causes[name] = cause.named<Bottleneck>();
+  return causes;
+}
+
+// As on a machine that forbids counters.
+Row without_counters(Row row) {
+  std::erase_if(row.measurements, [](const auto& entry) {
+    const std::string& name = entry.first;
+    return name.ends_with("_traffic") || name.ends_with("_use") || name.ends_with("_requests") ||
+           name.starts_with("sectors_") || name == "instructions";
+  });
+  return row;
+}
+
+// In a small case these have a second cause, which is as real as the planted one.
+bool is_also_true(const Row& row, Bottleneck cause) {
+  return row.problem.traffic.total() < 20'000'000 &&
+         ((row.provider == "thread_chunks" && cause == Bottleneck::too_few_blocks) ||
+          (row.provider == "copies_first" && cause == Bottleneck::many_launches));
+}
+
+class Recorded : public testing::TestWithParam<std::tuple<const char*, bool>> {
+ protected:
+  const Results results = read_results(kFolder / (std::string(std::get<0>(GetParam())) + ".json"));
+  const bool with_counters = std::get<1>(GetParam());
+
+  std::vector<Finding> findings(const Row& row) const {
+    return findings_of(with_counters ? row : without_counters(row), results.device);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, Recorded, testing::Combine(testing::Values("h200"), testing::Bool()));
+
+TEST_P(Recorded, APlantedKernelGetsItsOwnCauseOrNone) {
+  const std::map<std::string, Bottleneck> causes = planted_causes();
+  std::map<std::string, int> right;
+  for (const Row& row : results.rows) {
+    const auto planted = causes.find(row.provider);
+    if (planted == causes.end()) continue;
+    const Bottleneck first = findings(row).at(0).cause;
+    const bool is_slow = planted->second != Bottleneck::at_limit && planted->second != Bottleneck::unknown;
+    right[row.problem.id] += is_slow && first == planted->second ? 1 : 0;
+    EXPECT_TRUE(first == planted->second || (is_slow && first == Bottleneck::unknown) ||
+                is_also_true(row, first))
+        << row.id() << " is " << name_of(first);
+  }
+  ASSERT_FALSE(right.empty());
+  for (const auto& [problem, count] : right) {
+    RecordProperty(problem, count);
+    EXPECT_GE(count, with_counters ? 14 : 11) << problem;
+  }
+}
+
+TEST_P(Recorded, AKernelForEachStepIsToldToFuse) {
+  int seen = 0;
+  for (const Row& row : results.rows) {
+    if (row.provider != "naive" && row.provider != "torch") continue;
+    ++seen;
+    EXPECT_THAT(findings(row).at(0).cause,
+                testing::AnyOf(Bottleneck::extra_traffic, Bottleneck::many_launches))
+        << row.id();
+  }
+  EXPECT_GT(seen, 0);
+}
+
+TEST_P(Recorded, FindingsComeCostliestFirstAndNoneCostsMoreThanIsLost) {
+  for (const Row& row : results.rows) {
+    double before_us = std::max(row.timing->latency_us.median - row.timing->limit_us, 0.0);
+    for (const Finding& finding : findings(row)) {
+      EXPECT_LE(finding.cost_us, before_us) << row.id();
+      EXPECT_TRUE(finding.evidence.ends_with('.') && finding.advice.ends_with('.')) << row.id();
+      before_us = finding.cost_us;
+    }
+  }
+}
+
+TEST_P(Recorded, ASlowRowWithNoMeasurementsIsUnknown) {
+  for (Row row : results.rows) {
+    row.measurements.clear();
+    const Bottleneck expected = row.pct_of_limit() < 85 ? Bottleneck::unknown : findings(row).at(0).cause;
+    EXPECT_THAT(findings(row), testing::ElementsAre(testing::Field(&Finding::cause, expected))) << row.id();
+  }
+}
+
+}  // namespace
+}  // namespace gpubench

@@ -37,9 +37,9 @@ void expect_the_bits_of_the_pass() {
   constexpr Parameters kParameters{1.702F, 2};
   std::mt19937 random(1);
   std::normal_distribution<float> normal(0, 3);
-  std::vector<typename Number::Bits> inputs(AnyShape::kInputs * kItems * sizeof(Vector));
+  std::vector<typename Number::Bits> inputs(kMostInputs * kItems * sizeof(Vector));
   for (auto& bits : inputs) bits = Number::encode(normal(random));
-  std::vector<char> outputs(AnyShape::kOutputs * kItems * sizeof(Vector));
+  std::vector<char> outputs(kMostOutputs * kItems * sizeof(Vector));
   std::vector<char> expected = outputs;
   const auto input = [&](std::size_t i) {
     return reinterpret_cast<char*>(&inputs[i * kItems * sizeof(Vector)]);

@@ -3,10 +3,12 @@
 #include <array>
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "kernels/elementwise/aligned.h"
 #include "kernels/elementwise/launches.h"
 #include "kernels/elementwise/shape.h"
+#include "kernels/elementwise/shifted.h"
 #include "kernels/on_host.h"
 
 namespace gpubench::kernels {
@@ -40,7 +42,7 @@ TEST(Launches, ReachTheLastRowOfATensorBeyond32Bits) {
                   {}};
   static std::int64_t covered;
   covered = 0;
-  const auto check_ends = [](const Items<AnyShape>& any, const Card& /*card*/, Launch /*launch*/) {
+  const auto check_ends = [](const Items& any, const Card& /*card*/, Launch /*launch*/) {
     const AlignedItems<GatedForward> items(any);
     for (const std::uint32_t index : {0U, items.count - 1}) {
       const std::int64_t element = 8 * (covered + index);
@@ -59,12 +61,72 @@ TEST(Launches, ReachTheLastRowOfATensorBeyond32Bits) {
 TEST(Launches, KeepWhatTheLoadsNeedInTheFirstLineOfArguments) {
   EXPECT_LE(offsetof(AlignedItems<GatedForward>, parameters), 48);
   EXPECT_LE(offsetof(AlignedItems<GatedBackward>, output_gap), 48);
+  EXPECT_LE(offsetof(ShiftedItems<GatedForward>, edge_blocks), 48);
+}
+
+template <class Shape>
+void expect_words_inside_the_inputs(std::uint32_t rows, int columns, int pad, int offset) {
+  alignas(16) static std::array<char, 32> origin;
+  const auto patch = [&](auto* data, int item_bytes) {
+    const int column_bytes = item_bytes / Shape::kColumns;
+    return Patch(Strip{data + offset, columns * column_bytes + pad}, {0, 0, rows, 1}, 0,
+                 columns * column_bytes);
+  };
+  Items any{.rows = rows, .columns = columns};
+  for (int i = 0; i < Shape::kInputs; ++i) any.input[i] = patch(origin.cbegin(), Shape::input_bytes(i));
+  for (int i = 0; i < Shape::kOutputs; ++i) any.output[i] = patch(origin.begin(), Shape::output_bytes(i));
+  const ShiftedItems<Shape> items(any);
+  ASSERT_LT(items.edge_blocks, items.blocks);
+  std::set<std::uint32_t> firsts;
+  for (std::uint32_t block = 0; block < items.blocks; ++block) firsts.insert(items.first_item_of(block));
+  EXPECT_EQ(firsts.size(), items.blocks);
+  EXPECT_LT(*firsts.rbegin(), items.count());
+  for (const std::uint32_t index : {items.first_item_of(items.edge_blocks),
+                                    items.first_item_of(items.blocks - 1) + items.kPerBlock - 1}) {
+    for (int i = 0; i < Shape::kInputs; ++i) {
+      const std::uint32_t start = items.input_offset(items.place_of(index), i);
+      ASSERT_TRUE(start >= 2 && std::int64_t{start} + Shape::input_bytes(i) + 4 <= any.input[i].span)
+          << rows << "x" << columns << " + " << pad << " at " << offset;
+    }
+  }
+}
+
+TEST(Launches, LoadWholeWordsOnlyInsideTheInputs) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 5000; ++trial) {
+    const int columns = 1 + static_cast<int>(random() % (trial % 2 == 0 ? 40 : 3000));
+    const std::uint32_t rows = 1 + (trial % 2 == 0 ? 1500 : 9000 / columns) + random() % 300;
+    const int pad = 2 * static_cast<int>(random() % 4 * (random() % 20));
+    const int offset = 2 * static_cast<int>(random() % 8);
+    expect_words_inside_the_inputs<GatedForward>(rows, columns, pad, offset);
+    expect_words_inside_the_inputs<GatedBackward>(rows, columns, pad, offset);
+    expect_words_inside_the_inputs<PassShape<2, Feed::interleaved, false, 16>>(rows, columns, pad, offset);
+    expect_words_inside_the_inputs<PassShape<2, Feed::interleaved, true, 16>>(rows, columns, pad, offset);
+  }
+}
+
+TEST(Launches, GiveASmallFp8CaseEnoughThreadsForEveryColumn) {
+  int tuned = 0;
+  for (const int major : {8, 9}) {
+    for (std::int64_t rows = 1; rows < 4000; rows += 1 + rows / 3) {
+      for (int columns = 8; columns < 200'000; columns += 8 * (1 + columns / 40)) {
+        const auto tuning = tune_small_fp8({132, 2048, major}, rows, columns, columns);
+        if (!tuning) continue;
+        ++tuned;
+        ASSERT_GE(tuning->blocks * tuning->threads * tuning->columns_per_thread, columns);
+        ASSERT_LE(tuning->threads, kMostBlockThreads);
+        ASSERT_LE(tuning->blocks * tuning->threads,
+                  major < kHopperMajor ? kMostBlockThreads : kMaxCluster * kMaxTeamThreads);
+      }
+    }
+  }
+  EXPECT_GT(tuned, 1000);
 }
 
 TEST(Launches, DiscardOnlyLinesThatOneWarpReadsWhole) {
   alignas(128) static std::array<char, 256> origin;
   const auto may_discard = [](int offset, std::uint32_t rows, std::uint32_t row_bytes, std::uint32_t stride) {
-    Items<AnyShape> any{rows * row_bytes / 16, Divider(row_bytes / 16)};
+    Items any{rows, row_bytes / 16};
     for (Patch<const char>& input : any.input)
       input = {{origin.data() + offset, stride}, {0, 0, rows, 1}, 0, row_bytes};
     return AlignedItems<GatedForward>(any).reads_whole_lines(row_bytes / 16);
