@@ -23,7 +23,7 @@ std::vector<Finding> at_limit(const Row& row) {
   const double empty_us = measured(row, "empty_time");
   std::vector<Finding> findings = {
       {Bottleneck::at_limit, 0,
-       fmt::format("It takes {:.2f} µs, and the least that this case can take is {:.2f}.", time_us,
+       fmt::format("It takes {:.2f} µs, and the limit for this case is {:.2f} µs.", time_us,
                    row.timing->limit_us),
        "Tuning it will gain little. To gain more, fuse it into a neighbouring kernel, or use a smaller "
        "dtype."}};

@@ -74,6 +74,8 @@ struct Instruction {
         {0x108, special},    {0x105, special},    {0x106, special},     // MUFU, F2I, I2F
         {0x028, fp64},       {0x029, fp64},       {0x02b, fp64},        // DMUL, DADD, DFMA
         {0x03c, tensor},     {0x037, tensor},     {0x1f0, tensor},      // HMMA, IMMA, HGMMA
+        {0x07a, tensor},     {0x03f, tensor},                           // QMMA, DMMA
+        {0x1f1, tensor},     {0x1f3, tensor},                           // IGMMA, QGMMA
         {0x147, branch},     {0x14d, exit}};
     const auto found = known.find(number());
     return found == known.end() ? other : found->second;

@@ -76,12 +76,13 @@ class Rules {
 
   void many_launches() {
     const double launches = of("launches");
-    if (launches < 2) return;
-    double excess_us = (launches - 1) * kLaunchUs;
+    const double needed = row_.problem.mode == Mode::fwd_bwd ? 2 : 1;
+    if (launches <= needed) return;
+    double excess_us = (launches - needed) * kLaunchUs;
     std::string evidence =
         fmt::format("One call makes {:.0f} launches, and each waits for the one before.", launches);
     // With no measure of the bytes, the other kernels' traffic counts here.
-    if (has("longest_kernel") && !has("dram_traffic") && of("scratch_memory") == 0) {
+    if (has("longest_kernel") && !has("dram_traffic") && of("scratch_memory") == 0 && needed == 1) {
       excess_us = std::max(excess_us, time_us_ - std::max(of("longest_kernel"), limit_us_));
       evidence += fmt::format(" The longest takes {:.1f} µs.", of("longest_kernel"));
     }
@@ -105,9 +106,11 @@ class Rules {
       const char* verb;
       double requests, sectors, width;
     };
+    // The counters cover every kernel, and the widths only the longest.
+    const auto width = [&](const char* name) { return of("launches") > 1 ? kWideEnoughBytes : of(name); };
     const std::array sides = {
-        Side{"load", of("load_requests"), of("sectors_per_load"), of("load_width")},
-        Side{"store", of("store_requests"), of("sectors_per_store"), of("store_width")}};
+        Side{"load", of("load_requests"), of("sectors_per_load"), width("load_width")},
+        Side{"store", of("store_requests"), of("sectors_per_store"), width("store_width")}};
     const auto wasted = [](const Side& side) {
       return side.width > 0 && side.sectors > 1.5 * side.width ? side.requests * (side.sectors - side.width)
                                                                : 0;

@@ -14,7 +14,7 @@ __global__ void in_doubles(const float* x, float* y) { y[threadIdx.x] = x[thread
 
 __global__ void indexed_array(const float* x, float* y, int at) {
   float held[64];
-  for (int i = 0; i < 64; ++i) held[i] = x[i];
+  for (int i = 0; i < 64; ++i) held[i] = x[0] * i + at;
   y[threadIdx.x] = held[at];
 }
 
