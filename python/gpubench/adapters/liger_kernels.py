@@ -24,18 +24,25 @@ def solve(problem: Problem) -> Solution:
     module_name, name = _FUNCTIONS[problem.op]
     module = require(f"liger_kernel.ops.{module_name}", "liger-kernel")
     whole = problem.op == "silu_and_mul" and problem.packed and hasattr(module, _PACKED_SILU)
-    if problem.mode != "fwd" and not whole:
-        raise NotImplementedError(f"the backward of Liger's {name} overwrites its inputs")
+    # Their backward leaves the gradients in the gate and `up` that the forward saved.
+    in_place = problem.mode != "fwd" and not whole
     function = getattr(module, _PACKED_SILU if whole else name)
 
     def call(inputs: Tensors, _outputs: Tensors) -> Any:
         halves = problem.apart(inputs)
         if halves[0].shape[1] > _WIDEST:
             raise NotImplementedError(f"Liger takes at most {_WIDEST} columns")
+        # One forward serves many launches of a backward, and the engine can restore only its own tensors.
+        if in_place and problem.mode == "bwd" and not all(half.is_contiguous() for half in halves):
+            raise NotImplementedError(
+                f"the backward of Liger's {name} overwrites its copies of strided inputs; "
+                "give it --layout split, with no padding"
+            )
         return function.apply(*(inputs if whole else halves))
 
     return Solution(
         call,
         forward_only=True,
+        in_place=in_place,
         details=lambda: {"liger": metadata.version("liger-kernel"), "function": function.__name__},
     )
