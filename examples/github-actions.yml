@@ -1,5 +1,8 @@
-# A nightly gate and a pull-request gate, on a self-hosted GPU runner that has gpubench installed.
-# Add your own kernels to its three sweeps with --providers.
+# Two jobs for a self-hosted GPU runner that has gpubench installed: a nightly history, and a gate for pull requests.
+# Copy this file to .github/workflows/.
+#
+# As written, it measures only gpubench's built-in kernels. To measure yours, replace `--preset headline` in all three
+# places with `--config nightly.json`, a spec in your repository that names them; docs/history.md has one.
 # To accept an intended slowdown, set the repository variable GPUBENCH_ACCEPT to the commit that the summary names.
 name: kernels
 on:
@@ -31,7 +34,7 @@ jobs:
         run: |
           mkdir -p history
           gpubench --preset headline --device cuda --require-all -o "history/$(date -u +%FT%H%M%S)-$GITHUB_RUN_ID.json.gz"
-      # A slow run is kept too. It never becomes the base, and it shows when the slowdown began.
+      # A slow run is saved too, to show when the slowdown began. Later runs are still held to the faster time.
       - uses: actions/cache/save@v4
         if: ${{ !cancelled() }}
         with:
@@ -57,7 +60,8 @@ jobs:
             history
             history.html
 
-  # Both sides are measured now, on one card, so nothing stored can go stale. A fork's code is not run.
+  # It measures the base and the head on the same card, so it needs no saved results. It skips pull requests from forks,
+  # whose code would run on your machine.
   pull-request:
     if: github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name == github.repository
     runs-on: [self-hosted, linux]
@@ -77,7 +81,7 @@ jobs:
           ref: ${{ env.HEAD }}
           path: head
       - name: Measure both commits
-        # Status 1, a failed row, is left for `compare` to judge: the pull request may be its fix.
+        # Exit status 1 means that a row failed. That is left for `compare` to judge, since the pull request may fix it.
         run: |
           rm -f old.json new.json summary.md
           (cd base && GITHUB_SHA=$BASE gpubench --preset headline --device cuda --require-all -o ../old.json) || (($? == 1))

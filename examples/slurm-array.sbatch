@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# One shard of a sweep for each task of a job array. The arguments go to gpubench:
+# Splits a sweep over the four tasks of a Slurm job array. Each task runs one part (a shard) and writes shard-N.json.
+# The script's arguments go to gpubench. Submit it, and then join the parts:
 #   sbatch --wait --gpus=1 examples/slurm-array.sbatch --preset llm --device cuda --require-all
 #   gpubench merge shard-*.json -o llm.json
 #SBATCH --job-name=gpubench
