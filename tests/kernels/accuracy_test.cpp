@@ -1,13 +1,13 @@
 #include <cmath>
 #include <functional>
 #include <map>
-#include <random>
 
 #include "kernels/math/numbers.h"
 #include "kernels/op_list.h"
 #include "ops/activation/family.h"
 #include "ops/common/library.h"
 #include "support/devices.h"
+#include "support/random_choices.h"
 
 namespace gpubench {
 namespace {
@@ -146,22 +146,18 @@ TEST_P(Accuracies, Fp8TakesAnyGroupOnAnyNumberOfRows) {
 }
 
 TEST_P(Accuracies, RandomShapesStridesAndOffsetsAreRight) {
-  std::mt19937 random(2024);
-  const auto pick = [&](const auto& choices) { return choices[random() % choices.size()]; };
-  const auto up_to = [&](int bits) {
-    return static_cast<std::int64_t>(1 + random() % (1U << random() % (bits + 1)));
-  };
+  RandomChoices random(2024);
   for (int trial = 0; trial < 400; ++trial) {
-    const OpInfo& info = pick(catalogue()->named())->info();
+    const OpInfo& info = random.pick(catalogue()->named())->info();
     if (info.dimensions.size() > 2) continue;
     const int unit = trial % 4 == 0 ? 8 : trial % 4 == 1 ? 4 : 1;
-    const std::int64_t width = up_to(on_gpu() ? 13 : 10) * unit;
+    const std::int64_t width = random.up_to(on_gpu() ? 13 : 10) * unit;
     Case problem = make_case(
-        info.name, info.dimensions.size() == 1 ? Shape{width} : Shape{up_to(on_gpu() ? 10 : 6), width},
-        pick(info.dtypes), pick(info.modes));
-    problem.layout = pick(info.layouts);
-    problem.row_pad = (up_to(4) - 1) * unit;
-    problem.offset = (up_to(4) - 1) * unit;
+        info.name, info.dimensions.size() == 1 ? Shape{width} : Shape{random.up_to(on_gpu() ? 10 : 6), width},
+        random.pick(info.dtypes), random.pick(info.modes));
+    problem.layout = random.pick(info.layouts);
+    problem.row_pad = (random.up_to(4) - 1) * unit;
+    problem.offset = (random.up_to(4) - 1) * unit;
     expect_right(run(problem, builtins(problem)));
   }
 }

@@ -5,6 +5,7 @@
 #include "kernels/on_host.h"
 #include "ops/common/library.h"
 #include "support/devices.h"
+#include "support/random_choices.h"
 
 namespace gpubench {
 namespace {
@@ -135,31 +136,27 @@ TEST_P(Routed, SwizzledScalesArePaddedWithZeros) {
 }
 
 TEST_P(Routed, RandomChoicesComposeOnRandomShapes) {
-  std::mt19937 random(7);
-  const auto pick = [&](const auto& choices) { return choices[random() % choices.size()]; };
-  const auto up_to = [&](int bits) {
-    return static_cast<std::int64_t>(1 + random() % (1U << random() % (bits + 1)));
-  };
+  RandomChoices random(7);
   for (int trial = 0; trial < 600; ++trial) {
-    const Op& op = *pick(catalogue()->named());
+    const Op& op = *random.pick(catalogue()->named());
     const OpInfo& info = op.info();
     if (std::ranges::count(info.params, "experts", &ParamInfo::name) == 0) continue;
-    const int unit = pick(std::vector{1, 8, 32, 128});
+    const int unit = random.pick(std::vector{1, 8, 32, 128});
     const int bits = on_gpu() ? 9 : 4;
-    Case point = make_case(info.name, {up_to(bits + 2), up_to(unit == 1 ? 9 : bits - 2) * unit},
-                           pick(info.dtypes), pick(info.modes));
-    point.layout = pick(info.layouts);
-    point.row_pad = (up_to(2) - 1) * std::min(unit, 8);
-    point.offset = (up_to(1) - 1) * unit;
-    point.params["experts"] = trial % 3 == 0 ? 0 : up_to(bits - 2);
+    Case point = make_case(info.name, {random.up_to(bits + 2), random.up_to(unit == 1 ? 9 : bits - 2) * unit},
+                           random.pick(info.dtypes), random.pick(info.modes));
+    point.layout = random.pick(info.layouts);
+    point.row_pad = (random.up_to(2) - 1) * std::min(unit, 8);
+    point.offset = (random.up_to(1) - 1) * unit;
+    point.params["experts"] = trial % 3 == 0 ? 0 : random.up_to(bits - 2);
     for (const ParamInfo& param : info.params) {
-      if (!param.choices.empty()) point.params[param.name] = pick(param.choices);
+      if (!param.choices.empty()) point.params[param.name] = random.pick(param.choices);
     }
     if (point.params.contains("group"))
-      point.params["group"] = pick(std::vector<std::int64_t>{8, 24, 64, 128, 256, 512});
+      point.params["group"] = random.pick(std::vector<std::int64_t>{8, 24, 64, 128, 256, 512});
     if (point.params.contains("scale_type") && trial % 4 != 0) point.params["scale_type"] = "ue8m0";
     if (point.params.contains("scale_type") && trial % 4 == 0)
-      point.params["scale_layout"] = pick(std::vector<std::string>{"rows", "columns"});
+      point.params["scale_layout"] = random.pick(std::vector<std::string>{"rows", "columns"});
     op.settle(point);
     expect_right(run(point, builtins(point)));
   }
