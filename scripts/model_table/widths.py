@@ -44,11 +44,6 @@ def evaluate(expression: str, values: Values) -> set[int]:
         return set()
 
 
-def keys_in(expression: str) -> set[str]:
-    words = [word for word in expression.split()[::2] if not word.isdigit()]
-    return {word.rpartition(".")[0] if word.rpartition(".")[2].isdigit() else word for word in words}
-
-
 def products(keys: list[str], values: Values) -> Iterator[str]:
     lists = [key for key in keys if isinstance(values[key], list | tuple) and len(values[key]) < 9]
     words = keys + [f"{key}.{index}" for key in lists for index in range(len(values[key]))]

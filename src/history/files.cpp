@@ -30,11 +30,12 @@ void add_folder(const std::string& folder, std::vector<std::string>& files) {
   if (error) throw UsageError(fmt::format("{}: cannot read: {}", folder, error.message()));
 }
 
-}  // namespace
-
+// With runs of digits as numbers, so that night-9 comes before night-10.
 bool name_precedes(const std::string& one, const std::string& other) {
   return strverscmp(one.c_str(), other.c_str()) < 0;
 }
+
+}  // namespace
 
 std::vector<std::string> list_files(const std::vector<std::string>& operands) {
   std::vector<std::string> files;

@@ -11,9 +11,6 @@ namespace gpubench {
 // The named files, and the JSON files at any depth of the named folders, in the order of their names.
 std::vector<std::string> list_files(const std::vector<std::string>& operands);
 
-// With runs of digits as numbers, so that night-9 comes before night-10.
-bool name_precedes(const std::string& one, const std::string& other);
-
 // An ISO 8601 time, in seconds. With no offset it is UTC.
 std::optional<double> parse_time(const std::string& text);
 

@@ -29,6 +29,9 @@ std::vector<std::string> unit_ladder(const std::string& unit) {
   return found != ladders.end() ? found->second : std::vector{unit.empty() ? "" : " " + unit};
 }
 
+// A single figure would claim too much.
+bool is_uncertain(const Interval& interval) { return interval.high - interval.low > 0.05 * interval.value; }
+
 }  // namespace
 
 std::string figure(double value) { return fmt::format("{:.{}f}", value, figure_decimals(std::abs(value))); }
@@ -37,8 +40,6 @@ std::string range_text(double low, double high) {
   const int decimals = std::max(decimals_to_show((high - low) / 4), decimals_to_show(low / 10));
   return fmt::format("{0:.{2}f}{3}{1:.{2}f}", low, high, decimals, low < 0 ? " to " : "–");
 }
-
-bool is_uncertain(const Interval& interval) { return interval.high - interval.low > 0.05 * interval.value; }
 
 std::string interval_text(const Interval& interval, int decimals) {
   return is_uncertain(interval) ? range_text(interval.low, interval.high)

@@ -16,10 +16,7 @@ std::string figure(double value);
 // "5.1–17.4", with no more digits than its width deserves.
 std::string range_text(double low, double high);
 
-// Whether the interval is wider than 5% of the value, so that a single figure would claim too much.
-bool is_uncertain(const Interval& interval);
-
-// The value with this many decimals, or the range if it is uncertain.
+// The value with this many decimals, or the range if that is wider than 5% of it.
 std::string interval_text(const Interval& interval, int decimals);
 std::string interval_text(const Interval& interval);  // with the decimals of figure()
 

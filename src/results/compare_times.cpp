@@ -42,6 +42,11 @@ double limit_change(const TimedRow& row) {
 
 double as_change(double log_ratio) { return std::expm1(std::min(log_ratio, 100.0)); }
 
+// The standard error of the logarithm of a median.
+double log_error(const Latency& latency) {
+  return std::abs(std::log(latency.ci_high / latency.ci_low)) / (2 * 1.96);
+}
+
 }  // namespace
 
 double normal_bound(double probability) {
@@ -52,10 +57,6 @@ double normal_bound(double probability) {
     (std::erfc(middle / std::sqrt(2.0)) > probability ? low : high) = middle;
   }
   return high;
-}
-
-double log_error(const Latency& latency) {
-  return std::abs(std::log(latency.ci_high / latency.ci_low)) / (2 * 1.96);
 }
 
 TimeJudge::TimeJudge(const std::vector<TimedRow>& rows, DeviceKind device, CompareRules rules)

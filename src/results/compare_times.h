@@ -39,9 +39,6 @@ class TimeJudge {
 // The z that noise exceeds in either direction with this probability.
 double normal_bound(double probability);
 
-// The standard error of the logarithm of a median.
-double log_error(const Latency& latency);
-
 // Two runs of one kernel on one card differ by about this, however tight each run's own interval is.
 constexpr double kLeastRunSpread = 0.003;
 

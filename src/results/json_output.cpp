@@ -153,6 +153,23 @@ Json settings_json(const Settings& settings) {
   return json;
 }
 
+Json device_json(const DeviceInfo& device) {
+  Json json = {
+      {"kind", name_of(device.id.kind)}, {"name", device.name}, {"memory_bytes", device.memory_bytes}};
+  if (device.id.kind == DeviceKind::host) return json;
+  json.update({{"index", device.id.index},
+               {"driver", device.driver},
+               {"runtime", device.runtime},
+               {"compute_capability",
+                fmt::format("{}.{}", device.compute_capability / 10, device.compute_capability % 10)},
+               {"sm_count", device.sm_count},
+               {"l2_bytes", device.l2_bytes},
+               {"sm_clock_mhz", device.sm_clock_mhz},
+               {"memory_clock_mhz", device.memory_clock_mhz},
+               {"peak_gbps", json_number(device.peak_gbps)}});
+  return json;
+}
+
 Json header_json(const Results& results) {
   Json json = {{"schema_version", kSchemaVersion},
                {"complete", results.complete},
@@ -203,23 +220,6 @@ std::string json_line(const Json& value) {
 
 std::string json_list(const std::vector<std::string>& lines, const std::string& indent) {
   return lines.empty() ? "[]" : "[\n  " + indent + join(lines, ",\n  " + indent) + "\n" + indent + "]";
-}
-
-Json device_json(const DeviceInfo& device) {
-  Json json = {
-      {"kind", name_of(device.id.kind)}, {"name", device.name}, {"memory_bytes", device.memory_bytes}};
-  if (device.id.kind == DeviceKind::host) return json;
-  json.update({{"index", device.id.index},
-               {"driver", device.driver},
-               {"runtime", device.runtime},
-               {"compute_capability",
-                fmt::format("{}.{}", device.compute_capability / 10, device.compute_capability % 10)},
-               {"sm_count", device.sm_count},
-               {"l2_bytes", device.l2_bytes},
-               {"sm_clock_mhz", device.sm_clock_mhz},
-               {"memory_clock_mhz", device.memory_clock_mhz},
-               {"peak_gbps", json_number(device.peak_gbps)}});
-  return json;
 }
 
 std::string to_json_line(const Row& row) {

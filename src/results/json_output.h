@@ -16,6 +16,4 @@ Json json_number(double value);
 // On one line, with bytes that are not UTF-8 replaced.
 std::string json_line(const Json& value);
 
-Json device_json(const DeviceInfo& device);
-
 }  // namespace gpubench
