@@ -60,3 +60,11 @@ def synchronises(gate, up):
 def by_hand_backward(gate, up, dy):
     sigmoid = torch.sigmoid(gate.float())
     return (dy * sigmoid * (1 + gate * (1 - sigmoid)) * up).to(dy.dtype), (dy * sigmoid * gate).to(dy.dtype)
+
+
+def swapped_backward(gate, up, dy):
+    return by_hand_backward(gate, up, dy)[::-1]
+
+
+def sigmoid_detached(gate, up):
+    return gate * torch.sigmoid(gate).detach() * up

@@ -1,6 +1,8 @@
 """Each run starts PyTorch, which takes seconds, so a test covers as many cases in one run as it can."""
 
+import itertools
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -33,8 +35,12 @@ def test_eager_torch_earns_standard_on_every_op(cli, device, with_torch):
     cases = ("--op", "all", "--sizes", "5x300,77", "--tokens", 1, "--dtype", "bf16,fp16,fp32,int64")
     forms = ("--mode", "fwd,bwd,fwd_bwd", "--layout", "packed,split")
     rows = cli.assert_all_right(*cases, *forms, *BRIEFLY, "--providers", "torch", *with_torch)
-    assert {"silu_and_mul", "relu2", "silu_and_mul_fp8", "clamp_position"} <= {row["op"] for row in rows}
-    assert {row["accuracy"]["grade"] for row in rows} <= {"strict", "standard"}
+    listed = set(re.findall(r"^(\w+) .* fwd ", cli.run("list", "ops"), re.M))
+    assert {row["op"] for row in rows} == listed - {"ragged_attention"}
+    gated = {(row["dtype"], row["mode"], row["layout"]) for row in rows if row["op"] == "silu_and_mul"}
+    assert gated == set(
+        itertools.product(["bf16", "fp16", "fp32"], ["fwd", "bwd", "fwd_bwd"], ["packed", "split"])
+    )
 
 
 def test_padded_attention_is_right_with_and_without_a_bias(cli, device, with_torch):
@@ -47,7 +53,10 @@ def test_padded_attention_is_right_with_and_without_a_bias(cli, device, with_tor
 
 def test_torch_compile_takes_an_activation_and_attention_whole_in_both_directions(cli, device, with_torch):
     cases = spec(cli, SILU_AND_MUL | {"mode": "fwd,bwd"}, ATTENTION | {"mode": "fwd_bwd"})
+    cli.environment["TORCH_LOGS"] = "graph_code"
     assert len(cli.assert_all_right(*cases, *BRIEFLY, "--providers", "fused,torch_compile", *with_torch)) == 6
+    # Eager would be right too. No graph cache comes before this log.
+    assert cli.errors.count("TRACED GRAPH") >= 3
 
 
 def test_each_planted_fault_costs_its_own_row(cli, device, with_torch):
@@ -61,15 +70,23 @@ def test_each_planted_fault_costs_its_own_row(cli, device, with_torch):
 
 
 def test_backward_comes_from_autograd_or_from_a_function_of_dy(cli, device, with_torch):
-    providers = f"{ROOT}/examples/silu_and_mul_torch.py:silu_and_mul,{FAULTY}:by_hand_backward"
+    statuses = {
+        f"{ROOT}/examples/silu_and_mul_torch.py:silu_and_mul": "ok",
+        f"{FAULTY}:sigmoid_detached": "wrong",
+        f"{FAULTY}:by_hand_backward": "ok",
+        f"{FAULTY}:swapped_backward": "wrong",
+    }
     cases = (*TINY, "--mode", "bwd", "--layout", "packed,split")
-    assert len(cli.assert_all_right(*cases, "--providers", providers, *with_torch)) == 4
+    rows = cli.results(*cases, "--providers", ",".join(statuses), *with_torch, status=1)["results"]
+    assert [row["status"] for row in rows] == [*statuses.values()] * 2, rows
+    assert all(row["message"].startswith("dgate[") for row in rows if row["status"] == "wrong"), rows
 
 
 def test_a_module_is_found_or_its_install_command_given(cli, device, with_torch):
-    providers = "torch.nn.functional:gelu,torch:ops.aten.gelu,no_such_package:f"
-    rows = cli.rows("--op", "gelu", "--sizes", "2x64", "--budget", 2, "--providers", providers, *with_torch)
-    assert [row["status"] for row in rows.values()] == ["ok", "ok", "unsupported"], rows
+    providers = "torch.nn.functional:gelu,torch:ops.aten.gelu,torch:ops.aten.silu,no_such_package:f"
+    case = ("--op", "gelu", "--sizes", "2x64", "--budget", 2)
+    rows = cli.rows(*case, "--providers", providers, *with_torch, status=1)
+    assert [row["status"] for row in rows.values()] == ["ok", "ok", "wrong", "unsupported"], rows
     assert "pip install no_such_package" in rows["no_such_package:f"]["message"]
 
 
