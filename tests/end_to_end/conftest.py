@@ -8,6 +8,13 @@ pytest.register_assert_rewrite("program")
 from program import Cli  # noqa: E402
 
 
+@pytest.fixture(autouse=True)
+def _seeded_torch() -> None:
+    """Only if a test file has imported it, since that takes seconds."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
+
+
 @pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs the test once on each device. `cli` follows it."""

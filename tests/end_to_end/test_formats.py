@@ -20,7 +20,6 @@ def as_bytes(tensor):
 @pytest.fixture
 def operands():
     """A gate and an `up` whose product is exact in fp32, so that every byte must agree, ties included."""
-    torch.manual_seed(0)
     gate = torch.randint(1, 9, (200, 672)).bfloat16()
     up = (
         torch.cat([torch.randn(100, 672), torch.randint(-7, 8, (100, 672))])
@@ -55,7 +54,6 @@ def test_nvfp4_bytes_are_those_of_torchao(operands):
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["static", "token", "block"])
 def test_the_scaled_matmul_reads_our_fp8_and_its_scales(kind):
-    torch.manual_seed(0)
     x = (torch.randn(256, 1024, device="cuda") * torch.rand(256, 1, device="cuda")).bfloat16()
     weights = torch.randn(384, 512, device="cuda").to(torch.float8_e4m3fn)
     if kind == "static":

@@ -30,11 +30,6 @@ from operator_calls import (  # noqa: E402
 silu = torch.nn.functional.silu
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def test_every_built_in_op_is_an_operator_with_an_out_variant(cli):
     names = set(re.findall(r"^(\w+) .* fwd ", cli.run("list", "ops"), re.M))
     assert names == {name for name in OPS if not name.endswith("_backward")}

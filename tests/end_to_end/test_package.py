@@ -4,6 +4,7 @@ import os
 import re
 import runpy
 import signal
+import statistics
 import sys
 import threading
 import time
@@ -23,11 +24,6 @@ from gpubench import attention, kernels  # noqa: E402
 silu = torch.nn.functional.silu
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def test_a_sweep_takes_callables_and_gives_rows_for_pandas(torch_device):
     pandas = pytest.importorskip("pandas", reason="it needs pandas in GPUBENCH_TEST_PYTHON")
     providers = {
@@ -41,8 +37,11 @@ def test_a_sweep_takes_callables_and_gives_rows_for_pandas(torch_device):
     )
     frame = pandas.DataFrame(rows).set_index("provider")
     assert list(frame.status) == ["ok", "ok", "wrong", "ok"]
-    assert frame.speedup["ours"] == 1
-    assert frame.latency_us["eager"] > 0
+    assert list(frame.latency_us.isna()) == [False, False, True, False]
+    ours, eager = frame.samples_us["ours"], frame.samples_us["eager"]
+    assert frame.latency_us["eager"] == pytest.approx(statistics.median(eager), rel=1e-3)
+    of_rounds = [one / other for one, other in zip(ours, eager, strict=True)]
+    assert frame.speedup["eager"] == pytest.approx(statistics.median(of_rounds), rel=1e-3)
 
 
 def test_a_mistyped_op_gets_a_suggestion():
@@ -66,11 +65,22 @@ def test_any_callables_are_checked_and_compared(torch_device):
     assert once["gbps"] * once["latency_us"] * 1e3 == pytest.approx(2 * x.nbytes, rel=5e-4)
 
 
-@pytest.mark.serial
-def test_do_bench_returns_milliseconds(torch_device):
-    x = torch.randn(1024, device=torch_device)
-    low, high = gpubench.do_bench(lambda: x + 1, quantiles=[0.2, 0.8], budget=5)
-    assert 1e-4 < low <= high < 1
+@pytest.mark.parametrize(
+    ("options", "milliseconds"),
+    [
+        ({}, 2),
+        ({"return_mode": "mean"}, 4),
+        ({"return_mode": "min"}, 1),
+        ({"return_mode": "max"}, 9),
+        ({"return_mode": "all"}, [9, 1, 2]),
+        ({"quantiles": [0.75, 0.25]}, [5.5, 1.5]),
+    ],
+    ids=str,
+)
+def test_do_bench_sums_up_its_samples_in_milliseconds(monkeypatch, options, milliseconds):
+    row = {"status": "ok", "samples_us": [9000, 1000, 2000]}
+    monkeypatch.setattr("gpubench._callables.compare", lambda *arguments, **options: [row])
+    assert gpubench.do_bench(lambda: None, **options) == milliseconds
 
 
 def test_a_cold_cache_needs_inputs():
@@ -200,21 +210,55 @@ def test_labels_ranges_and_paths_are_data(tmp_path, monkeypatch):
 
 def test_do_bench_takes_the_options_of_tritons():
     x = torch.ones(4, requires_grad=True)
-    time_ms = gpubench.do_bench(
-        lambda: x.sum().backward(), warmup=25, rep=5, return_mode="median", grad_to_none=[x]
-    )
-    assert time_ms > 0
+    gpubench.do_bench(lambda: x.sum().backward(), warmup=25, rep=5, grad_to_none=[x])
     assert x.grad.tolist() == [1] * 4
 
 
-@pytest.mark.parametrize(("width", "status"), [(8, "ok"), (12, "unsupported"), (7, "unsupported")])
-def test_flashinfer_is_given_only_widths_of_whole_vectors(monkeypatch, width, status):
+def install(monkeypatch: pytest.MonkeyPatch, name: str, **members: object) -> None:
+    """A stand-in for a module of a package that needs a GPU."""
+    monkeypatch.setitem(sys.modules, name, SimpleNamespace(__spec__=ModuleSpec(name, None), **members))
+
+
+@pytest.mark.parametrize(
+    ("version", "width", "status"),
+    [("0.7.7", 8, "ok"), ("0.7.7", 12, "unsupported"), ("0.7.8", 12, "ok"), ("0.10.0", 7, "ok")],
+)
+def test_an_old_flashinfer_is_given_only_widths_of_whole_vectors(monkeypatch, version, width, status):
     def silu_and_mul(x, out, enable_pdl):
         kernels.forward("silu_and_mul", x, out=out)
 
-    package = SimpleNamespace(activation=SimpleNamespace(silu_and_mul=silu_and_mul), __version__="0")
-    package.__spec__ = ModuleSpec("flashinfer", None)
-    monkeypatch.setitem(sys.modules, "flashinfer", package)
+    activation = SimpleNamespace(silu_and_mul=silu_and_mul)
+    install(monkeypatch, "flashinfer", activation=activation, __version__=version)
     monkeypatch.setattr("gpubench.adapters.flashinfer_kernels.require_gpu", lambda problem: None)
     (row,) = gpubench.run("flashinfer", op="silu_and_mul", shape=[2, width], device="host", iters=1)
     assert row["status"] == status, row["message"]
+
+
+class OverwritingSwiglu(torch.autograd.Function):
+    """As Liger's does, it copies strided operands, and leaves the gradients in those that it saved."""
+
+    @staticmethod
+    def forward(ctx, gate, up):
+        ctx.save_for_backward(gate.contiguous(), up.contiguous())
+        return kernels.forward("silu_and_mul", gate, up)
+
+    @staticmethod
+    def backward(ctx, dy):
+        operands = [saved.data for saved in ctx.saved_tensors]  # Triton's writes are hidden from autograd.
+        return tuple(map(torch.Tensor.copy_, operands, kernels.backward("silu_and_mul", dy, *operands)))
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_ligers_backward_runs_wherever_what_it_overwrites_can_be_restored(monkeypatch, cache):
+    install(monkeypatch, "liger_kernel")
+    install(monkeypatch, "liger_kernel.ops.swiglu", LigerSiLUMulFunction=OverwritingSwiglu)
+    monkeypatch.setattr("gpubench.adapters.liger_kernels.require_gpu", lambda problem: None)
+    monkeypatch.setattr("gpubench.adapters.liger_kernels.metadata", SimpleNamespace(version=str))
+    case = {"op": "silu_and_mul", "sizes": "2x64", "mode": "bwd,fwd_bwd", "layout": "packed,split"}
+    rows = gpubench.run("liger", device="host", cache=cache, iters=6, **case)
+    assert {row["id"]: row["status"] for row in rows} == {
+        "silu_and_mul/bwd/bf16/2x64/liger": "unsupported",
+        "silu_and_mul/bwd/bf16/2x64/split/liger": "ok",
+        "silu_and_mul/fwd_bwd/bf16/2x64/liger": "ok",
+        "silu_and_mul/fwd_bwd/bf16/2x64/split/liger": "ok",
+    }, rows

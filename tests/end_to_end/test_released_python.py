@@ -27,7 +27,7 @@ TIMES = ["latency_us", "ci_low_us", "ci_high_us", "gbps", "tflops", "pct_of_limi
 
 @pytest.fixture
 def x(torch_device):
-    return torch.randn(8, 64, generator=torch.Generator().manual_seed(0)).to(torch_device)
+    return torch.randn(8, 64).to(torch_device)
 
 
 def statuses(rows):
@@ -339,7 +339,7 @@ def test_clamp_position_keeps_the_shape_and_dtype(torch_device, dtype):
 
 def test_attention_gives_its_gradients_in_order(torch_device):
     length = 4
-    values = torch.randn(4, length, 1, 64, generator=torch.Generator().manual_seed(0)).half().to(torch_device)
+    values = torch.randn(4, length, 1, 64).half().to(torch_device)
     position = torch.linspace(-1, 1, 2 * length - 1, device=torch_device)
     time_weights = torch.tensor([0.5, 9], device=torch_device)
     q, k, v, by_position, by_time = leaves = [

@@ -28,8 +28,7 @@ FP8_CHECKS = ("test_autograd_registration", "test_faketensor", "test_aot_dispatc
 
 
 @pytest.fixture(autouse=True)
-def _fresh():
-    torch.manual_seed(0)
+def _fresh_compiler():
     torch.compiler.reset()
 
 
