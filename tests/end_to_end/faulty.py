@@ -62,9 +62,9 @@ def by_hand_backward(gate, up, dy):
     return (dy * sigmoid * (1 + gate * (1 - sigmoid)) * up).to(dy.dtype), (dy * sigmoid * gate).to(dy.dtype)
 
 
-def swapped_backward(gate, up, dy):
+def swapped_backward(gate: torch.Tensor, up: torch.Tensor, dy: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return by_hand_backward(gate, up, dy)[::-1]
 
 
-def sigmoid_detached(gate, up):
+def sigmoid_detached(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
     return gate * torch.sigmoid(gate).detach() * up

@@ -5,12 +5,9 @@ import re
 import runpy
 import signal
 import statistics
-import sys
 import threading
 import time
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -77,7 +74,9 @@ def test_any_callables_are_checked_and_compared(torch_device):
     ],
     ids=str,
 )
-def test_do_bench_sums_up_its_samples_in_milliseconds(monkeypatch, options, milliseconds):
+def test_do_bench_sums_up_its_samples_in_milliseconds(
+    monkeypatch: pytest.MonkeyPatch, options: dict[str, object], milliseconds: float | list[float]
+) -> None:
     row = {"status": "ok", "samples_us": [9000, 1000, 2000]}
     monkeypatch.setattr("gpubench._callables.compare", lambda *arguments, **options: [row])
     assert gpubench.do_bench(lambda: None, **options) == milliseconds
@@ -212,53 +211,3 @@ def test_do_bench_takes_the_options_of_tritons():
     x = torch.ones(4, requires_grad=True)
     gpubench.do_bench(lambda: x.sum().backward(), warmup=25, rep=5, grad_to_none=[x])
     assert x.grad.tolist() == [1] * 4
-
-
-def install(monkeypatch: pytest.MonkeyPatch, name: str, **members: object) -> None:
-    """A stand-in for a module of a package that needs a GPU."""
-    monkeypatch.setitem(sys.modules, name, SimpleNamespace(__spec__=ModuleSpec(name, None), **members))
-
-
-@pytest.mark.parametrize(
-    ("version", "width", "status"),
-    [("0.7.7", 8, "ok"), ("0.7.7", 12, "unsupported"), ("0.7.8", 12, "ok"), ("0.10.0", 7, "ok")],
-)
-def test_an_old_flashinfer_is_given_only_widths_of_whole_vectors(monkeypatch, version, width, status):
-    def silu_and_mul(x, out, enable_pdl):
-        kernels.forward("silu_and_mul", x, out=out)
-
-    activation = SimpleNamespace(silu_and_mul=silu_and_mul)
-    install(monkeypatch, "flashinfer", activation=activation, __version__=version)
-    monkeypatch.setattr("gpubench.adapters.flashinfer_kernels.require_gpu", lambda problem: None)
-    (row,) = gpubench.run("flashinfer", op="silu_and_mul", shape=[2, width], device="host", iters=1)
-    assert row["status"] == status, row["message"]
-
-
-class OverwritingSwiglu(torch.autograd.Function):
-    """As Liger's does, it copies strided operands, and leaves the gradients in those that it saved."""
-
-    @staticmethod
-    def forward(ctx, gate, up):
-        ctx.save_for_backward(gate.contiguous(), up.contiguous())
-        return kernels.forward("silu_and_mul", gate, up)
-
-    @staticmethod
-    def backward(ctx, dy):
-        operands = [saved.data for saved in ctx.saved_tensors]  # Triton's writes are hidden from autograd.
-        return tuple(map(torch.Tensor.copy_, operands, kernels.backward("silu_and_mul", dy, *operands)))
-
-
-@pytest.mark.parametrize("cache", ["cold", "warm"])
-def test_ligers_backward_runs_wherever_what_it_overwrites_can_be_restored(monkeypatch, cache):
-    install(monkeypatch, "liger_kernel")
-    install(monkeypatch, "liger_kernel.ops.swiglu", LigerSiLUMulFunction=OverwritingSwiglu)
-    monkeypatch.setattr("gpubench.adapters.liger_kernels.require_gpu", lambda problem: None)
-    monkeypatch.setattr("gpubench.adapters.liger_kernels.metadata", SimpleNamespace(version=str))
-    case = {"op": "silu_and_mul", "sizes": "2x64", "mode": "bwd,fwd_bwd", "layout": "packed,split"}
-    rows = gpubench.run("liger", device="host", cache=cache, iters=6, **case)
-    assert {row["id"]: row["status"] for row in rows} == {
-        "silu_and_mul/bwd/bf16/2x64/liger": "unsupported",
-        "silu_and_mul/bwd/bf16/2x64/split/liger": "ok",
-        "silu_and_mul/fwd_bwd/bf16/2x64/liger": "ok",
-        "silu_and_mul/fwd_bwd/bf16/2x64/split/liger": "ok",
-    }, rows

@@ -1,8 +1,16 @@
-"""`vllm` and `sglang`, on stand-ins that register the same schemas as the real packages."""
+"""The adapters of other libraries' kernels, on stand-ins that have the real packages' interfaces."""
 
 import sys
+from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
+from typing import Any
 
 import pytest
+
+torch = pytest.importorskip("torch", reason="it needs PyTorch in GPUBENCH_TEST_PYTHON")
+
+import gpubench  # noqa: E402
+from gpubench import kernels  # noqa: E402
 
 VLLM = """
 import torch
@@ -97,10 +105,63 @@ for provider, op, options, reason in [
 """
 
 
-@pytest.mark.usefixtures("with_torch")
 def test_each_engine_gets_its_own_arguments_and_declines_what_it_cannot_take(cli):
     cli.write("vllm/__init__.py", "")
     cli.write("vllm/_C.py", VLLM)
     cli.write("sgl_kernel/__init__.py", SGL_KERNEL)
     cli.write("sglang/__init__.py", "raise ImportError('built for another PyTorch')")
     cli.run_script(sys.executable, cli.write("runs.py", RUNS))
+
+
+def install(monkeypatch: pytest.MonkeyPatch, name: str, **members: object) -> None:
+    """A stand-in for a module of a package that needs a GPU."""
+    monkeypatch.setitem(sys.modules, name, SimpleNamespace(__spec__=ModuleSpec(name, None), **members))
+
+
+@pytest.mark.parametrize(
+    ("version", "width", "status"),
+    [("0.7.7", 8, "ok"), ("0.7.7", 12, "unsupported"), ("0.7.8", 12, "ok"), ("0.10.0", 7, "ok")],
+)
+def test_an_old_flashinfer_is_given_only_widths_of_whole_vectors(
+    monkeypatch: pytest.MonkeyPatch, version: str, width: int, status: str
+) -> None:
+    def silu_and_mul(x: torch.Tensor, out: torch.Tensor, enable_pdl: bool) -> None:
+        kernels.forward("silu_and_mul", x, out=out)
+
+    activation = SimpleNamespace(silu_and_mul=silu_and_mul)
+    install(monkeypatch, "flashinfer", activation=activation, __version__=version)
+    monkeypatch.setattr("gpubench.adapters.flashinfer_kernels.require_gpu", lambda problem: None)
+    (row,) = gpubench.run("flashinfer", op="silu_and_mul", shape=[2, width], device="host", iters=1)
+    assert row["status"] == status, row["message"]
+
+
+class OverwritingSwiglu(torch.autograd.Function):
+    """As Liger's does, it copies strided operands, and leaves the gradients in those that it saved."""
+
+    @staticmethod
+    def forward(ctx: Any, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(gate.contiguous(), up.contiguous())
+        return kernels.forward("silu_and_mul", gate, up)
+
+    @staticmethod
+    def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        operands = [saved.data for saved in ctx.saved_tensors]  # Triton's writes are hidden from autograd.
+        return tuple(map(torch.Tensor.copy_, operands, kernels.backward("silu_and_mul", dy, *operands)))
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_ligers_backward_runs_wherever_what_it_overwrites_can_be_restored(
+    monkeypatch: pytest.MonkeyPatch, cache: str
+) -> None:
+    install(monkeypatch, "liger_kernel")
+    install(monkeypatch, "liger_kernel.ops.swiglu", LigerSiLUMulFunction=OverwritingSwiglu)
+    monkeypatch.setattr("gpubench.adapters.liger_kernels.require_gpu", lambda problem: None)
+    monkeypatch.setattr("gpubench.adapters.liger_kernels.metadata", SimpleNamespace(version=str))
+    case = {"op": "silu_and_mul", "sizes": "2x64", "mode": "bwd,fwd_bwd", "layout": "packed,split"}
+    rows = gpubench.run("liger", device="host", cache=cache, iters=6, **case)
+    assert {row["id"]: row["status"] for row in rows} == {
+        "silu_and_mul/bwd/bf16/2x64/liger": "unsupported",
+        "silu_and_mul/bwd/bf16/2x64/split/liger": "ok",
+        "silu_and_mul/fwd_bwd/bf16/2x64/liger": "ok",
+        "silu_and_mul/fwd_bwd/bf16/2x64/split/liger": "ok",
+    }, rows
