@@ -22,6 +22,7 @@ inline Card current_card() {
   cudaDeviceGetAttribute(&card.sm_count, cudaDevAttrMultiProcessorCount, device);
   cudaDeviceGetAttribute(&card.threads_per_sm, cudaDevAttrMaxThreadsPerMultiProcessor, device);
   cudaDeviceGetAttribute(&card.major, cudaDevAttrComputeCapabilityMajor, device);
+  cudaDeviceGetAttribute(&card.l2_bytes, cudaDevAttrL2CacheSize, device);
   return card;
 }
 
@@ -91,9 +92,11 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
 
 // Without it the assembler saves registers by issuing a later load only after the first have been used, and
 // the thread waits for memory twice. It moves no load past a loop, even this one, which never runs.
-__device__ __forceinline__ void keep_loads_together() {
+// With an argument of the kernel that is 1, it also fetches that argument's line while the loads are on their
+// way.
+__device__ __forceinline__ void keep_loads_together(unsigned one = blockDim.y) {
 #pragma unroll 1
-  for (unsigned i = 1; i < blockDim.y; ++i) __nanosleep(0);
+  for (unsigned i = 1; i < one; ++i) __nanosleep(0);
 }
 
 // `arguments` points to each of the kernel's, of which `overlap` is one.

@@ -19,6 +19,7 @@ struct Card {
   int sm_count = 0;
   int threads_per_sm = 0;
   int major = 0;
+  int l2_bytes = 0;
 
   constexpr bool is_hopper_or_later() const { return major >= kHopperMajor; }
   constexpr std::int64_t resident_threads() const { return std::int64_t{sm_count} * threads_per_sm; }
@@ -42,15 +43,19 @@ constexpr bool is_small(const Card& card, std::int64_t items) { return items <= 
 // backward.
 constexpr bool suits_vectors(ItemBytes bytes) { return bytes.read <= 32; }
 
-constexpr Access choose_access(const Card& card, std::int64_t items, ItemBytes bytes, Alignment alignment) {
+constexpr Access choose_access(const Card& card, std::int64_t rows, std::int64_t items_per_row,
+                               ItemBytes bytes, bool carries, Alignment alignment) {
+  const std::int64_t items = rows * items_per_row;
   const bool small = is_small(card, items);
   if (alignment == Alignment::vector)
     return suits_vectors(bytes) && !small ? Access::vectors : Access::halves;
   // One load of half a vector is too little in flight.
   if (alignment == Alignment::half && (small || bytes.read >= 32)) return Access::halves;
-  // At 55,000 items, elements reached 93% and shifted vectors 91%; at 229,000, 76% and 95%. With two outputs
-  // they reached 94% and 77% at 55,000, and 83% and 95% at 538,000.
-  const int thirds = bytes.written > 16 ? 2 : 1;
+  // Most of a narrow row's vectors are stored in pieces: at 70000x13, that reached 54% and elements 89%.
+  if (items_per_row <= 4) return Access::elements;
+  // At 55,000 items, elements reached 93% and shifted vectors 91%; at 229,000, 76% and 95%. With a carried
+  // output they reached 94% and 77% at 55,000, and 83% and 95% at 538,000.
+  const int thirds = carries ? 2 : 1;
   return items <= card.resident_threads() * thirds / 3 ? Access::elements : Access::shifted;
 }
 
@@ -69,10 +74,21 @@ constexpr bool suits_most_items(const Card& card, std::int64_t items, int column
   return items > card.resident_threads() / (columns == 1 ? 2 : 1);
 }
 
-// A multiple of the SMs leaves the next kernel's blocks where they would have been with no kernel before it.
+// Where a grid ends decides where the next kernel's blocks start, and some places suit a matrix product
+// badly: after 14 or 146 blocks, cuBLAS's took 2.6 to 4 µs longer on one or two rows of 14336. A multiple of
+// the SMs leaves them where they would have been with no kernel before, and its idle blocks cost under 0.05
+// µs there.
 constexpr std::uint32_t blocks_between_products(const Card& card, std::uint32_t blocks) {
   const std::uint32_t sms = std::max(card.sm_count, 1);
   return divide_up(blocks, sms) * sms;
+}
+
+// One wave of looping blocks gives each SM the same lines in every launch, so fewer are held twice, once in
+// each half of L2. For SiLU that gains 5% to 30% warm between these sizes and costs 0.7% to 1.3% cold. Below
+// them it loses 7% warm.
+constexpr int kLoopingThreads = 128;
+constexpr bool suits_looping(const Card& card, std::int64_t bytes) {
+  return 5 * bytes > 3 * std::int64_t{card.l2_bytes} && 5 * bytes < 4 * std::int64_t{card.l2_bytes};
 }
 
 // 128 gained up to 1.2% over 256. Where a block splits a vector at each end, it lost 1.1%.
@@ -197,8 +213,11 @@ constexpr int threads_for_items(std::int64_t items, int most_threads) {
   return static_cast<int>(std::max<std::int64_t>(divide_up(items, rounds * kWarp), 1) * kWarp);
 }
 
+// The threads that share a scale in a small case: a warp for 128 columns, or else a row's block or cluster.
+enum class SmallTeam { warp, block, cluster };
+
 struct SmallFp8Tuning {
-  bool whole_row;  // is one group; otherwise a warp has each
+  SmallTeam team;
   int columns_per_thread;
   int threads;
   int blocks;  // of a row
@@ -214,16 +233,18 @@ constexpr std::optional<SmallFp8Tuning> tune_small_fp8(const Card& card, std::in
   if (rows * columns > 8 * card.resident_threads() || !has_few_blocks) return std::nullopt;
   if (group == kWarpColumns && columns % group == 0) {
     const int threads = threads_for_items(columns / 4, kAlignedThreads);
-    return SmallFp8Tuning{false, 4, threads, divide_up(columns / 4, threads)};
+    return SmallFp8Tuning{SmallTeam::warp, 4, threads, divide_up(columns / 4, threads)};
   }
   if (group < columns) return std::nullopt;
-  const bool spreads = card.is_hopper_or_later() && columns > 4 * kMostBlockThreads;
-  int blocks = 1;
-  while (spreads && blocks < kMaxCluster && 2 * blocks * rows <= card.sm_count) blocks *= 2;
-  const int most_threads = blocks == kMaxCluster ? kMaxTeamThreads : kMostBlockThreads;
+  const auto threads_for = [&](int team_columns) { return divide_up(columns, team_columns * kWarp) * kWarp; };
+  if (columns > 4 * kMostBlockThreads && 3 * rows <= card.sm_count) {
+    const int threads = threads_for(8 * kMaxCluster);
+    if (!card.is_hopper_or_later() || threads > kMaxTeamThreads) return std::nullopt;
+    return SmallFp8Tuning{SmallTeam::cluster, 8, threads, kMaxCluster};
+  }
   for (int per_thread = is_small(card, rows * columns / 8) ? 4 : 8; per_thread <= 16; per_thread *= 2) {
-    const int threads = divide_up(columns, blocks * per_thread * kWarp) * kWarp;
-    if (threads <= most_threads) return SmallFp8Tuning{true, per_thread, threads, blocks};
+    if (threads_for(per_thread) <= kMostBlockThreads)
+      return SmallFp8Tuning{SmallTeam::block, per_thread, threads_for(per_thread), 1};
   }
   return std::nullopt;
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times silu_and_mul between two linear layers with PyTorch alone, as a check on `--context mlp`.
 
-It needs a GPU, and the gpubench package for its operator. It prints the microseconds that each adds to a layer.
+It needs a GPU, and the gpubench package for its operator. It prints the time that each adds, in µs.
 """
 
 import argparse

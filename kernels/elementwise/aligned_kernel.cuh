@@ -54,4 +54,19 @@ __global__ void aligned_kernel(const __grid_constant__ AlignedItems<typename Pas
   });
 }
 
+// For a plain launch whose tensors nearly fill L2.
+template <class Pass>
+__global__ void looping_kernel(const __grid_constant__ AlignedItems<typename Pass::Shape> items,
+                               Overlap /*overlap*/) {
+#pragma unroll 1
+  for (std::uint32_t index = blockIdx.x * kLoopingThreads + threadIdx.x; index < items.count;
+       index += gridDim.x * kLoopingThreads) {
+    Vector in[Pass::Shape::kInputs];
+    Vector out[Pass::Shape::kOutputs];
+    items.sources(index).fetch(in);
+    Pass::apply(in, out, items.parameters);
+    items.store(index, out);
+  }
+}
+
 }  // namespace gpubench::kernels

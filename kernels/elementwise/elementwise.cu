@@ -13,10 +13,9 @@ template <class Shape>
   aligned.keep_output = launch.keep_output;
   aligned.discard_input = launch.discard_input && aligned.reads_whole_lines(items.per_row);
   const std::uint32_t blocks = divide_up(aligned.count, per_thread * kAlignedThreads);
-  return launch_kernel(
-      kernel, card,
-      {launch.keep_output && getenv("PAD") ? blocks_between_products(card, blocks) : blocks, kAlignedThreads},
-      launch, aligned);
+  return launch_kernel(kernel, card,
+                       {launch.keep_output ? blocks_between_products(card, blocks) : blocks, kAlignedThreads},
+                       launch, aligned);
 }
 
 template <class Shifted>
@@ -27,6 +26,13 @@ template <class Shifted>
   return launch_kernel(kernel, card, {shifted.blocks, Shifted::kThreads}, launch, shifted);
 }
 
+// A looping grid overlaps less of its arithmetic with its loads, so only the lightest gate has one.
+template <class Pass>
+constexpr bool kMayLoop = false;
+template <class Number>
+constexpr bool
+    kMayLoop<ForwardPass<ops::silu_and_mul::Math, ops::silu_and_mul::Multiplier, Number, Feed::apart>> = true;
+
 struct RunOnGpu {
   Launch launch;
 
@@ -36,6 +42,14 @@ struct RunOnGpu {
     constexpr int kMost = most_aligned_items_per_thread(Shape::kBytes, Shape::kColumns);
     const int per_thread = suits_most_items(card, items.rows * items.per_row, Shape::kColumns) ? kMost : 1;
     const bool with_options = launch.dependent || launch.keep_output || launch.discard_input;
+    if constexpr (kMayLoop<Pass>) {
+      const AlignedItems<Shape> aligned(items);
+      if (!with_options &&
+          suits_looping(card, std::int64_t{aligned.count} * (Shape::kBytes.read + Shape::kBytes.written))) {
+        const auto wave = static_cast<std::uint32_t>(card.resident_threads() / kLoopingThreads);
+        return launch_kernel(looping_kernel<Pass>, card, {wave, kLoopingThreads}, launch, aligned);
+      }
+    }
     auto* plain = per_thread == 1 ? aligned_kernel<Pass, 1, false> : aligned_kernel<Pass, kMost, false>;
     auto* other = per_thread == 1 ? aligned_kernel<Pass, 1, true> : aligned_kernel<Pass, kMost, true>;
     return launch_aligned<Shape>(with_options ? other : plain, per_thread, items, card, launch);

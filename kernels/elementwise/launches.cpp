@@ -37,8 +37,8 @@ const Launcher& choose_launcher(const Work& work, const Launchers& launchers, co
   const Alignment alignment = is_aligned(work, whole)                    ? Alignment::vector
                               : is_aligned(work, launchers.halves.shape) ? Alignment::half
                                                                          : Alignment::element;
-  const Access access =
-      choose_access(card, work.rows * divide_up(work.columns, whole.columns), whole.bytes, alignment);
+  const Access access = choose_access(card, work.rows, divide_up(work.columns, whole.columns), whole.bytes,
+                                      whole.carries, alignment);
   return access == Access::vectors   ? launchers.vectors
          : access == Access::halves  ? launchers.halves
          : access == Access::shifted ? launchers.shifted

@@ -28,6 +28,7 @@ struct ItemShape {
   int input_bytes[kMostInputs];
   int output_bytes[kMostOutputs];
   ItemBytes bytes;
+  bool carries;
 };
 
 template <class Shape>
@@ -36,7 +37,8 @@ constexpr ItemShape kItemShape{Shape::kInputs,
                                Shape::kColumns,
                                {Shape::input_bytes(0), Shape::input_bytes(1), Shape::input_bytes(2)},
                                {Shape::output_bytes(0), Shape::output_bytes(1)},
-                               Shape::kBytes};
+                               Shape::kBytes,
+                               Shape::kCarries};
 
 // Runs a pass with one kind of item.
 struct Launcher {

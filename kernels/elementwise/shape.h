@@ -29,6 +29,9 @@ struct PassShape {
     return kBackward ? kVector : kPlainBytes;
   }
 
+  // Whether it has an output whose alignment an item cannot follow; see shifted.h.
+  static constexpr bool kCarries = kBackward && kFeed != Feed::unary;
+
   static constexpr ItemBytes kBytes{kVector + (kInputs - 1) * kPlainBytes,
                                     kOutputs*(kBackward ? kVector : kPlainBytes)};
 

@@ -15,9 +15,8 @@ template <class Shape>
 struct ShiftedItems {
   using Piece = typename Shape::Piece;
   // An interleaved output's vectors may start between a gate and its up, where no item can.
-  static constexpr int kFirstCarried = Shape::output_bytes(0) == Shape::kPlainBytes ? 1 : 0;
-  static constexpr bool kCarries = kFirstCarried < Shape::kOutputs;
-  static constexpr int kThreads = shifted_threads(kCarries);
+  static constexpr int kFirstCarried = Shape::kOutputs - (Shape::kCarries ? 1 : 0);
+  static constexpr int kThreads = shifted_threads(Shape::kCarries);
   static constexpr int kPerThread = shifted_items_per_thread(Shape::kBytes);
   static constexpr std::uint32_t kPerBlock = kThreads * kPerThread;
 
@@ -31,6 +30,7 @@ struct ShiftedItems {
   std::uint32_t first_plain_block;
   std::uint32_t edge_blocks;
   std::uint32_t blocks;
+  bool carries = Shape::kCarries;  // It need not if both outputs have the same alignment in every row.
   std::uint32_t rows;
   int columns;
   std::uint32_t last_piece[Shape::kInputs];
@@ -53,8 +53,12 @@ struct ShiftedItems {
       output[i] = items.output[i].data;
       output_row_bytes[i] = items.output[i].row_bytes;
     }
+    if constexpr (Shape::kOutputs == 2) {
+      carries = misalignment<16>(output[1]) != first_output ||
+                (rows > 1 && (output_row_bytes[1] - output_row_bytes[0]) % 16 != 0);
+    }
     const int most_lead = std::max(lead(0), rows == 1 || lead(1) == lead(0) ? 0 : Shape::kColumns - 1);
-    per_row = Divider(divide_up(columns + most_lead, Shape::kColumns) + (kCarries ? 1 : 0));
+    per_row = Divider(divide_up(columns + most_lead, Shape::kColumns) + (carries ? 1 : 0));
     const std::int64_t near_end =
         long_rows ? kOverhangBytes / Shape::kPlainBytes + 2 : kOverhangBytes * per_row.divisor();
     blocks = divide_up(count(), kPerBlock);
@@ -115,7 +119,7 @@ struct ShiftedItems {
       const int begin = -at.column * (kBytes / Shape::kColumns);
       const int end = (columns - at.column) * (kBytes / Shape::kColumns);
       char* to = output[i] + (std::int64_t{at.row * output_row_bytes[i]} - begin);
-      if constexpr (i < kFirstCarried) {
+      if (i < kFirstCarried || !carries) {
         store_between<kBytes, Piece>(to, out[i], begin, end);
       } else {
         const int own = static_cast<int>((kBytes - misalignment<kBytes>(to)) % kBytes);

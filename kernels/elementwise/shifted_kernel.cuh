@@ -35,12 +35,14 @@ __global__ void __launch_bounds__(Shifted::kThreads)
     Vector previous[Shape::kOutputs];
     loads[k].values(in);
     Pass::apply(in, out, items.parameters);
-    if constexpr (Shifted::kCarries) {
-      static_assert(kPerThread == 1 && Shifted::kFirstCarried == Shape::kOutputs - 1);
+    if constexpr (Shape::kCarries) {
+      static_assert(kPerThread == 1);
       __shared__ __align__(16) Vector handed_on[Shifted::kThreads + 1];
-      handed_on[threadIdx.x + 1] = out[Shifted::kFirstCarried];
-      __syncthreads();
-      previous[Shifted::kFirstCarried] = handed_on[threadIdx.x];
+      if (items.carries) {
+        handed_on[threadIdx.x + 1] = out[Shifted::kFirstCarried];
+        __syncthreads();
+        previous[Shifted::kFirstCarried] = handed_on[threadIdx.x];
+      }
     }
     items.store(place[k], previous, out, threadIdx.x == 0, threadIdx.x == Shifted::kThreads - 1);
   });

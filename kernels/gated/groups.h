@@ -3,13 +3,12 @@
 // The forward from bf16 or fp16. A group is the columns of one row that share a scale, and an item is eight
 // of them. An output with no computed scales has groups too, of any size that keeps a warp busy.
 
-#include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "kernels/gated/experts.h"
 #include "kernels/gated/formula.h"
 #include "kernels/gated/scales.h"
+#include "kernels/gated/window_load.h"
 
 namespace gpubench::kernels {
 
@@ -96,12 +95,10 @@ GPUBENCH_INLINE Vector encode_codes(Code code, DType dtype, float* y, float fact
 
 template <int kInputs, bool kAligned>
 struct GroupItem {
-  using Load = ShiftedLoad<std::uint16_t>;
-
   int column;
   int columns;  // from this item to the end of its group; it may be negative
   const char* source[kInputs];
-  Load load[kInputs];
+  WindowLoad load[kInputs];
 
   GPUBENCH_INLINE void locate(const Groups& groups, const GroupPlace& place, int item) {
     column = place.first_column + item * kItemColumns;
@@ -128,19 +125,16 @@ struct GroupItem {
     GPUBENCH_UNROLL
     for (int i = 0; i < kInputs; ++i) {
       if constexpr (kAligned) {
-        std::memcpy(load[i].word, load_aligned<16>(source[i]).word, 16);
+        load[i].low = load_aligned<16>(source[i]);
       } else if (clear_of_end) {
-        load[i].template fetch<16>(source[i]);
+        load[i].fetch(source[i]);
       } else {
-        const std::ptrdiff_t left = std::min<std::ptrdiff_t>(groups.input_end[i] - source[i], 16);
-        const std::ptrdiff_t back =
-            std::max<std::ptrdiff_t>(2 - left, 0);  // An interleaved up may start past the end.
-        load[i].template fetch_pieces<16>(source[i] - back, back, left + back - 2);
+        load[i].fetch_before(source[i], groups.input_end[i]);
       }
     }
   }
 
-  GPUBENCH_INLINE Vector value(int input) const { return load[input].value(); }
+  GPUBENCH_INLINE Vector value(int input) const { return kAligned ? load[input].low : load[input].value(); }
 
   GPUBENCH_INLINE void store(const Groups& groups, const GroupPlace& place, float* y, float factor) const {
     if (!exists()) return;

@@ -9,31 +9,34 @@
 
 namespace gpubench::kernels {
 
-// The grid's y counts rows. A part is the columns that a thread loads at once.
+// A part is the columns that a thread loads at once.
 struct SmallFp8 {
   const char* input[2];
   std::uint32_t input_row_bytes[2];
   std::uint32_t parts;    // of a row
   std::uint32_t threads;  // of a block
-  std::uint32_t blocks;   // of a row
   std::uint32_t output_row_bytes;
   char* output;
   char* scales;
   std::uint32_t scale_row_bytes;
   std::uint32_t scale_group_bytes;
   ScaleRule rule;
+  std::uint32_t one = 1;
 };
 
-// A group is a whole row, or else the columns of one warp.
-template <class Number, int kColumns, int kParts, bool kWholeRow>
-__global__ void __launch_bounds__(kWholeRow ? kMostBlockThreads : kAlignedThreads)
+// A kernel with a cluster's instructions starts more slowly even in a plain launch, so each team has its own.
+template <class Number, SmallTeam kTeam, int kColumns, int kParts = 1>
+__global__ void __launch_bounds__(kMostBlockThreads)
     small_fp8_kernel(Overlap overlap, const __grid_constant__ SmallFp8 work) {
-  const std::uint32_t member = blockIdx.x * work.threads + threadIdx.x;
-  if (!kWholeRow && member >= work.parts) return;
+  constexpr bool kByWarps = kTeam == SmallTeam::warp;
+  constexpr std::uint32_t kBlocks = kTeam == SmallTeam::cluster ? kMaxCluster : 1;
+  const std::uint64_t row = kByWarps ? blockIdx.y : blockIdx.x / kBlocks;
+  const std::uint32_t member = (kByWarps ? blockIdx.x : blockIdx.x % kBlocks) * work.threads + threadIdx.x;
+  if (kByWarps && member >= work.parts) return;
   // A thread past the row's end repeats the last part, which changes neither the scale nor the codes.
-  const auto part = [&](int k) { return min(member + k * work.blocks * work.threads, work.parts - 1); };
+  const auto part = [&](int k) { return kByWarps ? member : min(member + k * work.threads, work.parts - 1); };
   const auto source = [&](int i, int k) {
-    return work.input[i] + std::uint64_t{blockIdx.y} * work.input_row_bytes[i] + part(k) * 2 * kColumns;
+    return work.input[i] + row * work.input_row_bytes[i] + part(k) * 2 * kColumns;
   };
   overlap.begin([&] { static_for<2>([&](auto i) { prefetch_to_l2(source(i, 0)); }); });
   Vector in[kParts][2];
@@ -41,10 +44,11 @@ __global__ void __launch_bounds__(kWholeRow ? kMostBlockThreads : kAlignedThread
       [&](auto n) { in[n / 2][n % 2] = load_aligned<2 * kColumns>(source(n % 2, n / 2)); });
 
   // All of this happens while the loads are on their way.
-  const ClusterMax cluster(kWholeRow ? work.blocks : 1);
-  char* codes = work.output + std::uint64_t{blockIdx.y} * work.output_row_bytes;
-  char* scale_to = work.scales + std::uint64_t{blockIdx.y} * work.scale_row_bytes +
-                   (kWholeRow ? 0 : std::uint64_t{member / kWarp} * work.scale_group_bytes);
+  keep_loads_together(kByWarps ? work.one : work.one * blockDim.y);
+  const ClusterMax cluster(kBlocks);
+  char* codes = work.output + row * work.output_row_bytes;
+  char* scale_to = work.scales + row * work.scale_row_bytes +
+                   (kByWarps ? std::uint64_t{member / kWarp} * work.scale_group_bytes : 0);
   ScaleRule rule = work.rule;
   rule.kind = ScaleRule::Kind::ratio;
 
@@ -56,20 +60,21 @@ __global__ void __launch_bounds__(kWholeRow ? kMostBlockThreads : kAlignedThread
     values_of<ops::silu_and_mul, kColumns>(x[0], x[1], {}, y[k]);
     for (const float value : y[k]) amax = fmaxf(amax, fabsf(value));
   });
-  const Scale scale = rule.of<false>(kWholeRow ? cluster.of(amax, member) : warp_max(amax), 1);
+  const Scale scale = rule.of<false>(kByWarps ? warp_max(amax) : cluster.of(amax, member), 1);
   static_for<kParts>([&](auto k) {
     for (float& value : y[k]) value *= scale.factor;
     store_aligned<kColumns>(codes + part(k) * kColumns, encode_vector<E4m3, kColumns>(y[k]));
   });
-  if ((kWholeRow ? member : member % kWarp) == 0) store_piece<std::uint32_t>(scale_to, scale.stored);
+  if ((kByWarps ? member % kWarp : member) == 0) store_piece<std::uint32_t>(scale_to, scale.stored);
 }
 
 template <class Number>
 auto* small_fp8_kernel_for(const SmallFp8Tuning& tuning) {
-  return !tuning.whole_row                ? small_fp8_kernel<Number, 4, 1, false>
-         : tuning.columns_per_thread == 4 ? small_fp8_kernel<Number, 4, 1, true>
-         : tuning.columns_per_thread == 8 ? small_fp8_kernel<Number, 8, 1, true>
-                                          : small_fp8_kernel<Number, 8, 2, true>;
+  if (tuning.team == SmallTeam::warp) return small_fp8_kernel<Number, SmallTeam::warp, 4>;
+  if (tuning.team == SmallTeam::cluster) return small_fp8_kernel<Number, SmallTeam::cluster, 8>;
+  if (tuning.columns_per_thread == 4) return small_fp8_kernel<Number, SmallTeam::block, 4>;
+  if (tuning.columns_per_thread == 8) return small_fp8_kernel<Number, SmallTeam::block, 8>;
+  return small_fp8_kernel<Number, SmallTeam::block, 8, 2>;
 }
 
 // Gives nothing if the call is not one of these. Its rows must be aligned.
@@ -82,7 +87,6 @@ inline std::optional<Status> launch_small_fp8(const Groups& groups, const Card& 
                       {groups.input_row_bytes[0], groups.input_row_bytes[1]},
                       static_cast<std::uint32_t>(groups.columns / std::min(tuning->columns_per_thread, 8)),
                       static_cast<std::uint32_t>(tuning->threads),
-                      static_cast<std::uint32_t>(tuning->blocks),
                       groups.output_row_bytes,
                       groups.output,
                       groups.scales.data,
@@ -91,12 +95,11 @@ inline std::optional<Status> launch_small_fp8(const Groups& groups, const Card& 
                       groups.rule};
   auto* kernel =
       groups.dtype == DType::bf16 ? small_fp8_kernel_for<Bf16>(*tuning) : small_fp8_kernel_for<Fp16>(*tuning);
-  return launch_kernel(kernel, card,
-                       {.blocks = work.blocks,
-                        .threads = tuning->threads,
-                        .cluster = tuning->whole_row ? tuning->blocks : 1,
-                        .blocks_in_y = groups.rows},
-                       launch, work);
+  const auto blocks = static_cast<std::uint32_t>(tuning->blocks);
+  const Grid grid = tuning->team == SmallTeam::warp
+                        ? Grid{.blocks = blocks, .threads = tuning->threads, .blocks_in_y = groups.rows}
+                        : Grid{blocks * groups.rows, tuning->threads, tuning->blocks};
+  return launch_kernel(kernel, card, grid, launch, work);
 }
 
 }  // namespace gpubench::kernels

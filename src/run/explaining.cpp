@@ -18,11 +18,10 @@ constexpr int kMostEmptyKernels = 512;
 
 double least_time_us(Batch& batch) { return std::min({batch.time_us(), batch.time_us(), batch.time_us()}); }
 
-// A count or an index that a launch changes could run out of bounds if nothing restores it.
-bool changes_integers(const Problem& problem) {
-  return std::ranges::any_of(problem.inputs, [](const TensorSpec& input) {
-    return input.role == Role::in_place && (input.dtype == DType::int32 || input.dtype == DType::int64);
-  });
+std::vector<Witness> all_witnesses() {
+  std::vector<Witness> all;
+  for (std::size_t at = 0; at < names_of(Witness{}).size(); ++at) all.push_back(static_cast<Witness>(at));
+  return all;
 }
 
 class RowExplainer {
@@ -33,14 +32,18 @@ class RowExplainer {
   void run(Batch& timed) {
     const double time_us = row_.timing->latency_us.median;
     const bool on_gpu = device_.info().id.kind == DeviceKind::cuda;
-    const std::string why_not_repeated =
-        !on_gpu                          ? "it needs a CUDA device"
-        : time_us > kLongestRepeatedUs   ? "one launch takes too long to repeat"
-        : changes_integers(row_.problem) ? "repeating it would change its indices"
-                                         : "";
+    const std::string why_not_repeated = !on_gpu ? "it needs a CUDA device"
+                                         : time_us > kLongestRepeatedUs
+                                             ? "one launch takes too long to repeat"
+                                             : "";
     const bool repeats = why_not_repeated.empty();
+    const std::string why_no_energy = !repeats ? why_not_repeated
+                                      : recorder_.contexts.empty()
+                                          ? "NVML has no energy meter for this card"
+                                          : "a spacer or a refill runs with each launch";
     // The timed batch comes first: a new launch may free the outputs that a provider allocated for it.
-    if (repeats) row_.measurements.merge(measure_energy(device_, timed, time_us));
+    if (repeats && recorder_.contexts.empty())
+      row_.measurements.merge(measure_energy(device_, timed, time_us));
     const bool with_counters = repeats && environment("GPUBENCH_COUNTERS") != "0";
     Inspection seen =
         device_.inspect(spec_of([this](int /*number*/) { launch(); }, 1, settings().cache), with_counters);
@@ -51,13 +54,15 @@ class RowExplainer {
     if (!with_counters)
       seen.lacked[Witness::counters] = repeats ? "GPUBENCH_COUNTERS is 0" : why_not_repeated;
     if (!repeats) seen.lacked[Witness::experiments] = why_not_repeated;
-    if (!row_.measurements.contains("energy"))
-      seen.lacked[Witness::energy] = repeats ? "NVML has no energy meter for this card" : why_not_repeated;
+    if (!row_.measurements.contains("energy")) seen.lacked[Witness::energy] = why_no_energy;
+    conclude(seen.lacked);
+  }
+
+  void conclude(const std::map<Witness, std::string>& lacked) {
     Explanation& explanation =
-        row_.explanation.emplace(Explanation{findings_of(row_, device_.info()), {}, seen.lacked});
-    for (std::size_t at = 0; at < names_of(Witness{}).size(); ++at) {
-      if (!seen.lacked.contains(static_cast<Witness>(at)))
-        explanation.had.push_back(static_cast<Witness>(at));
+        row_.explanation.emplace(Explanation{findings_of(row_, device_.info()), {}, lacked});
+    for (const Witness witness : all_witnesses()) {
+      if (!lacked.contains(witness)) explanation.had.push_back(witness);
     }
   }
 
@@ -101,6 +106,12 @@ class RowExplainer {
 
 }  // namespace
 
+bool may_repeat_unrestored(const Problem& problem) {
+  return std::ranges::none_of(problem.inputs, [](const TensorSpec& input) {
+    return input.role == Role::in_place && (input.dtype == DType::int32 || input.dtype == DType::int64);
+  });
+}
+
 void count_memory(PendingRow& row, Device& device, const std::function<void()>& work) {
   // The driver takes memory in steps of 2 MiB, for code too, so only a larger drop is the provider's own.
   constexpr std::int64_t kDriversOwnBytes = 6 << 20;
@@ -113,7 +124,11 @@ void count_memory(PendingRow& row, Device& device, const std::function<void()>& 
 }
 
 void explain_row(PendingRow& row, Batch& timed, const Recorder& recorder, const CaseMemory& memory) {
-  RowExplainer(row, recorder, memory).run(timed);
+  RowExplainer explainer(row, recorder, memory);
+  if (may_repeat_unrestored(row.problem)) return explainer.run(timed);
+  std::map<Witness, std::string> lacked;
+  for (const Witness witness : all_witnesses()) lacked[witness] = "repeating it would change its indices";
+  explainer.conclude(lacked);
 }
 
 }  // namespace gpubench

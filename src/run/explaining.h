@@ -5,6 +5,9 @@
 
 namespace gpubench {
 
+// A count or an index that a launch changes could run out of bounds if nothing restores it.
+bool may_repeat_unrestored(const Problem& problem);
+
 // Adds to row.allocated_bytes what the device gives out while `work` runs.
 void count_memory(PendingRow& row, Device& device, const std::function<void()>& work);
 

@@ -144,7 +144,9 @@ class ContextTimer {
       device_.synchronize();
       launch(launcher);
       collect();
-      return memory_.difference_from_kept().elements;
+      // Another order of a sum moves a result a little, and a stale input a lot.
+      const Difference difference = memory_.difference_from_kept();
+      return difference.max_rel < 0.01 ? 0 : difference.elements;
     };
     batch.time_us();
     collect();

@@ -106,7 +106,8 @@ class CaseTiming {
 
   void run_probes(PendingRow& row) const {
     for (const Probe& probe : all_probes()) {
-      if (!settings_.explain && std::ranges::count(settings_.probes, probe.name) == 0) continue;
+      const bool is_implied = settings_.explain && may_repeat_unrestored(row.problem);
+      if (!is_implied && std::ranges::count(settings_.probes, probe.name) == 0) continue;
       row.measurements.merge(
           probe.measure(device_, [&] { row.launcher.launch(memory_.tensors(0), device_.stream()); }));
     }

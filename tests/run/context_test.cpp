@@ -82,7 +82,7 @@ class Context : public testing::Test {
               return Launcher{[=, this](const Tensors& tensors, Stream stream) {
                 card.clock_us += card.after_product ? in_context_us : alone_us;
                 fused(tensors, stream);
-                if (reads_too_soon && card.after_product) *static_cast<char*>(tensors.outputs[0].data) ^= 1;
+                if (reads_too_soon && card.after_product) *static_cast<char*>(tensors.outputs[0].data) ^= 64;
               }};
             }};
   }
