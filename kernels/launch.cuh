@@ -49,6 +49,17 @@ inline int most_shared_bytes() {
   return bytes;
 }
 
+// For __launch_bounds__: the blocks that give an SM `wanted` threads, or as many as it can hold.
+constexpr int blocks_of_sm(int wanted, int threads) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ != 800 && __CUDA_ARCH__ != 900 && __CUDA_ARCH__ != 1000 && \
+    __CUDA_ARCH__ != 1030
+  constexpr int kMostThreads = 1536;
+#else
+  constexpr int kMostThreads = 2048;
+#endif
+  return std::min(wanted, kMostThreads) / threads;
+}
+
 struct Grid {
   std::uint32_t blocks;
   int threads;
@@ -92,11 +103,9 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
 
 // Without it the assembler saves registers by issuing a later load only after the first have been used, and
 // the thread waits for memory twice. It moves no load past a loop, even this one, which never runs.
-// With an argument of the kernel that is 1, it also fetches that argument's line while the loads are on their
-// way.
-__device__ __forceinline__ void keep_loads_together(unsigned one = blockDim.y) {
+__device__ __forceinline__ void keep_loads_together() {
 #pragma unroll 1
-  for (unsigned i = 1; i < one; ++i) __nanosleep(0);
+  for (unsigned i = 1; i < blockDim.y; ++i) __nanosleep(0);
 }
 
 // `arguments` points to each of the kernel's, of which `overlap` is one.

@@ -91,8 +91,12 @@ constexpr bool suits_looping(const Card& card, std::int64_t bytes) {
   return 5 * bytes > 3 * std::int64_t{card.l2_bytes} && 5 * bytes < 4 * std::int64_t{card.l2_bytes};
 }
 
-// 128 gained up to 1.2% over 256. Where a block splits a vector at each end, it lost 1.1%.
-constexpr int shifted_threads(bool carries) { return carries ? 256 : 128; }
+// From 10 to 50 MB, 128 gained up to 2% over 256, and 13% over 512.
+constexpr int kShiftedThreads = 128;
+
+// That an SM has registers for. From 10 to 84 MB a gated backward reached 89% to 93% with 2048, and 90% to
+// 95% with 1536, which cost a forward up to 2.6%.
+constexpr int resident_shifted_threads(bool carries) { return carries ? 1536 : 2048; }
 
 // A thread should have 32 bytes of loads in flight: with 16, a gated forward reached 91% in place of 99%.
 constexpr int shifted_items_per_thread(ItemBytes bytes) { return bytes.read == 16 ? 2 : 1; }
@@ -153,7 +157,8 @@ constexpr bool suits_two_items(const Card& card, std::int64_t items, bool is_lig
   return !is_light && items > card.resident_threads();
 }
 
-constexpr int kMostListedRows = 64;  // that a block works out at a time
+constexpr std::int64_t kMostRowBlocks = 1 << 22;  // of a grid whose blocks loop over rows
+constexpr int kMostListedRows = 64;               // that a block works out at a time
 
 struct ExpertWork {
   std::int64_t rows;      // live or dead
@@ -201,8 +206,7 @@ constexpr ExpertTuning tune_experts(const Card& card, ExpertWork work, bool may_
   const std::int64_t passes = divide_up(rows, at_once);
   // A second wave would wait for the counts again, with nothing else in flight. Later ones overlap.
   const std::int64_t rounds = passes > wave && passes <= 2 * wave ? 2 : 1;
-  const std::int64_t blocks =
-      std::min(divide_up(passes, rounds), work.expected > 0 ? std::int64_t{1} << 22 : wave);
+  const std::int64_t blocks = std::min(divide_up(passes, rounds), work.expected > 0 ? kMostRowBlocks : wave);
   return {per_thread, static_cast<std::uint32_t>(piece), static_cast<std::uint32_t>(at_once),
           static_cast<std::uint32_t>(blocks), static_cast<std::uint32_t>(rows_to_guess(work))};
 }
@@ -220,7 +224,7 @@ struct SmallFp8Tuning {
   SmallTeam team;
   int columns_per_thread;
   int threads;
-  int blocks;  // of a row
+  int cluster;
 };
 
 // Four columns a thread reached 95% to 97% in groups of 128, and eight 91% to 94%. For whole rows of 14336, a
@@ -229,19 +233,19 @@ struct SmallFp8Tuning {
 constexpr std::optional<SmallFp8Tuning> tune_small_fp8(const Card& card, std::int64_t rows, int columns,
                                                        int group) {
   constexpr int kWarpColumns = 4 * kWarp;
+  if (rows * columns > 8 * card.resident_threads()) return std::nullopt;
+  if (group == kWarpColumns && columns % group == 0)
+    return SmallFp8Tuning{SmallTeam::warp, 4, kAlignedThreads, 1};
   const bool has_few_blocks = columns >= 4 * kAlignedThreads || rows <= 4 * card.sm_count;
-  if (rows * columns > 8 * card.resident_threads() || !has_few_blocks) return std::nullopt;
-  if (group == kWarpColumns && columns % group == 0) {
-    const int threads = threads_for_items(columns / 4, kAlignedThreads);
-    return SmallFp8Tuning{SmallTeam::warp, 4, threads, divide_up(columns / 4, threads)};
-  }
-  if (group < columns) return std::nullopt;
+  if (group < columns || !has_few_blocks) return std::nullopt;
   const auto threads_for = [&](int team_columns) { return divide_up(columns, team_columns * kWarp) * kWarp; };
   if (columns > 4 * kMostBlockThreads && 3 * rows <= card.sm_count) {
     const int threads = threads_for(8 * kMaxCluster);
     if (!card.is_hopper_or_later() || threads > kMaxTeamThreads) return std::nullopt;
     return SmallFp8Tuning{SmallTeam::cluster, 8, threads, kMaxCluster};
   }
+  // On 48 and 64 rows of 14336, a block for each reached 75% and 79%, and the general kernel 81%.
+  if (columns > 8 * kMostBlockThreads && 4 * rows < 3 * card.sm_count) return std::nullopt;
   for (int per_thread = is_small(card, rows * columns / 8) ? 4 : 8; per_thread <= 16; per_thread *= 2) {
     if (threads_for(per_thread) <= kMostBlockThreads)
       return SmallFp8Tuning{SmallTeam::block, per_thread, threads_for(per_thread), 1};
@@ -253,7 +257,7 @@ constexpr std::optional<SmallFp8Tuning> tune_small_fp8(const Card& card, std::in
 constexpr std::uint32_t blocks_for_live_rows(const Card& card, int threads, std::int64_t rows,
                                              std::int64_t expected) {
   const std::int64_t wave = std::max<std::int64_t>(card.resident_threads() / threads, 1);
-  return static_cast<std::uint32_t>(std::min({rows, std::max(expected / 2, wave), std::int64_t{1} << 22}));
+  return static_cast<std::uint32_t>(std::min({rows, std::max(expected / 2, wave), kMostRowBlocks}));
 }
 
 constexpr int kHopperSharedBytes = 228 * 1024;  // of an SM

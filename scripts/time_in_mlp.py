@@ -45,7 +45,7 @@ def capture(
 
 def layer_us(graph: torch.cuda.CUDAGraph) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    graph.replay()  # The host gets ahead of the card meanwhile.
+    torch.cuda._sleep(300_000)  # The host gets ahead of the card meanwhile.
     start.record()
     graph.replay()
     end.record()

@@ -23,7 +23,7 @@ template <class Shifted>
                                         const Card& card, Launch launch) {
   Shifted shifted(items);
   if (launch.dependent) shifted.first_plain_block = shifted.blocks;
-  return launch_kernel(kernel, card, {shifted.blocks, Shifted::kThreads}, launch, shifted);
+  return launch_kernel(kernel, card, {shifted.blocks, kShiftedThreads}, launch, shifted);
 }
 
 // A looping grid overlaps less of its arithmetic with its loads, so only the lightest gate has one.

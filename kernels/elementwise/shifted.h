@@ -16,9 +16,8 @@ struct ShiftedItems {
   using Piece = typename Shape::Piece;
   // An interleaved output's vectors may start between a gate and its up, where no item can.
   static constexpr int kFirstCarried = Shape::kOutputs - (Shape::kCarries ? 1 : 0);
-  static constexpr int kThreads = shifted_threads(Shape::kCarries);
   static constexpr int kPerThread = shifted_items_per_thread(Shape::kBytes);
-  static constexpr std::uint32_t kPerBlock = kThreads * kPerThread;
+  static constexpr std::uint32_t kPerBlock = kShiftedThreads * kPerThread;
 
   const char* input[Shape::kInputs];
   Divider per_row;

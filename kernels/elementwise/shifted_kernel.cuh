@@ -6,7 +6,9 @@
 namespace gpubench::kernels {
 
 template <class Pass, class Shifted = ShiftedItems<typename Pass::Shape>>
-__global__ void __launch_bounds__(Shifted::kThreads)
+__global__ void __launch_bounds__(kShiftedThreads,
+                                  blocks_of_sm(resident_shifted_threads(Pass::Shape::kCarries),
+                                               kShiftedThreads))
     shifted_kernel(const __grid_constant__ Shifted items, Overlap overlap) {
   using Shape = typename Pass::Shape;
   constexpr int kPerThread = Shifted::kPerThread;
@@ -21,7 +23,7 @@ __global__ void __launch_bounds__(Shifted::kThreads)
     });
   }
   typename Shifted::Place place[kPerThread];
-  static_for<kPerThread>([&](auto k) { place[k] = items.place_of(first + k * Shifted::kThreads); });
+  static_for<kPerThread>([&](auto k) { place[k] = items.place_of(first + k * kShiftedThreads); });
   typename Shifted::Loads loads[kPerThread];
   if (!at_edge) {
     static_for<kPerThread>([&](auto k) { items.fetch(place[k], loads[k]); });
@@ -37,14 +39,14 @@ __global__ void __launch_bounds__(Shifted::kThreads)
     Pass::apply(in, out, items.parameters);
     if constexpr (Shape::kCarries) {
       static_assert(kPerThread == 1);
-      __shared__ __align__(16) Vector handed_on[Shifted::kThreads + 1];
+      __shared__ __align__(16) Vector handed_on[kShiftedThreads + 1];
       if (items.carries) {
         handed_on[threadIdx.x + 1] = out[Shifted::kFirstCarried];
         __syncthreads();
         previous[Shifted::kFirstCarried] = handed_on[threadIdx.x];
       }
     }
-    items.store(place[k], previous, out, threadIdx.x == 0, threadIdx.x == Shifted::kThreads - 1);
+    items.store(place[k], previous, out, threadIdx.x == 0, threadIdx.x == kShiftedThreads - 1);
   });
 }
 

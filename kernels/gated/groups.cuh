@@ -22,14 +22,8 @@ __device__ __forceinline__ Groups without_experts(Groups groups) {
 // more.
 template <class Known, class Share>
 constexpr int least_blocks(int threads) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ != 800 && __CUDA_ARCH__ != 900 && __CUDA_ARCH__ != 1000 && \
-    __CUDA_ARCH__ != 1030
-  constexpr int kMostThreads = 1536;
-#else
-  constexpr int kMostThreads = 2048;
-#endif
   const int wanted = std::is_same_v<Known, AnyRecipe> ? Share::kGeneralThreads : Share::kKnownThreads;
-  return std::min(wanted, kMostThreads) / threads;
+  return blocks_of_sm(wanted, threads);
 }
 
 // Some lanes of a warp that share a group. kLanes is 0 if only the launch knows how many.

@@ -19,31 +19,25 @@ __device__ __forceinline__ float warp_max(float value) {
   return __uint_as_float(__reduce_max_sync(~0U, __float_as_uint(value)));
 }
 
-// A block that calls it again must synchronise in between.
-__device__ __forceinline__ float block_max(float value) {
-  __shared__ float of_warp[kWarp];
-  const unsigned lane = threadIdx.x % kWarp;
-  value = warp_max(value);
-  if (lane == 0) of_warp[threadIdx.x / kWarp] = value;
-  __syncthreads();
-  return warp_max(lane < blockDim.x / kWarp ? of_warp[lane] : 0);
-}
-
 __device__ __forceinline__ float warp_sum(float value) {
 #pragma unroll
   for (int step = 1; step < kWarp; step *= 2) value += __shfl_xor_sync(~0U, value, step);
   return value;
 }
 
-// A block that calls it again must synchronise in between.
-__device__ __forceinline__ float block_sum(float value) {
+// A block that calls it again must synchronise in between. Zeros must not change the result.
+template <float (*kOverWarp)(float)>
+__device__ __forceinline__ float over_block(float value) {
   __shared__ float of_warp[kWarp];
   const unsigned lane = threadIdx.x % kWarp;
-  value = warp_sum(value);
+  value = kOverWarp(value);
   if (lane == 0) of_warp[threadIdx.x / kWarp] = value;
   __syncthreads();
-  return warp_sum(lane < blockDim.x / kWarp ? of_warp[lane] : 0);
+  return kOverWarp(lane < blockDim.x / kWarp ? of_warp[lane] : 0);
 }
+
+__device__ __forceinline__ float block_max(float value) { return over_block<warp_max>(value); }
+__device__ __forceinline__ float block_sum(float value) { return over_block<warp_sum>(value); }
 
 // Over a cluster of blocks, or over the block where there is no cluster. Every warp sends its value to every
 // block, each of which counts the arrivals; a cluster barrier would cost a fence over all of the card.

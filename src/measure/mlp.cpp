@@ -71,6 +71,7 @@ Mlp::Mlp(Device& device, const Problem& problem, const std::vector<TensorView>& 
   const auto bytes = static_cast<double>(layer_bytes_);
   const double layer_us = std::max(bytes / (1e3 * std::max(device.info().peak_gbps, 1.0)),
                                    bytes * static_cast<double>(rows) / (1e6 * kUsualTflops));
+  // The first layer of a batch finds nothing that the op left in L2, so there are at least two.
   layers_ = static_cast<int>(std::clamp(std::ceil(kMlpBatchUs / layer_us), 2.0, kMostLayers));
   if (settings.iters)
     layers_ =

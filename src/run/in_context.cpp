@@ -44,25 +44,6 @@ bool differences_are_precise(const SamplesOfBatch& samples) {
   return true;
 }
 
-// A model's layers find the card as the last layer left it, with the kernels' code in its caches. So each
-// sample starts with one layer that is not timed.
-class LedBatch : public Batch {
- public:
-  LedBatch(std::unique_ptr<Batch> lead, std::unique_ptr<Batch> timed)
-      : Batch(timed->launches()), lead_(std::move(lead)), timed_(std::move(timed)) {}
-
-  double time_us() override {
-    lead_->time_us();
-    return timed_->time_us();
-  }
-
-  std::vector<std::string> warnings() const override { return timed_->warnings(); }
-
- private:
-  std::unique_ptr<Batch> lead_;
-  std::unique_ptr<Batch> timed_;
-};
-
 class ContextTimer {
  public:
   ContextTimer(CaseMemory& memory, const Settings& settings)
@@ -117,18 +98,14 @@ class ContextTimer {
 
   // `between` enqueues what stands between the products, and gives the tensor that the second one reads.
   void add_batch(PendingRow* row, const std::function<TensorView()>& between) {
-    const auto record = [&](int first, CacheMode cache) {
-      const auto layer = [this, between, first](int number) {
-        mlp_.up(first + number);
-        mlp_.down(first + number, between());
-      };
-      const Traffic weights{mlp_.weight_bytes(), 0};
-      return device_.record(
-          {layer, mlp_.layers() - first, settings_.timer, cache, weights, memory_.bytes(), kGraphInstances});
+    const auto layer = [this, between](int number) {
+      mlp_.up(number);
+      mlp_.down(number, between());
     };
-    std::unique_ptr<Batch> lead = record(mlp_.layers() - 1, CacheMode::cold);
-    batches_.emplace_back(std::make_unique<LedBatch>(std::move(lead), record(0, CacheMode::warm)), row,
-                          device_);
+    const Traffic weights{mlp_.weight_bytes(), 0};
+    const BatchSpec spec{layer,   mlp_.layers(),   settings_.timer, CacheMode::cold,
+                         weights, memory_.bytes(), kGraphInstances};
+    batches_.emplace_back(device_.record(spec), row, device_);
   }
 
   // The oracle does not know these inputs, so the provider is held to what it gives for them on an idle

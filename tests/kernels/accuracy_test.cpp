@@ -174,9 +174,30 @@ TEST_F(GpuLarge, EveryOpIsRightAtEveryAlignment) {
         Case problem = make_case(info.name, {700, width}, dtype, info.modes.back());
         problem.row_pad = 8;
         expect_right(run(problem, {builtin("fused")}));
+        if (width != 3424 || dtype != DType::bf16) continue;
+        problem.offset = 1;  // Two outputs are then equally far from aligned.
+        expect_right(
+            run(problem, {builtin(device().info().compute_capability >= 90 ? "fused_pdl" : "fused")}));
       }
     }
   }
+}
+
+TEST_F(GpuLarge, SmallFp8CasesAreRightWithEachTeam) {
+  for (const Shape& shape :
+       {Shape{3, 1152}, Shape{300, 4096}, Shape{3, 14344}, Shape{60, 8200}, Shape{110, 14336}}) {
+    for (const char* scale : {"block", "token"}) {
+      Case problem = make_case("silu_and_mul_fp8", shape, shape[0] % 3 == 0 ? DType::fp16 : DType::bf16);
+      problem.params["scale"] = scale;
+      problem.row_pad = 8;
+      expect_right(run(problem, builtins(problem)));
+    }
+  }
+}
+
+TEST_F(GpuLarge, ACaseThatNearlyFillsL2IsRight) {
+  const std::int64_t rows = device().info().l2_bytes * 7 / 10 / (6 * 4104);
+  expect_right(run(make_case("silu_and_mul", {rows, 4104}), {builtin("fused")}));
 }
 
 // The checker finds a discarded line that held a guard's bytes, or a row that was yet to be read.

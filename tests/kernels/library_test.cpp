@@ -111,11 +111,11 @@ TEST(Launches, GiveASmallFp8CaseEnoughThreadsForEveryColumn) {
     for (std::int64_t rows = 1; rows < 4000; rows += 1 + rows / 3) {
       for (int columns = 8; columns < 200'000; columns += 8 * (1 + columns / 40)) {
         const auto tuning = tune_small_fp8({132, 2048, major}, rows, columns, columns);
-        if (!tuning) continue;
+        if (!tuning || tuning->team == SmallTeam::warp) continue;
         ++tuned;
-        ASSERT_GE(tuning->blocks * tuning->threads * tuning->columns_per_thread, columns);
+        ASSERT_GE(tuning->cluster * tuning->threads * tuning->columns_per_thread, columns);
         ASSERT_LE(tuning->threads, kMostBlockThreads);
-        ASSERT_LE(tuning->blocks * tuning->threads,
+        ASSERT_LE(tuning->cluster * tuning->threads,
                   major < kHopperMajor ? kMostBlockThreads : kMaxCluster * kMaxTeamThreads);
       }
     }
