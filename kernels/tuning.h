@@ -279,6 +279,20 @@ constexpr bool suits_wide_attention(const Card& card, std::int64_t wide_blocks) 
   return wide_blocks >= 3 * card.sm_count;
 }
 
+// These three were timed on an H200, with both biases and 128 sequences of 4 heads.
+// At up to 1024 rows, the forward takes 195 µs in wide blocks and 219 in plain ones. At head dimension 64,
+// where three plain blocks fit an SM, it takes 165 and 155.
+constexpr bool suits_wide_attention_with_bias(int head_dim) { return head_dim > 64; }
+
+// At up to 1024 rows, a third block takes the backward from 632 µs to 557. With mma.sync it would spill.
+constexpr int attention_blocks_per_sm(int head_dim, bool bias, bool wgmma) {
+  return wgmma && bias && head_dim == 64 ? 3 : 2;
+}
+
+// Time weights in shared memory: enough for 18 years of seconds. With 8192 buckets and up to 512 rows, the
+// forward takes 70 µs, and 81 with as many as fit.
+constexpr int kMostCachedTimes = 3072;
+
 // Half a wave of blocks: a longer prefetch competes with the tail of the previous kernel.
 constexpr std::uint32_t early_blocks(const Card& card, int threads) {
   return static_cast<std::uint32_t>(std::max<std::int64_t>(card.resident_threads() / 2 / threads, 1));

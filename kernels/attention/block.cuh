@@ -2,7 +2,10 @@
 
 // One block's work in one pass. Each of its warpgroups holds a tile, and all share the streamed ones.
 
+#include <type_traits>
+
 #include "kernels/attention/bias.cuh"
+#include "kernels/attention/bias_gradients.cuh"
 #include "kernels/attention/products.cuh"
 #include "kernels/attention/scores.h"
 
@@ -20,7 +23,8 @@ struct Variant {
   static constexpr int kTileBytes = kPanels * kPanelBytes;
 
   static constexpr int shared_bytes(int held_tensors) {
-    return (held_tensors * kHeldTiles + 2 * kStages) * kTileBytes;
+    return (held_tensors * kHeldTiles + 2 * kStages) * kTileBytes +
+           (kBias ? kStages * int{sizeof(BiasStage<kHeldTiles>)} : 0);
   }
 };
 
@@ -34,40 +38,51 @@ class Block {
         head_(head),
         // The shuffle tells the compiler that a warp agrees on it.
         warpgroup_(V::kHeldTiles == 1 ? 0 : __shfl_sync(~0U, threadIdx.x / kWarpgroup, 0)),
-        streams_{{tensors_.streamed[0], work, head}, {tensors_.streamed[1], work, head}} {}
+        streams_{{tensors_.streamed[0], work, head}, {tensors_.streamed[1], work, head}},
+        bias_(problem, work, shared_pointer<BiasStage<V::kHeldTiles>>(held(V::kHeldTiles, 0))),
+        dbias_(problem, work) {}
 
   __device__ __forceinline__ void run() {
+    if constexpr (V::kBias) bias_.start_preparing();
 #pragma unroll
     for (int tensor = 0; tensor < kHeldTensors; ++tensor) {
-      const Loader loader(tensors_.held[tensor], work_, head_);
+      const Loader<Layout::kHeldOrder> loader(tensors_.held[tensor], work_, head_);
 #pragma unroll
       for (int i = 0; i < V::kHeldTiles; ++i) loader.start_copy(held(i, tensor), work_.first_held + i);
     }
 #pragma unroll
     for (int step = 0; step < V::kStages - 1; ++step) start_streaming(step);
-    if constexpr (kBiasGradients) gathered().clear();
+    if constexpr (V::kBias) bias_.template finish_preparing<V::kStages - 1>();
 #pragma unroll 1
     for (int step = 0; step < work_.steps; ++step) {
+      const bool meets = V::kHeldTiles == 1 || work_.meets(kPass, own_tile(), work_.first_streamed + step);
+      Fragment dots;
+      Buckets buckets;
+      if constexpr (V::kBias && kBiasAhead) compute_bias(step, dots, buckets);
       // Its barrier also says that the last step's stage is free again.
       wait_for_copies<V::kStages - 2>();
-      if (V::kHeldTiles == 1 || work_.meets(kPass, own_tile(), work_.first_streamed + step)) {
-        multiply(step);
+      if (meets) {
+        if constexpr (V::kBias && !kBiasAhead) compute_bias(step, dots, buckets);
+        multiply(step, dots, buckets);
       } else {
         start_streaming(step + V::kStages - 1);
       }
     }
     __syncthreads();
-    if constexpr (kBiasGradients) gathered().flush();
     if constexpr (sums_dscores(kPass)) store(0, held(warpgroup_, 0));
     if constexpr (sums_weights(kPass)) store(1, held(warpgroup_, kHeldTensors - 1));
   }
 
  private:
   using Number = typename V::Number;
-  using Loader = TileLoader<V::kHeadDim, V::kThreads>;
+  template <RowOrder kOrder>
+  using Loader = TileLoader<V::kHeadDim, V::kThreads, kOrder>;
   static constexpr int kHeldTensors = sums_dscores(kPass) ? 2 : 1;
 
   static constexpr bool kBiasGradients = V::kBias && kPass == Pass::dq;
+  using Layout = std::conditional_t<kBiasGradients, Patch, Scatter>;
+  // The bias is computed while the tiles are on their way, unless a warpgroup may have to skip the step.
+  static constexpr bool kBiasAhead = V::kHeldTiles == 1;
 
   __device__ __forceinline__ int own_tile() const { return work_.first_held + warpgroup_; }
   __device__ __forceinline__ std::uint32_t streamed(unsigned step, int tensor) const {
@@ -81,16 +96,22 @@ class Block {
     if (step < work_.steps) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) streams_[i].start_copy(streamed(step, i), work_.first_streamed + step);
+      if constexpr (V::kBias) bias_.start_staging(step);
     }
     end_copy_group();
   }
 
+  __device__ __forceinline__ void compute_bias(int step, Fragment& dots, Buckets& buckets) const {
+    bias_.compute(step, dots, buckets);
+    pin(dots);
+  }
+
   // The sums take the scores a band at a time, so the tensor cores work while the next band is weighed.
-  __device__ __forceinline__ void multiply(int step) {
-    Fragment dots;
+  // With a bias, `dots` already holds it.
+  __device__ __forceinline__ void multiply(int step, Fragment& dots, const Buckets& buckets) {
     Fragment dscores;
     begin_products();
-    multiply_tiles<Number, V::kHeadDim>(dots, held(warpgroup_, 0), streamed(step, 0));
+    multiply_tiles<Number, V::kHeadDim, V::kBias>(dots, held(warpgroup_, 0), streamed(step, 0));
     if constexpr (sums_dscores(kPass))
       multiply_tiles<Number, V::kHeadDim>(dscores, held(warpgroup_, 1), streamed(step, 1));
     end_product_group();
@@ -103,12 +124,7 @@ class Block {
     float scores[Fragment::kValues];
 #pragma unroll
     for (int i = 0; i < Fragment::kValues; ++i) scores[i] = dots.value[i];
-    const TileBias<kPass> bias(problem_, work_, own_tile(), tile);
-    if constexpr (V::kBias) bias.add_to(scores);
-    if (tile == own_tile()) {
-      for_each_score<kPass>(
-          0, 0, [&](int i, int query, int key) { scores[i] = key > query ? kMaskedDot : scores[i]; });
-    }
+    if (tile == own_tile()) mask(scores);
 
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
@@ -136,7 +152,30 @@ class Block {
 #pragma unroll
       for (Fragment& panel : sums_[sum]) pin(panel);
     });
-    if constexpr (kBiasGradients) bias.add_gradients(scores, gathered());
+    if constexpr (kBiasGradients) add_bias_gradients(step, scores, buckets);
+  }
+
+  static __device__ __forceinline__ void mask(float (&scores)[Fragment::kValues]) {
+    const Layout layout{threadIdx.x % kWarpgroup};
+#pragma unroll
+    for (int i = 0; i < Fragment::kValues; ++i) {
+      const int row = layout.first_row() + Layout::row(i);
+      const int column = layout.first_column() + Layout::column(i);
+      scores[i] = (holds_queries(kPass) ? column > row : row > column) ? kMaskedDot : scores[i];
+    }
+  }
+
+  __device__ __forceinline__ void add_bias_gradients(int step, const float (&dscores)[Fragment::kValues],
+                                                     const Buckets& buckets) {
+    static_assert(V::kHeldTiles == 1);
+    if (problem_.dbias.position != nullptr) dbias_.add_positions(work_.first_streamed + step, dscores);
+    if (problem_.dbias.time == nullptr) return;
+    // Once every warp has multiplied by this step's two tiles, they are free until the next step.
+    __syncthreads();
+    using Window = BucketWindow<2 * V::kTileBytes / (kWarpgroup / kWarp)>;
+    // Known to be the same in a warp, it joins the atomics' addresses for free.
+    const int warp = __shfl_sync(~0U, threadIdx.x / kWarp, 0);
+    dbias_.add_times(dscores, buckets, shared_pointer<Window>(streamed(step, 0))[warp]);
   }
 
   template <class Use>
@@ -145,15 +184,12 @@ class Block {
     if constexpr (sums_weights(kPass)) use(1);
   }
 
-  __device__ __forceinline__ GatheredGradients gathered() const {
-    return {problem_, static_cast<float*>(__cvta_shared_to_generic(held(V::kHeldTiles, 0)))};
-  }
-
   __device__ __forceinline__ void store(int sum, std::uint32_t spare) const {
     const Rows<char>& to = tensors_.sum[sum];
     const int first = own_tile() * kTileRows;
-    store_tile<Number>(sums_[sum], factor_of_sum(problem_, sum), spare, to.at(work_.first_row + first, head_),
-                       to.row_bytes, work_.length - first);
+    store_tile<Number, Layout::kHeldOrder>(sums_[sum], factor_of_sum(problem_, sum), spare,
+                                           to.at(work_.first_row + first, head_), to.row_bytes,
+                                           work_.length - first);
   }
 
   const Problem& problem_;
@@ -161,7 +197,9 @@ class Block {
   Assignment work_;
   int head_;
   int warpgroup_;
-  Loader streams_[2];
+  Loader<Layout::kStreamedOrder> streams_[2];
+  BlockBias<V, kPass, Layout, kBiasAhead> bias_;
+  BlockBiasGradients dbias_;
   Fragment sums_[2][V::kPanels] = {};
 };
 

@@ -12,10 +12,10 @@ __device__ __forceinline__ void run_block(const Problem& problem, std::uint32_t 
   if (work.steps > 0) Block<V, kPass>(problem, work, static_cast<int>(block % heads)).run();
 }
 
-// Two blocks share an SM, so one multiplies while the other weighs, loads or stores.
+// Blocks share an SM, so one multiplies while another weighs, loads or stores.
 // The backward's two passes are one launch, so that the second finds the tensors in L2.
 template <class V, bool kBackward>
-__global__ void __launch_bounds__(V::kThreads, 2)
+__global__ void __launch_bounds__(V::kThreads, attention_blocks_per_sm(V::kHeadDim, V::kBias, kHasWgmma))
     attention_kernel(Overlap overlap, const __grid_constant__ Problem problem) {
   overlap.begin([] {});
   if constexpr (!kBackward) {
@@ -27,20 +27,29 @@ __global__ void __launch_bounds__(V::kThreads, 2)
   }
 }
 
+// Of one pass.
+template <class V>
+std::int64_t count_blocks(const Problem& problem) {
+  return count_slots(problem.batch, V::kHeldTiles) * problem.batch.heads;
+}
+
+// As much as leaves room for two blocks on an SM; each has a kilobyte reserved.
+inline int spare_shared_bytes(int taken) {
+  return std::max(std::min(most_shared_bytes(), kHopperSharedBytes / 2 - 1024) - taken, 0);
+}
+
 template <class V, bool kBackward>
 Status launch_variant(Problem problem, const Card& card, Launch launch) {
   constexpr int kPasses = kBackward ? 2 : 1;
-  constexpr int kTileBytes = V::shared_bytes(kPasses);
-  // As much as leaves room for two blocks on an SM; each has a kilobyte reserved.
-  const int spare = std::max(std::min(most_shared_bytes(), kHopperSharedBytes / 2 - 1024) - kTileBytes, 0);
-  if (kBackward && V::kBias) share_out_gathered_weights(problem, spare / 4);
-  const int shared_bytes = kTileBytes + 4 * (problem.gathered_positions + problem.gathered_times);
+  constexpr int kFixedBytes = V::shared_bytes(kPasses);
+  const int spare = spare_shared_bytes(kFixedBytes);
+  plan_time_cache(problem, spare);
+  const int shared_bytes = kFixedBytes + time_cache_bytes(problem.cached_times);
   auto* kernel = attention_kernel<V, kBackward>;
-  if (cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kTileBytes + spare) !=
+  if (cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kFixedBytes + spare) !=
       cudaSuccess)
     return Status::launch_failed;
-  const auto blocks =
-      static_cast<std::uint32_t>(count_slots(problem.batch, V::kHeldTiles) * problem.batch.heads * kPasses);
+  const auto blocks = static_cast<std::uint32_t>(count_blocks<V>(problem) * kPasses);
   return launch_kernel(kernel, card, {blocks, V::kThreads, 1, static_cast<std::size_t>(shared_bytes)}, launch,
                        problem);
 }
@@ -48,6 +57,13 @@ Status launch_variant(Problem problem, const Card& card, Launch launch) {
 template <class Number, int kHeadDim, bool kBackward>
 Status launch_tuned(const Problem& problem, Launch launch) {
   const Card card = current_card();
+  if constexpr (!kBackward && suits_wide_attention_with_bias(kHeadDim)) {
+    using Wide = Variant<Number, kHeadDim, true, kWideAttention>;
+    const bool has_room =
+        time_cache_bytes(wanted_times(problem)) <= spare_shared_bytes(Wide::shared_bytes(1));
+    if (problem.has_bias() && has_room && suits_wide_attention(card, count_blocks<Wide>(problem)))
+      return launch_variant<Wide, false>(problem, card, launch);
+  }
   if (problem.has_bias())
     return launch_variant<Variant<Number, kHeadDim, true, kPlainAttention>, kBackward>(problem, card, launch);
   if constexpr (kBackward) {
@@ -55,9 +71,8 @@ Status launch_tuned(const Problem& problem, Launch launch) {
   } else {
     using Wide = Variant<Number, kHeadDim, false, kWideAttention>;
     using Deep = Variant<Number, kHeadDim, false, kDeepAttention>;
-    const bool wide =
-        Deep::shared_bytes(1) > most_shared_bytes() ||
-        suits_wide_attention(card, count_slots(problem.batch, Wide::kHeldTiles) * problem.batch.heads);
+    const bool wide = Deep::shared_bytes(1) > most_shared_bytes() ||
+                      suits_wide_attention(card, count_blocks<Wide>(problem));
     return wide ? launch_variant<Wide, false>(problem, card, launch)
                 : launch_variant<Deep, false>(problem, card, launch);
   }

@@ -4,6 +4,7 @@
 
 #include "kernels/attention/schedule.h"
 #include "kernels/attention/scores.h"
+#include "kernels/attention/tile_order.h"
 #include "kernels/math/vectors.h"
 
 namespace gpubench::kernels::on_host {
@@ -13,6 +14,7 @@ using namespace attention;
 
 constexpr int kHeldTiles = 2;
 constexpr int kMostHeadDim = 128;
+constexpr int kSpareBytes = 16 * 1024;  // about what a block has on Hopper
 
 // One block of the GPU's kernel, a row at a time.
 template <class Number>
@@ -24,7 +26,8 @@ class HostBlock {
         pass_(pass),
         work_(work),
         head_(head),
-        bias_index_(problem, work.sequence, work.length) {}
+        bias_index_(problem, work.sequence, work.length),
+        close_(problem.bias.time != nullptr && bias_index_.has_close_stamps(work, 0, 1)) {}
 
   void run() const {
     const int end = std::min((work_.first_held + kHeldTiles) * kTileRows, work_.length);
@@ -56,13 +59,24 @@ class HostBlock {
     for (std::int64_t i = 0; i < problem_.batch.head_dim; ++i) sum[i] += rounded * right[i];
   }
 
-  void add_score(Pair& sums, const Pair& held, const Pair& streamed, int query, int key) const {
+  std::uint32_t bucket(int query, int key) const {
+    if (!close_) return bias_index_.time(query, key);
+    return problem_.close_stamps.bucket(static_cast<std::uint32_t>(*bias_index_.stamp(query, true)),
+                                        static_cast<std::uint32_t>(*bias_index_.stamp(key, false)));
+  }
+
+  void add_score(Pair& sums, const Pair& held, const Pair& streamed, int row, int other) const {
+    const int query = holds_queries(pass_) ? row : other;
+    const int key = holds_queries(pass_) ? other : row;
+    const int distance =
+        distance_on(pass_, row / kTileRows, other / kTileRows, other % kTileRows - row % kTileRows);
+    const bool unmasked = bias_index_.has_distance(distance);
     const AttentionBias& bias = problem_.bias;
-    const int position = bias_index_.position(query, key);
-    const std::uint32_t time = bias.time != nullptr ? bias_index_.time(query, key) : 0;
+    const int position = bias_index_.position(distance);
+    const std::uint32_t time = bias.time != nullptr ? bucket(query, key) : 0;
     float score = dot(held[0], streamed[0]);
-    if (bias.position != nullptr) score += bias.position[position] / problem_.alpha;
-    if (bias.time != nullptr) score += bias.time[time] / problem_.alpha;
+    if (bias.position != nullptr && unmasked) score += bias.position[position] * problem_.inverse_alpha;
+    if (bias.time != nullptr) score += bias.time[time] * problem_.inverse_alpha;
     const ValueAndSlope weight = weigh(key > query ? kMaskedDot : score, problem_.alpha);
     if (sums_weights(pass_)) add(sums[1], weight.value, streamed[1]);
     if (!sums_dscores(pass_)) return;
@@ -70,7 +84,7 @@ class HostBlock {
     add(sums[0], dscore, streamed[0]);
     if (pass_ != Pass::dq) return;
     const float dbias = dscore * problem_.inverse_length;
-    if (problem_.dbias.position != nullptr) problem_.dbias.position[position] += dbias;
+    if (problem_.dbias.position != nullptr && unmasked) problem_.dbias.position[position] += dbias;
     if (problem_.dbias.time != nullptr) problem_.dbias.time[time] += dbias;
   }
 
@@ -80,8 +94,7 @@ class HostBlock {
     const int end = std::min((work_.first_streamed + work_.steps) * kTileRows, work_.length);
     for (int other = work_.first_streamed * kTileRows; other < end; ++other) {
       if (!work_.meets(pass_, row / kTileRows, other / kTileRows)) continue;
-      add_score(sums, held, load(tensors_.streamed, other), holds_queries(pass_) ? row : other,
-                holds_queries(pass_) ? other : row);
+      add_score(sums, held, load(tensors_.streamed, other), row, other);
     }
     for (int sum = 0; sum < 2; ++sum) {
       if (tensors_.sum[sum].data == nullptr) continue;
@@ -97,10 +110,12 @@ class HostBlock {
   Assignment work_;
   int head_;
   BiasIndex bias_index_;
+  bool close_;
 };
 
-void run_pass(const Problem& problem, Pass pass) {
+void run_pass(Problem problem, Pass pass) {
   if (problem.is_empty()) return;
+  plan_time_cache(problem, kSpareBytes);
   visit_16_bit(problem.batch.dtype, [&]<class Number>(Number) {
     for (std::uint32_t slot = 0; slot < count_slots(problem.batch, kHeldTiles); ++slot) {
       const Assignment work = assign<kHeldTiles>(problem.batch, pass, slot);

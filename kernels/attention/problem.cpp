@@ -87,7 +87,8 @@ Status forward_problem(RaggedBatch batch, Qkv<const void> x, AttentionBias bias,
   const PassTensors tensors{
       {check.input(x.q)}, {check.input(x.k), check.input(x.v)}, {{}, check.output(out)}};
   if (check.status() == Status::ok)
-    problem = {batch, alpha_of(batch), inverse_of(batch.max_length), tensors, {}, bias, {}};
+    problem = {batch, alpha_of(batch), 1 / alpha_of(batch), inverse_of(batch.max_length), tensors, {}, bias,
+               {}};
   return check.status();
 }
 
@@ -100,8 +101,21 @@ Status backward_problem(RaggedBatch batch, Qkv<const void> x, AttentionBias bias
                             {of_queries.held[0], of_queries.held[1]},
                             {check.output(dx.k), check.output(dx.v)}};
   if (check.status() == Status::ok)
-    problem = {batch, alpha_of(batch), inverse_of(batch.max_length), of_queries, of_keys, bias, dbias};
+    problem = {
+        batch, alpha_of(batch), 1 / alpha_of(batch), inverse_of(batch.max_length), of_queries, of_keys, bias,
+        dbias};
   return check.status();
+}
+
+int wanted_times(const Problem& problem) {
+  if (problem.bias.time == nullptr) return 0;
+  return static_cast<int>(std::min<std::int64_t>(problem.time_weights(), kMostCachedTimes));
+}
+
+void plan_time_cache(Problem& problem, int spare_bytes) {
+  if (problem.bias.time == nullptr) return;
+  problem.cached_times = std::min(wanted_times(problem), spare_bytes / 16 * 4);
+  problem.close_stamps = CloseStamps(problem.bias.buckets, problem.cached_times);
 }
 
 }  // namespace gpubench::kernels::attention

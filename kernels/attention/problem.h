@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "gpubench/attention.h"
+#include "kernels/attention/time_buckets.h"
 #include "kernels/math/portable.h"
 
 namespace gpubench::kernels::attention {
@@ -43,13 +44,14 @@ struct PassTensors {
 struct Problem {
   RaggedBatch batch;
   float alpha;
+  float inverse_alpha;
   float inverse_length;
   PassTensors of_queries;
   PassTensors of_keys;
   AttentionBias bias;
   BiasGradients dbias;
-  int gathered_positions = 0;  // how many of each table's gradients a block first adds up in shared memory
-  int gathered_times = 0;
+  int cached_times = 0;  // weights that a block keeps in shared memory
+  CloseStamps close_stamps;
 
   GPUBENCH_INLINE const PassTensors& tensors(Pass pass) const {
     return holds_queries(pass) ? of_queries : of_keys;
@@ -65,5 +67,14 @@ Status forward_problem(RaggedBatch batch, Qkv<const void> x, AttentionBias bias,
                        Problem& problem);
 Status backward_problem(RaggedBatch batch, Qkv<const void> x, AttentionBias bias, Heads<const void> dy,
                         Qkv<void> dx, BiasGradients dbias, Problem& problem);
+
+// How many time weights a block would keep in shared memory, given the room.
+int wanted_times(const Problem& problem);
+
+// The cache is filled 16 bytes at a time.
+constexpr int time_cache_bytes(int weights) { return (weights + 3) / 4 * 16; }
+
+// Sets `cached_times` and `close_stamps`, for a block with so much shared memory to spare.
+void plan_time_cache(Problem& problem, int spare_bytes);
 
 }  // namespace gpubench::kernels::attention

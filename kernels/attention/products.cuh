@@ -3,7 +3,7 @@
 // A warpgroup's matrix products: wgmma on Hopper, mma.sync elsewhere. Both keep a Fragment in the same
 // registers. A product may run in the background from begin_products() until wait_for_products().
 //
-//   multiply_tiles(dots, a, b)         dots = a·bᵀ
+//   multiply_tiles(dots, a, b)         dots = a·bᵀ, or dots += a·bᵀ with kAdd
 //   add_product(sum, left, b, ...)     sum += left·b, over one band of 16 rows in one panel of b
 
 #include <cstdint>
@@ -51,6 +51,8 @@ __device__ __forceinline__ void pin(Band& band) {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+constexpr bool kHasWgmma = true;
+
 __device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void end_product_group() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
@@ -75,12 +77,14 @@ __device__ __forceinline__ std::uint64_t descriptor(std::uint32_t tile, std::uin
                : __VA_ARGS__)
 
 // After the operands come: whether to add to the old values, the operands' signs, and which are transposed.
-template <class Number, int kHeadDim>
+template <class Number, int kHeadDim, bool kAdd = false>
 __device__ __forceinline__ void multiply_tiles(Fragment& dots, std::uint32_t a, std::uint32_t b) {
-  GPUBENCH_FOR_TYPE(GPUBENCH_WGMMA, "=f", dots.value, "%32, %33, 0, 1, 1, 0, 0", "l"(descriptor(a, 0)),
-                    "l"(descriptor(b, 0)))
+  if constexpr (!kAdd) {
+    GPUBENCH_FOR_TYPE(GPUBENCH_WGMMA, "=f", dots.value, "%32, %33, 0, 1, 1, 0, 0", "l"(descriptor(a, 0)),
+                      "l"(descriptor(b, 0)))
+  }
 #pragma unroll
-  for (int column = 16; column < kHeadDim; column += 16) {
+  for (int column = kAdd ? 0 : 16; column < kHeadDim; column += 16) {
     const int offset = column / kPanelColumns * kPanelBytes + column % kPanelColumns * 2;
     GPUBENCH_FOR_TYPE(GPUBENCH_WGMMA, "+f", dots.value, "%32, %33, 1, 1, 1, 0, 0", "l"(descriptor(a, offset)),
                       "l"(descriptor(b, offset)))
@@ -89,15 +93,18 @@ __device__ __forceinline__ void multiply_tiles(Fragment& dots, std::uint32_t a, 
 
 template <class Number>
 __device__ __forceinline__ void add_product(Fragment& sum, const Band& left, std::uint32_t tile, int panel,
-                                            int band){
-    GPUBENCH_FOR_TYPE(GPUBENCH_WGMMA, "+f", sum.value, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1",
-                      "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]),
-                      "l"(descriptor(tile, panel* kPanelBytes + band * kBandRows * kPanelRowBytes)))}
+                                            int band) {
+  GPUBENCH_FOR_TYPE(GPUBENCH_WGMMA, "+f", sum.value, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1",
+                    "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]),
+                    "l"(descriptor(tile, panel * kPanelBytes + band * kBandRows * kPanelRowBytes)))
+}
 
 #undef GPUBENCH_WGMMA
 #undef GPUBENCH_EIGHT
 
 #else
+
+constexpr bool kHasWgmma = false;
 
 __device__ __forceinline__ void begin_products() {}
 __device__ __forceinline__ void end_product_group() {}
@@ -124,11 +131,11 @@ __device__ __forceinline__ void add_square(float* sum, const Band& left, const B
   }
 }
 
-template <class Number, int kHeadDim>
+template <class Number, int kHeadDim, bool kAdd = false>
 __device__ __forceinline__ void multiply_tiles(Fragment& dots, std::uint32_t a, std::uint32_t b) {
   const std::uint32_t lane = threadIdx.x % kWarp;
   const std::uint32_t own_row = threadIdx.x % kWarpgroup / kWarp * 16 + lane % 16;
-  dots = {};
+  if constexpr (!kAdd) dots = {};
 #pragma unroll
   for (int chunk = 0; chunk < kHeadDim / 8; chunk += 2) {
     Band left;

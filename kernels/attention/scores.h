@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "kernels/attention/problem.h"
+#include "kernels/attention/schedule.h"
 #include "kernels/math/fast_math.h"
 
 namespace gpubench::kernels::attention {
@@ -29,35 +29,44 @@ GPUBENCH_INLINE float factor_of_sum(const Problem& problem, int index) {
   return (index == 0 ? problem.alpha : -kLn2) * problem.inverse_length;
 }
 
-// Exact: the root only has to be within a half.
-GPUBENCH_INLINE std::uint32_t time_bucket(std::int64_t elapsed, std::uint32_t buckets) {
-  const std::uint32_t last = 60 * buckets * buckets;
-  const auto bounded = static_cast<std::uint32_t>(elapsed < 0 ? 0 : elapsed < last ? elapsed : last);
-  constexpr float kRounder = 0x1p23F;
-  const float root = multiply_add(fast_sqrt(static_cast<float>(bounded)), 0.12909944F, kRounder);
-  const std::uint32_t nearest = bits_as<std::uint32_t>(root) & 0xFFFFU;
-  return nearest - (60 * nearest * nearest > bounded ? 1 : 0);
-}
-
 // Where a query and a key of one sequence find their weights. Rows past its end count as its last.
 class BiasIndex {
  public:
   GPUBENCH_INLINE BiasIndex(const Problem& problem, int sequence, int length)
-      : problem_(problem), first_stamp_(sequence * (problem.batch.max_length + 1)), last_(length - 1) {}
+      : problem_(problem), sequence_(sequence), length_(length) {}
 
-  GPUBENCH_INLINE int position(int query, int key) const {
-    return std::min(key, last_) - std::min(query, last_) + static_cast<int>(problem_.batch.max_length) - 1;
+  // A distance is a query less a key.
+  GPUBENCH_INLINE bool has_distance(int distance) const { return distance >= 0 && distance < length_; }
+  GPUBENCH_INLINE int position(int distance) const {
+    return static_cast<int>(problem_.batch.max_length) - 1 - distance;
+  }
+
+  GPUBENCH_INLINE const std::int64_t* stamp(int row, bool of_query) const {
+    return stamps() + (std::min(row, length_ - 1) + (of_query ? 1 : 0));
   }
   GPUBENCH_INLINE std::uint32_t time(int query, int key) const {
-    const std::int64_t* stamps = problem_.bias.timestamps + first_stamp_;
-    return time_bucket(stamps[std::min(query, last_) + 1] - stamps[std::min(key, last_)],
+    return time_bucket(*stamp(query, true) - *stamp(key, false),
                        static_cast<std::uint32_t>(problem_.bias.buckets));
   }
 
+  // One thread's share of the stamps that a block meets. Its held rows are among its streamed ones.
+  GPUBENCH_INLINE bool has_close_stamps(const Assignment& work, int thread, int threads) const {
+    const int first = work.first_streamed * kTileRows;
+    const int last = std::min(first + work.steps * kTileRows, length_);
+    bool close = true;
+    for (int i = first + thread; i <= last; i += threads)
+      close &= problem_.close_stamps.admits(stamps()[i], stamps()[first]);
+    return close;
+  }
+
  private:
+  GPUBENCH_INLINE const std::int64_t* stamps() const {
+    return problem_.bias.timestamps + sequence_ * (problem_.batch.max_length + 1);
+  }
+
   const Problem& problem_;
-  std::int64_t first_stamp_;
-  int last_;
+  int sequence_;
+  int length_;
 };
 
 }  // namespace gpubench::kernels::attention

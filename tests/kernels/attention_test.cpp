@@ -1,8 +1,11 @@
 #include <cmath>
 #include <set>
 
+#include "core/random.h"
+#include "kernels/attention/fixed_point.h"
 #include "kernels/attention/schedule.h"
 #include "kernels/attention/scores.h"
+#include "kernels/attention/tile_order.h"
 #include "ops/attention/family.h"
 #include "ops/common/library.h"
 #include "support/devices.h"
@@ -76,6 +79,85 @@ TEST(AttentionBias, BucketsAreExactAtEveryEdge) {
   EXPECT_EQ(time_bucket(INT64_MAX, 10), 10);
 }
 
+TEST(AttentionBias, CloseStampsHaveTheSameBucketsAndOnlyCachedOnes) {
+  constexpr std::int64_t kFirst = (std::int64_t{1} << 32) - 7;
+  std::vector<std::int64_t> stamps;
+  for (const std::int64_t edge : {0LL, 60LL * 50 * 50, 1LL << 30, 1LL << 31, 1LL << 32}) {
+    for (const int off : {-1, 0, 1}) stamps.insert(stamps.end(), {kFirst + edge + off, kFirst - edge + off});
+  }
+  for (const std::uint32_t buckets : {0, 49, 50, 2048, 8192}) {
+    for (const std::uint32_t cached : {0U, std::min(50U, buckets), buckets, buckets + 1}) {
+      const CloseStamps close(buckets, cached);
+      EXPECT_EQ(close.admits(kFirst + 1, kFirst), cached > 0);
+      for (const std::int64_t query : stamps) {
+        for (const std::int64_t key : stamps) {
+          if (!close.admits(query, kFirst) || !close.admits(key, kFirst)) continue;
+          ASSERT_EQ(close.bucket(query, key), time_bucket(query - key, buckets));
+          ASSERT_LT(close.bucket(query, key), cached);
+        }
+      }
+    }
+  }
+}
+
+template <class Layout>
+void expect_layout_matches_tensor_cores() {
+  for (std::uint32_t thread = 0; thread < 128; ++thread) {
+    const Layout layout{thread};
+    for (int i = 0; i < 32; ++i) {
+      ASSERT_EQ(row_at(Layout::kHeldOrder, thread / 32 * 16 + thread % 32 / 4 + i / 2 % 2 * 8),
+                layout.first_row() + Layout::row(i));
+      ASSERT_EQ(row_at(Layout::kStreamedOrder, thread % 4 * 2 + i / 4 * 8 + i % 2),
+                layout.first_column() + Layout::column(i));
+    }
+    EXPECT_EQ(Layout{thread + 128}.first_row(), layout.first_row() + kTileRows);
+  }
+}
+
+TEST(AttentionBias, LayoutsNameTheScoresThatTheTensorCoresDealOut) {
+  expect_layout_matches_tensor_cores<Scatter>();
+  expect_layout_matches_tensor_cores<Patch>();
+  for (int i = 0; i < 32; ++i) EXPECT_EQ(Patch::index(Patch::row(i), Patch::column(i)), i);
+}
+
+TEST(AttentionBias, ALaneCollectsItsOwnDistancesInThisTileOrTheNext) {
+  for (std::uint32_t thread = 0; thread < 128; ++thread) {
+    const Patch patch{thread};
+    for (int i = 0; i < Patch::kDiagonals; ++i) {
+      const int rank = patch.rank() - i / Patch::kRows;
+      const Patch from{thread / 32 * 32 + Patch::lane_of_rank(rank)};
+      ASSERT_EQ(distance_on(Pass::dq, 5, 2, from.first_diagonal() + i),
+                distance_on(Pass::dq, 5, rank < 0 ? 3 : 2, patch.first_diagonal() + i % Patch::kRows));
+    }
+  }
+}
+
+TEST(AttentionBias, FixedPointNeitherOverflowsNorBlursATerm) {
+  for (const float most : {1e-26F, 0.3F, 1.0F, 3e38F}) {
+    const FixedPoint fixed(most);
+    // Each of a lane's 32 terms may be rounded up.
+    EXPECT_LT(32 * (std::int64_t{fixed.encode(most)} + 32), INT32_MAX);
+    EXPECT_FALSE(fixed.blurs(most / 30'000));
+    EXPECT_FALSE(fixed.blurs(0));
+    for (int shrunk = 0; shrunk < 2500; ++shrunk) {
+      const float term = most * std::pow(-0.99F, static_cast<float>(shrunk));
+      const float sum = fixed.decode(fixed.encode(term)) + (fixed.blurs(term) ? fixed.rest(term) : 0);
+      ASSERT_NEAR(sum / term, 1, 0x1.01p-12);
+    }
+  }
+}
+
+TEST(AttentionBias, FixedPointLeavesEveryTermAFloatBesideOneThatIsNotFinite) {
+  for (const float most : {INFINITY, NAN}) {
+    const FixedPoint fixed(most);
+    for (const float term : {1.0F, most}) {
+      EXPECT_EQ(fixed.decode(fixed.encode(term)), 0);
+      EXPECT_TRUE(fixed.blurs(term));
+      EXPECT_THAT(fixed.rest(term), testing::NanSensitiveFloatEq(term));
+    }
+  }
+}
+
 class Attention : public OnEachDevice {
  protected:
   std::vector<LabelledProvider> providers() const {
@@ -111,6 +193,48 @@ TEST_P(Attention, TakesEachBiasInEachDirection) {
   }
 }
 
+TEST_P(Attention, TakesAnyTimestamps) {
+  using Stamp = std::int64_t (*)(std::int64_t);
+  const std::pair<const char*, Stamp> kinds[] = {
+      {"unsorted", [](std::int64_t i) -> std::int64_t { return random_bits(1, i) % 400'000'000; }},
+      {"beyond 32 bits", [](std::int64_t i) -> std::int64_t { return random_bits(2, i) % (1ULL << 33); }},
+      {"in bursts", [](std::int64_t i) -> std::int64_t { return i / 23 * 900'000 + i - 4'000'000; }}};
+  for (const std::int64_t buckets : {2048, 8192}) {
+    const Case problem = attention_case({2, 1, 180, buckets}, Mode::fwd_bwd,
+                                        {{"bias", "all"}, {"head_dim", std::int64_t{64}}});
+    Arena arena(device());
+    CaseMemory memory(device(), arena, resolve(problem), 1);
+    const auto oracle = op_of(problem).oracle(memory.problem(), device(), {});
+    oracle->fill(memory.slots(1));
+    const gpubench::attention::Operands o = gpubench::attention::operands_of(problem, memory.tensors(0));
+    for (const auto& [name, stamp] : kinds) {
+      std::vector<std::int64_t> stamps(o.sequences * (o.max_length + 1));
+      for (std::int64_t i = 0; i < std::ssize(stamps); ++i) stamps[i] = stamp(i);
+      device().copy(const_cast<std::int64_t*>(o.timestamps), stamps.data(), 8 * std::ssize(stamps));
+      std::get<Launcher>(builtin("fused").provider(memory.problem(), device()))
+          .launch(memory.tensors(0), device().stream());
+      EXPECT_EQ(oracle->grade(memory.slots(1)).value().grade, Grade::strict) << name << ", " << buckets;
+    }
+  }
+}
+
+TEST_P(Attention, TakesTimeWeightsAtAnyAddress) {
+  const Case problem = attention_case({2, 1, 90, 201}, Mode::fwd_bwd, {{"bias", "time"}});
+  Arena arena(device());
+  CaseMemory memory(device(), arena, resolve(problem), 1);
+  const auto oracle = op_of(problem).oracle(memory.problem(), device(), {});
+  oracle->fill(memory.slots(1));
+  Tensors tensors = memory.tensors(0);
+  const void* table = gpubench::attention::operands_of(problem, tensors).time;
+  TensorView& time = *std::ranges::find(tensors.inputs, table, &TensorView::data);
+  const Buffer moved = device().allocate(4 * (time.elements() + 1));
+  time.data = moved.get() + 4;
+  device().copy(time.data, table, 4 * time.elements());
+  std::get<Launcher>(builtin("fused").provider(memory.problem(), device()))
+      .launch(tensors, device().stream());
+  EXPECT_EQ(oracle->grade(memory.slots(1)).value().grade, Grade::strict);
+}
+
 using GpuHugeAttention = OnGpu;
 
 TEST_F(GpuHugeAttention, TablesMayOutgrowSharedMemory) {
@@ -121,9 +245,10 @@ TEST_F(GpuHugeAttention, TablesMayOutgrowSharedMemory) {
 TEST_P(Attention, TakesManySequencesOfRandomLength) {
   for (const DType dtype : {DType::bf16, DType::fp16}) {
     for (const std::int64_t width : {64, 128}) {
-      const Shape shape = on_gpu() ? Shape{40, 6, 330, 1} : Shape{9, 1, 40, 1};
-      expect_strict(
-          attention_case(shape, Mode::fwd_bwd, {{"head_dim", width}, {"lengths", "random"}}, dtype));
+      const Shape shape = on_gpu() ? Shape{40, 6, 330, 400} : Shape{9, 1, 40, 400};
+      for (const char* bias : {"none", "all"})
+        expect_strict(attention_case(shape, Mode::fwd_bwd,
+                                     {{"head_dim", width}, {"lengths", "random"}, {"bias", bias}}, dtype));
     }
   }
 }
