@@ -1,4 +1,7 @@
-"""The docs' examples run as they are shown. A block marked `sh gpu` needs a card."""
+"""The docs' examples run as they are shown.
+
+A block marked `sh gpu` needs a card. A command that is meant to fail ends in `# exits with N`.
+"""
 
 import re
 import sys
@@ -32,7 +35,8 @@ def test_a_pages_examples_run_in_order(cli, page, marker):
     cli.environment["PATH"] = f"{PROGRAM.parent}:{cli.folder}/bin:{cli.environment['PATH']}"
     interpreter = ["python3"] if marker == "python" else ["bash", "-e", "-o", "pipefail"]
     for text in blocks(page, marker):
-        cli.run_script(*interpreter, "-c", text)
+        script = re.sub(r"^(.*)# exits with (\d)$", r"got=0; \1 || got=$?; test $got = \2", text, flags=re.M)
+        cli.run_script(*interpreter, "-c", script)
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.name)
