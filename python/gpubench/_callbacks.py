@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 _PACKAGE = str(Path(__file__).parent)
 MUCH_MEMORY = 1 << 32
+_TRITON_LACKS_GPU = (
+    'Triton found no GPU ("0 active drivers"); run it on one, or set TRITON_INTERPRET=1 to check the kernel '
+    "on the CPU, with small --sizes"
+)
 
 
 def _traceback_text(error: BaseException) -> str:
@@ -43,6 +47,8 @@ def _failure(error: BaseException) -> tuple[Status, str]:
         return Status.DECLINED, str(error).partition(" This could be because")[0] or "it is not implemented"
     if isinstance(error, WrongResultError):
         return Status.WRONG, str(error)
+    if isinstance(error, RuntimeError) and str(error).startswith("0 active drivers"):
+        return Status.FAILED, _TRITON_LACKS_GPU
     return Status.FAILED, str(error) if isinstance(error, ProviderError) else _traceback_text(error)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from gpubench._errors import ProviderError
 from gpubench._packages import require
 from gpubench._problem import FILLED, Function, Problem, Solution, Tensors
 from gpubench._user_op import OpError, load_module
@@ -137,7 +138,17 @@ def _inputs_by_name(parameters: list[Parameter], problem: Problem) -> dict[str, 
     return {p.name: places[p.name] for p in asked if p.name in places}
 
 
+def _is_triton_kernel(function: object) -> bool:
+    """Also one under `triton.autotune` or in the interpreter. Triton need not be installed."""
+    return any(kind.__module__.startswith("triton.runtime.") for kind in type(function).__mro__)
+
+
 def solve_with(function: Function, problem: Problem) -> Solution:
+    if _is_triton_kernel(function):
+        raise ProviderError(
+            "it is a @triton.jit kernel, which needs a grid; name a Python function that takes the tensors "
+            "and launches it, as in `def run(x, out): kernel[grid](x, out, ...)`"
+        )
     if isinstance(function, type) and issubclass(function, torch.nn.Module):
         function = function().to(problem.device)
     signature = _Signature.of(function)
@@ -167,9 +178,8 @@ def solve_with(function: Function, problem: Problem) -> Solution:
         if slots and (
             wanted > len(operands) or (len(operands) > len(slots) and not signature.takes_any_positional)
         ):
-            raise NotImplementedError(
-                f"it takes {wanted} tensors, and this op and layout give {len(operands)}"
-            )
+            takes = "1 tensor" if wanted == 1 else f"{wanted} tensors"
+            raise NotImplementedError(f"it takes {takes}, and this op and layout give {len(operands)}")
         # They go by position as far as possible, since some functions accept nothing else.
         named |= {p.name: operand for p, operand in zip(slots, operands, strict=False)}
         positional = []

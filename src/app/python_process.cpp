@@ -35,7 +35,10 @@ main(*sys.argv[2:])
 
 std::string python_program(const Options& run) {
   const Given* given = run.find("python");
-  if (given == nullptr) return "python3";
+  if (given == nullptr) {
+    const std::string installed = environment("GPUBENCH_INSTALLED_PYTHON");  // from the wheel's command
+    return installed.empty() ? "python3" : installed;
+  }
   if (!find_program(given->single()))
     given->fail(fmt::format("there is no program '{}'", shortened(given->single())));
   return given->single();

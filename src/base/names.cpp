@@ -93,6 +93,10 @@ std::string shortened(std::string_view text, std::size_t most_bytes) {
   return printable(text.substr(0, most_bytes)) + "...";
 }
 
+std::string counted(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string bytes_to_text(double bytes) {
   constexpr auto kUnits = name_list("B", "kB", "MB", "GB", "TB", "PB", "EB");
   std::size_t unit = 0;

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +26,9 @@ std::string printable(std::string_view text);
 
 // A user's text for a message: printable, and cut short if it is long.
 std::string shortened(std::string_view text, std::size_t most_bytes = 80);
+
+// "1 call", "2 calls"
+std::string counted(std::uint64_t count, std::string_view noun);
 
 // Decimal units, as the bandwidths use: "512 B", "1.5 MB", "12.9 GB".
 std::string bytes_to_text(double bytes);

@@ -37,7 +37,8 @@ Command history_command() {
   std::vector<OptionInfo> options =
       gate_options("Judge despite: noisy, incomplete, device, timer, cache, context, op");
   options.insert(options.begin() + 1,
-                 {"accept", "", Arity::list, Scope::run, "COMMIT", "Make this commit's level the new base"});
+                 {"accept", "", Arity::list, Scope::run, "COMMIT",
+                  "Make the level of this commit, or of the run with this start time, the new base"});
   return {"history",        "Find the steps and drifts in saved runs, and the commits that brought them",
           options,          examine_history,
           "FILE|FOLDER...", 1,

@@ -41,7 +41,7 @@ std::string dry_run_text(const std::vector<Job>& jobs, bool as_json) {
   }
   if (as_json) return "{\"cases\": [\n  " + join(lines, ",\n  ") + "\n]}\n";
   lines.push_back(
-      fmt::format("{} cases, {} rows{}\n", jobs.size(), rows,
+      fmt::format("{}, {}{}\n", counted(jobs.size(), "case"), counted(rows, "row"),
                   most > 0 ? "; the largest needs " + bytes_to_text(static_cast<double>(most)) : ""));
   return join(lines, "\n");
 }
@@ -108,7 +108,8 @@ int execute(const Invocation& invocation, bool timed) {
   if (outcome.signal != 0) {
     const std::size_t rows = outcome.results.rows.size();
     notice(rows == 0 ? "interrupted before any row was finished, so nothing was written"
-                     : fmt::format("interrupted; the {} finished rows were written", rows));
+                     : fmt::format("interrupted; the {} {} written", counted(rows, "finished row"),
+                                   rows == 1 ? "was" : "were"));
     return kSignalBase + outcome.signal;
   }
   if (const std::optional<std::string> error = op_error_of(outcome.results)) throw UsageError(*error);

@@ -28,6 +28,7 @@ struct Element {
   std::vector<std::pair<std::string, double>> inputs;
   double expected = 0;
   double got = 0;
+  std::string hard_case;  // its id, if the element is not of the row's own case
 };
 
 // "out[3, 17] is 0.5, expected 0.731 (gate = 1, up = 1)"

@@ -16,7 +16,7 @@ constexpr int kWitnesses = 20;  // the most points on each side of a shift that 
 
 double median_limit(std::span<const Point> points) {
   std::vector<double> limits;
-  for (const Point& point : points) limits.push_back(point.limit);
+  for (const Point& point : points) limits.push_back(point.floored(point.limit));
   return median_of(limits);
 }
 
@@ -54,7 +54,8 @@ void add_redefinitions(const History& history, std::vector<Event>& events) {
     if (series.points[0].run > began[key(series)]) ++counts[series.points[0].run];
   }
   for (const auto& [run, count] : counts)
-    events.push_back({run, fmt::format("an op's definition changed, so {} series begin anew", count)});
+    events.push_back({run, fmt::format("an op's definition changed, so {} series {} anew", count,
+                                       count == 1 ? "begins" : "begin")});
 }
 
 }  // namespace
@@ -65,6 +66,12 @@ Cause machine_change(const Run& before, const Run& after) {
   if (old_device.name != device.name || old_device.sm_count != device.sm_count) return Cause::card;
   if (old_device.driver != device.driver) return Cause::driver;
   return old_device.runtime != device.runtime ? Cause::toolkit : Cause::code;
+}
+
+Cause code_change(const Run& before, const Run& after) {
+  const std::string& old_commit = before.header.ci_commit;
+  const std::string& commit = after.header.ci_commit;
+  return old_commit.empty() || commit.empty() || old_commit == commit ? Cause::unknown : Cause::code;
 }
 
 void explain(Shift& shift, const History& history, const Trend& trend, const CompareRules& rules) {
@@ -79,19 +86,22 @@ void explain(Shift& shift, const History& history, const Trend& trend, const Com
   const auto after = drift ? points.subspan(shift.last + 1 - reach, reach)
                            : points.subspan(shift.first, std::min(reach, end - shift.first));
   shift.limit_size = median_limit(after) - median_limit(before);
+  const double limit_change_us = std::exp(median_limit(after)) - std::exp(median_limit(before));
+  const bool limit_is_steady = after[0].in_context && std::abs(limit_change_us) < kContextNoiseUs;
 
   const Run& old_run = history.runs[points[shift.first - 1].run];
   const Run& new_run = history.runs[points[shift.last].run];
   const double beyond_limit = (shift.size - shift.limit_size) * (shift.size > 0 ? 1 : -1);
   if (!drift) shift.cause = machine_change(old_run, new_run);
   if (shift.cause != Cause::code) return;
-  if (!rules.by_limit && beyond_limit < std::min(std::abs(shift.size) / 2, std::max(rules.threshold, 0.01))) {
+  if (!rules.by_limit && !limit_is_steady &&
+      beyond_limit < std::min(std::abs(shift.size) / 2, std::max(rules.threshold, 0.01))) {
     shift.cause = Cause::limit;
   } else if (shift.size > 0 ? mostly_disturbed(after) && !mostly_disturbed(before)
                             : mostly_disturbed(before) && !mostly_disturbed(after)) {
     shift.cause = Cause::disturbance;
-  } else if (!new_run.header.ci_commit.empty() && new_run.header.ci_commit == old_run.header.ci_commit) {
-    shift.cause = Cause::unknown;
+  } else {
+    shift.cause = code_change(old_run, new_run);
   }
 }
 

@@ -34,8 +34,9 @@ class Examiner {
       for (Shift& shift : shifts_[s]) explain(shift, history_, fit.trend, found_.rules);
       if (!is_judged(s)) continue;
       const double level = fit.trend.segments.back().end();
-      if (fit.values.back() - std::min(level, base_of(s, false).value) > tolerated_) slower.push_back(s);
-      if (level - fit.values.back() > tolerated_) faster.push_back(s);
+      const Base base = base_of(s, false);
+      if (fit.values.back() - std::min(level, base.value) > tolerated_over(s, base)) slower.push_back(s);
+      if (level - fit.values.back() > tolerated_over(s, base)) faster.push_back(s);
     }
     std::vector<bool> departed(shifts_.size());
     for (const Departure& departure : find_departures(history_, found_.fits, faster, -1)) add(departure);
@@ -115,16 +116,27 @@ class Examiner {
     return base;
   }
 
+  // The threshold, or more where an added time would pass that by its noise alone.
+  double tolerated_over(int s, const Base& base) const {
+    const Point& last = points(s).back();
+    if (!last.in_context) return tolerated_;
+    if (!found_.rules.by_limit)
+      return std::max(tolerated_, std::log1p(kContextNoiseUs / std::exp(base.value)));
+    const double change_us = std::exp(last.time) - std::exp(points(s)[base.place].time);
+    return std::abs(change_us) < kContextNoiseUs ? HUGE_VAL : tolerated_;
+  }
+
   // How far the series now is above a base, or 0 if that is not beyond the threshold.
   double excess_over(int s, const Base& base, bool departed) const {
     const FittedSeries& fit = found_.fits[s];
     const Segment& level = fit.trend.segments.back();
     const double last = fit.values.back() - base.value;
-    if (departed) return last > tolerated_ ? last : 0;
+    const double tolerated = tolerated_over(s, base);
+    if (departed) return last > tolerated ? last : 0;
     const double held = level.end() - base.value;
     const double margin = 2 * fit.trend.slow_noise * std::sqrt(level.variance() + base.variance);
-    const bool recovered = last <= tolerated_ && last < held - 4 * fit.whole_noise;
-    return held - margin > tolerated_ && !recovered && base.place <= level.last ? held : 0;
+    const bool recovered = last <= tolerated && last < held - 4 * fit.whole_noise;
+    return held - margin > tolerated && !recovered && base.place <= level.last ? held : 0;
   }
 
   // Before a series has shown its noise, a run must vouch for itself.
@@ -133,10 +145,12 @@ class Examiner {
     if (std::ssize(all) >= kRunsThatShowNoise || allows(Obstacle::noisy)) return false;
     const bool base_is_rough =
         std::all_of(all.begin(), all.end() - 1, [](const Point& point) { return point.too_few_samples; });
-    const double last = found_.fits[s].values.back() - base_of(s, false).value;
+    const Base base = base_of(s, false);
+    const double last = found_.fits[s].values.back() - base.value;
+    const double tolerated = tolerated_over(s, base);
     const double margin = 2 * std::max(found_.fits[s].whole_noise, all.back().error());
     return all.back().too_few_samples || base_is_rough ||
-           (beyond ? margin > last : margin > tolerated_ && last + margin > tolerated_);
+           (beyond ? margin > last : margin > tolerated && last + margin > tolerated);
   }
 
   void judge(int s, bool departed) {
@@ -160,6 +174,8 @@ class Examiner {
     if (!explained) {  // Its moves are each too small for a report.
       const int first = excess.base_place + 1;
       Shift drift{s, ShiftKind::drift, first, static_cast<int>(points(s).size()) - 1, size, first, first};
+      drift.cause =
+          code_change(history_.runs[points(s)[excess.base_place].run], history_.runs[points(s).back().run]);
       drift.open = true;
       shifts_[s].push_back(drift);
     }
@@ -176,7 +192,8 @@ class Examiner {
   }
 
   std::string some_series(const std::vector<int>& series) const {
-    return fmt::format("{} series, such as {},", series.size(), shortened(history_.series[series[0]].id));
+    return fmt::format("{} series, {}{},", series.size(), series.size() == 1 ? "" : "such as ",
+                       shortened(history_.series[series[0]].id));
   }
 
   void obstruct_by_machine() {
@@ -190,8 +207,8 @@ class Examiner {
       }
       if (series.empty()) continue;
       found_.obstacles.push_back(
-          fmt::format("{} slowed when {} (--accept COMMIT takes the new level, and --allow {} judges it)",
-                      some_series(series), kChanges.at(cause),
+          fmt::format("{} slowed when {} (--accept {} takes the new level, and --allow {} judges it)",
+                      some_series(series), kChanges.at(cause), run_name(history_.runs.back()),
                       static_cast<Cause>(cause) >= Cause::limit ? "noisy" : "device"));
     }
   }
@@ -202,8 +219,8 @@ class Examiner {
     if (!history_.runs.back().header.complete && !allows(Obstacle::incomplete))
       found_.obstacles.emplace_back("the last run is incomplete (--allow incomplete)");
     if (!noisy_.empty())
-      found_.obstacles.push_back(some_series(noisy_) +
-                                 " have too few samples or runs for their noise (--allow noisy)");
+      found_.obstacles.push_back(some_series(noisy_) + (noisy_.size() == 1 ? " has" : " have") +
+                                 " too few samples or runs for the noise (--allow noisy)");
     bool compared_last = false;
     for (int s = 0; s < std::ssize(shifts_); ++s)
       compared_last = compared_last || (is_judged(s) && points(s).back().run == last_run);
@@ -215,8 +232,8 @@ class Examiner {
     }
     if (!awaited_.empty()) {
       found_.notices.push_back(
-          some_series(awaited_) +
-          " are slow in the last run, but no more than lone runs often are here; the next run will tell");
+          some_series(awaited_) + (awaited_.size() == 1 ? " is" : " are") +
+          " slow in the last run, but no more than lone runs often are here; the next run will tell");
     }
     std::ranges::sort(found_.regressions, {},
                       [](const Excess& excess) { return std::pair(-excess.size, excess.series); });

@@ -13,7 +13,7 @@ namespace gpubench {
 enum class ShiftKind { slower, faster, drift };
 constexpr auto names_of(ShiftKind /*kind*/) { return name_list("slower", "faster", "drift"); }
 
-// `unknown` is a change between two runs of one commit. The causes after it lie in the machine.
+// `unknown` is a change that came with no recorded change of commit. The causes after it lie in the machine.
 enum class Cause { code, unknown, card, driver, toolkit, limit, disturbance };
 constexpr auto names_of(Cause /*cause*/) {
   return name_list("code", "unknown", "card", "driver", "toolkit", "limit", "disturbance");

@@ -68,6 +68,7 @@ class HistoryReader {
     figures.header.command.clear();
     history_.runs.push_back({path, *time, std::move(figures.header)});
     const int method = history_.runs.back().method = method_of(run);
+    const bool in_context = history_.runs.back().header.settings.context != ContextKind::none;
     for (const RowFigures& row : figures.rows) {
       const auto [record, new_id] = record_at_.try_emplace(row.id, history_.records.size());
       if (new_id) history_.records.push_back({row.id});
@@ -77,9 +78,10 @@ class HistoryReader {
       const auto [series, added] = series_at_.try_emplace(
           fmt::format("{} {} {}", method, record->second, digest), history_.series.size());
       if (added) history_.series.push_back({row.id, method});
-      history_.series[series->second].points.push_back(
-          {run, log_of(row.latency_us->median), log_of(row.latency_us->ci_low),
-           log_of(row.latency_us->ci_high), log_of(row.limit_us), row.disturbed, row.too_few_samples});
+      history_.series[series->second].points.push_back({run, log_of(row.latency_us->median),
+                                                        log_of(row.latency_us->ci_low),
+                                                        log_of(row.latency_us->ci_high), log_of(row.limit_us),
+                                                        row.disturbed, row.too_few_samples, in_context});
     }
   }
 
@@ -133,6 +135,16 @@ History read_history(const std::vector<std::string>& operands, const std::set<Ob
   return std::move(reader).finish();
 }
 
+std::string run_name(const Run& run) {
+  constexpr std::size_t kAbbreviation = 12;
+  const std::string& commit = run.header.ci_commit;
+  if (commit.empty()) return shortened(run.header.started);
+  // Only a real hash is told apart by its start.
+  const bool is_hash =
+      commit.find_first_not_of("0123456789abcdef") == std::string::npos && !commit.starts_with("000000");
+  return is_hash ? commit.substr(0, kAbbreviation) : shortened(commit);
+}
+
 int run_of_commit(const History& history, const std::string& commit) {
   constexpr std::size_t kShortestAbbreviation = 4;  // as in git
   const std::string wanted = canonical_name(commit);
@@ -140,7 +152,7 @@ int run_of_commit(const History& history, const std::string& commit) {
   std::string other;
   for (int run = static_cast<int>(history.runs.size()) - 1; run >= 0; --run) {
     const std::string& recorded = history.runs[run].header.ci_commit;
-    if (canonical_name(recorded) == wanted) return run;
+    if (canonical_name(recorded) == wanted || history.runs[run].header.started == commit) return run;
     if (wanted.size() < kShortestAbbreviation || !canonical_name(recorded).starts_with(wanted)) continue;
     if (found < 0) found = run;
     if (recorded != history.runs[found].header.ci_commit) other = recorded;

@@ -2,11 +2,13 @@
 
 // Saved runs in their order, and each row through them.
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <vector>
 
 #include "results/compare.h"
+#include "results/near_zero.h"
 
 namespace gpubench {
 
@@ -26,8 +28,15 @@ struct Point {
   float limit = 0;
   bool disturbed = false;
   bool too_few_samples = false;
+  bool in_context = false;
 
-  double error() const { return std::abs(high - low) / (2 * 1.96); }  // the standard error of `time`
+  // An added time that is within the noise of zero counts as that noise, or its ratios would be wild.
+  double floored(double figure) const {
+    return in_context ? std::max(figure, std::log(kContextNoiseUs)) : figure;
+  }
+  double error() const {
+    return std::abs(floored(high) - floored(low)) / (2 * 1.96);
+  }  // the standard error of `time`
 };
 
 // The times of one id, under one method and one definition of its op.
@@ -66,7 +75,11 @@ struct History {
 // Throws UsageError if there is no run, or if the newest file is damaged.
 History read_history(const std::vector<std::string>& operands, const std::set<Obstacle>& allowed);
 
-// The last run of the commit, which may be abbreviated. Throws UsageError if no run or several commits match.
+// "3f9a1c2e7b4d", or the run's time if it records no commit.
+std::string run_name(const Run& run);
+
+// The last run of the commit, which may be abbreviated, or the run that started at that time.
+// Throws UsageError if no run or several commits match.
 int run_of_commit(const History& history, const std::string& commit);
 
 }  // namespace gpubench

@@ -32,6 +32,9 @@ class PageWriter {
     return {.text = history_.series[series].id, .anchor = fmt::format("s{}", series)};
   }
   static Cell day_of(const Run& run) { return {run.header.started.substr(0, 10)}; }
+  static std::string dated_name(const Run& run) {
+    return run_name(run) + (run.header.ci_commit.empty() ? "" : " on " + day_of(run).text);
+  }
 
   static Cell size_cell(double size, bool open) {
     return {percent_text(size), open ? Tone::bad : size < 0 ? Tone::good : Tone::plain, size};
@@ -55,13 +58,16 @@ class PageWriter {
     const Run& last = history_.runs.back();
     const HistoryRules& rules = findings_.rules;
     std::vector<Cell> lines = {
-        {fmt::format("Last run: {} on {}. First of {} runs: {} on {}.", run_name(last), day_of(last).text,
-                     history_.runs.size(), run_name(first), day_of(first).text)},
+        {history_.runs.size() == 1 ? fmt::format("Only run: {}.", dated_name(last))
+                                   : fmt::format("Last run: {}. First of {} runs: {}.", dated_name(last),
+                                                 history_.runs.size(), dated_name(first))},
         {fmt::format(
             "{}; threshold {:g}%{}{}", run_title(last.header.device, last.header.settings),
             100 * rules.threshold, rules.by_limit ? ", on shares of the limit" : "",
             rules.accepted_run > 0 ? "; accepted at " + run_name(history_.runs[rules.accepted_run]) : "")}};
-    std::ranges::move(context_notes(last.header.settings), std::back_inserter(lines));
+    std::ranges::move(gate_context_notes(last.header.settings), std::back_inserter(lines));
+    if (last.header.ci_commit.empty())
+      lines.push_back({"Runs that record no commit go by their start time. Set GIT_COMMIT to record one."});
     for (const std::string& obstacle : findings_.obstacles)
       lines.push_back({"Cannot judge: " + obstacle, Tone::bad});
     for (const std::string& notice : findings_.notices) lines.push_back({"Notice: " + notice});
@@ -105,9 +111,9 @@ class PageWriter {
                               name_at(shift, shift.first)});
     }
     if (!section.rows.empty()) {
-      section.notes.push_back({fmt::format(
-          "If that is intended, --accept {} makes the last run's level the base.",
-          history_.runs.back().header.ci_commit.empty() ? "COMMIT" : run_name(history_.runs.back()))});
+      section.notes.push_back(
+          {fmt::format("If that is intended, --accept {} makes the last run's level the base.",
+                       run_name(history_.runs.back()))});
     }
     return section;
   }
@@ -135,7 +141,8 @@ class PageWriter {
                      {"kind"},
                      {"by", true},
                      {"cause", false,
-                      "what came with it: code is a new commit, and limit or disturbance means the machine."},
+                      "what came with it: code is a new commit, unknown means that no new commit was "
+                      "recorded, and limit or disturbance means the machine."},
                      {"series", true},
                      {"which", false, "the ids of the series that moved, with * where they differ."}}};
     for (const ShiftGroup& group : findings_.groups) {
@@ -171,7 +178,7 @@ class PageWriter {
     Section section{"Changes of the machine or the method"};
     for (const Event& event : findings_.events) {
       const Run& run = history_.runs[event.run];
-      section.notes.push_back({fmt::format("{}, {}: {}", day_of(run).text, run_name(run), event.text)});
+      section.notes.push_back({fmt::format("{}: {}", dated_name(run), event.text)});
     }
     return section;
   }
@@ -204,16 +211,6 @@ class PageWriter {
 
 }  // namespace
 
-std::string run_name(const Run& run) {
-  constexpr std::size_t kAbbreviation = 12;
-  const std::string& commit = run.header.ci_commit;
-  if (commit.empty()) return shortened(run.header.started);
-  // Only a real hash is told apart by its start.
-  const bool is_hash =
-      commit.find_first_not_of("0123456789abcdef") == std::string::npos && !commit.starts_with("000000");
-  return is_hash ? commit.substr(0, kAbbreviation) : shortened(commit);
-}
-
 std::string percent_text(double size) { return fmt::format("{:+.1f}%", 100 * std::expm1(size)); }
 
 Page history_page(const History& history, const Findings& findings) {
@@ -229,7 +226,7 @@ std::string render(const History& history, const Findings& findings, Format form
   Section& last = page.sections.back();
   if (last.is_detail && last.rows.size() > kMostDetails) {
     last.notes.push_back(
-        {fmt::format("{} more are in the HTML and the JSON.", last.rows.size() - kMostDetails)});
+        {fmt::format("The HTML and the JSON have {} more.", last.rows.size() - kMostDetails)});
     last.rows.resize(kMostDetails);
   }
   return to_terminal(page, colour);

@@ -65,9 +65,8 @@ void judge_records(const History& history, Findings& findings) {
     if (!measured && std::ranges::any_of(record.marks, was_right_before_last)) gone.push_back(record.id);
   }
   if (!gone.empty()) {
-    findings.notices.push_back(
-        fmt::format("the last run did not measure {} rows of the run before it, such as {}", gone.size(),
-                    shortened(gone[0])));
+    findings.notices.push_back(fmt::format("the last run did not measure {} of the run before it, such as {}",
+                                           counted(gone.size(), "row"), shortened(gone[0])));
   }
 }
 

@@ -17,9 +17,6 @@ Page history_page(const History& history, const Findings& findings);
 std::string history_json(const History& history, const Findings& findings);
 std::string history_html(const History& history, const Findings& findings);
 
-// "3f9a1c2e7b4d", or the run's time if it records no commit.
-std::string run_name(const Run& run);
-
 // "+3.1%", of a logarithm.
 std::string percent_text(double size);
 

@@ -79,7 +79,7 @@ std::vector<FittedSeries> fit_series(const History& history, bool by_limit) {
   for (std::size_t s = 0; s < fits.size(); ++s) {
     fits[s].values.reserve(history.series[s].points.size());
     for (const Point& point : history.series[s].points)
-      fits[s].values.push_back(point.time - (by_limit ? point.limit : 0));
+      fits[s].values.push_back(point.floored(point.time) - (by_limit ? point.floored(point.limit) : 0));
   }
   const double typical = typical_noise(history, fits);
   std::vector<double> expected;

@@ -29,6 +29,9 @@ void explain(Shift& shift, const History& history, const Trend& trend, const Com
 // What differs between the machines of two runs; `code` if nothing does.
 Cause machine_change(const Run& before, const Run& after);
 
+// `code` if the runs record two commits, and otherwise `unknown`.
+Cause code_change(const Run& before, const Run& after);
+
 std::vector<Event> find_events(const History& history);
 
 std::vector<ShiftGroup> group_shifts(const History& history, const ShiftsOfSeries& shifts);

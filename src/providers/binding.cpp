@@ -99,8 +99,9 @@ class Binder {
     if (count >= operands.size()) return;
     Tokens names;
     for (const Operand& operand : operands) names.push_back(operand.spec.name);
-    throw Declined(fmt::format("it takes {} pointers, and this op, mode and layout have {} tensors: {}",
-                               count, operands.size(), join(names, ", ")));
+    throw Declined(fmt::format("it takes {}, and this op, mode and layout have {}: {}",
+                               counted(count, "pointer"), counted(operands.size(), "tensor"),
+                               join(names, ", ")));
   }
 
   static bool is_data(const Parameter& parameter) { return parameter.pointers > 0 && !parameter.is_stream(); }

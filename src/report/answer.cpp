@@ -63,7 +63,7 @@ Verdicts verdicts_of(const std::vector<const Row*>& rows) {
         .push_back(provider);
     if (tally.failed > 0 && tally.right > 0)
       verdicts.partly_failed.push_back(
-          fmt::format("{} ({} of {} cases)", provider, tally.failed, tally.cases));
+          fmt::format("{} ({} of {})", provider, tally.failed, counted(tally.cases, "case")));
   }
   return verdicts;
 }

@@ -3,8 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
+#include <span>
 
 #include "report/results_page.h"
+#include "results/near_zero.h"
 
 namespace gpubench {
 namespace {
@@ -12,13 +15,14 @@ namespace {
 std::string verdict_text(const Comparison& comparison) {
   const auto regressions = std::ranges::count_if(comparison.changes, is_regression, &Change::outcome);
   if (comparison.verdict == CompareVerdict::regression)
-    return fmt::format("Regression in {} of {} rows", regressions, comparison.changes.size());
+    return fmt::format("Regression in {} of {}", regressions, counted(comparison.changes.size(), "row"));
   if (comparison.verdict == CompareVerdict::cannot_judge) return "Cannot judge";
   const auto unjudged = std::ranges::count_if(comparison.changes, [](const Change& change) {
     return change.outcome != Outcome::faster && change.outcome != Outcome::unchanged;
   });
-  return fmt::format("No regression in {} rows{}", std::ssize(comparison.changes) - unjudged,
-                     unjudged > 0 ? fmt::format("; {} more were not judged", unjudged) : "");
+  return fmt::format(
+      "No regression in {}{}", counted(std::ssize(comparison.changes) - unjudged, "row"),
+      unjudged > 0 ? fmt::format("; {} more {} not judged", unjudged, unjudged == 1 ? "was" : "were") : "");
 }
 
 std::string commits_text(const Comparison& comparison) {
@@ -32,7 +36,7 @@ std::string commits_text(const Comparison& comparison) {
                      old.size() == 1 ? "" : fmt::format(" (the last of {} runs{})", old.size(), since));
 }
 
-std::vector<Cell> cells_of(const Change& change) {
+std::vector<Cell> cells_of(const Change& change, bool in_context) {
   const bool better = change.outcome == Outcome::faster || change.outcome == Outcome::fixed;
   const Tone tone = is_regression(change.outcome)          ? Tone::bad
                     : better                               ? Tone::good
@@ -45,22 +49,24 @@ std::vector<Cell> cells_of(const Change& change) {
                                {fmt::format("{:+.1f}%", 100 * times->change), tone, times->change},
                                {fmt::format("{:+.1f}% to {:+.1f}%", 100 * times->low, 100 * times->high),
                                 Tone::faint, times->low}});
+    if (in_context && std::min(times->old_us, times->new_us) < kContextNoiseUs) {  // A ratio would be noise.
+      cells[4].text = fmt::format("{:+.2f} µs", times->new_us - times->old_us);
+      cells[5] = {};
+    }
   }
   cells.resize(6);
   return cells;
 }
 
-}  // namespace
-
-Page comparison_page(const Comparison& comparison, const Results& after) {
+Page page_of(const Comparison& comparison, std::span<const Change> listed, const Results& after) {
   Page page{verdict_text(comparison), {{commits_text(comparison)}}};
   page.preamble.push_back({fmt::format("{}; threshold {:g}%{}", run_title(after.device, after.settings),
                                        100 * comparison.rules.threshold,
                                        comparison.rules.by_limit ? ", on shares of the limit" : "")});
-  std::ranges::move(context_notes(after.settings), std::back_inserter(page.preamble));
+  std::ranges::move(gate_context_notes(after.settings), std::back_inserter(page.preamble));
   for (const std::string& obstacle : comparison.obstacles)
     page.preamble.push_back({"Cannot judge: " + obstacle, Tone::bad});
-  for (const Change& change : comparison.changes) {
+  for (const Change& change : listed) {
     const std::string title = is_regression(change.outcome)             ? "Regressions"
                               : change.outcome <= Outcome::not_compared ? "Not judged"
                                                                         : "Other rows";
@@ -75,9 +81,35 @@ Page comparison_page(const Comparison& comparison, const Results& after) {
             {"interval", true,
              "where the true change lies. A row is slower only if all of it is above the threshold."}}});
     }
-    page.sections.back().rows.push_back(cells_of(change));
+    page.sections.back().rows.push_back(cells_of(change, !comparison.context.empty()));
     if (!change.reason.empty()) page.sections.back().notes.push_back({change.id + ": " + change.reason});
   }
+  return page;
+}
+
+}  // namespace
+
+Page comparison_page(const Comparison& comparison, const Results& after) {
+  return page_of(comparison, comparison.changes, after);
+}
+
+Page short_comparison_page(const Comparison& comparison, const Results& after) {
+  constexpr std::size_t kFewRows = 10;  // so few are all shown, changed or not
+  constexpr std::size_t kMostRows = 20;
+  const std::span<const Change> all = comparison.changes;
+  if (all.size() <= kFewRows) return comparison_page(comparison, after);
+  const std::size_t unchanged = std::ranges::count(all, Outcome::unchanged, &Change::outcome);
+  const std::size_t listed = std::min(all.size() - unchanged, kMostRows);
+  std::map<Outcome, int> left_out;
+  for (const Change& change : all.subspan(listed)) ++left_out[change.outcome];
+  std::vector<std::string> counts;
+  counts.reserve(left_out.size());
+  for (const auto& [outcome, count] : left_out)
+    counts.push_back(fmt::format("{} {}", count, name_of(outcome)));
+  Page page = page_of(comparison, all.first(listed), after);
+  if (counts.empty()) return page;
+  page.sections.push_back({.notes = {{fmt::format("Not shown: {}. -o FILE.html and --json list every row.",
+                                                  join(counts, ", "))}}});
   return page;
 }
 

@@ -28,6 +28,7 @@ struct Aside {
   Cell heading;
   std::vector<std::string> lines;
   bool is_detail = false;  // HTML folds its lines away
+  bool has_lists = false;  // a terminal breaks its lines only at commas
 };
 
 struct RowAsides {

@@ -60,8 +60,8 @@ std::string render(const Comparison& comparison, const Results& before, const Re
                    bool colour) {
   if (format == Format::json) return to_json(comparison);
   if (format == Format::html) return to_html(comparison, before, after);
-  const Page page = comparison_page(comparison, after);
-  return format == Format::markdown ? to_comment(page) : to_terminal(page, colour);
+  if (format == Format::markdown) return to_comment(comparison_page(comparison, after));
+  return to_terminal(short_comparison_page(comparison, after), colour);
 }
 
 std::string render(const Results& results, Format format, const ReportOptions& options) {

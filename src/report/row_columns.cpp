@@ -42,7 +42,8 @@ Cell speedup_cell(const Row& row, const std::string& baseline, bool has_ratio) {
   if (!has_ratio) return {word, tone, value};
   const std::string ratio = verdict == Verdict::unclear && low < high ? range_text(low, high) + "×"
                                                                       : ratio_text({value, low, high});
-  return {ratio + " " + word, tone, value};
+  // "0.88× slower" would read as a small loss, or even as a gain.
+  return {ratio + " " + (verdict == Verdict::slower ? "as fast" : word), tone, value};
 }
 
 Cell correctness_cell(const Row& row) {
@@ -117,7 +118,8 @@ class ColumnChooser {
   void add_times() {
     if (!is_wanted(Metric::latency)) return;
     const std::string meaning = in_context()
-                                    ? "the median time that a launch adds. One that may be 0 gives no ratios"
+                                    ? "the median time of the two GEMMs with the launch between them, less "
+                                      "their time without it. One that may be 0 gives no ratios"
                                     : "the median time of a launch";
     add_timed({in_context() ? "adds µs" : "time µs", true,
                meaning + ". Any figure that is uncertain shows its 95% interval, low–high."},
@@ -156,7 +158,8 @@ class ColumnChooser {
     if (is_wanted(Metric::limit)) {
       const char* meaning =
           in_context()
-              ? "100% adds as little as the limit kernel, which only moves the op's bytes."
+              ? "100% adds as little as a kernel that only moves the op's bytes. It is no ceiling here: a "
+                "kernel that uses the cache better can add less."
               : "100% is as fast as a kernel that only moves the op's bytes, or does its matrix products.";
       add_timed({"% of limit", true, meaning, unless_asked(kSpareShare)},
                 [](const Row& row, const Latency& time) {
@@ -169,7 +172,8 @@ class ColumnChooser {
     constexpr std::size_t kLongestNameInHeading = 16;
     const std::string& baseline = settings_.baseline;
     add_timed({baseline.size() > kLongestNameInHeading ? "speedup" : "speedup vs " + baseline, true,
-               "the baseline's time over this row's. A tie is within 1%; unclear is too noisy."},
+               fmt::format("the baseline's {} over this row's. A tie is within 1%; unclear is too noisy.",
+                           in_context() ? "added time" : "time")},
               [baseline, without_ratio = rows_without_ratio(group_.rows, baseline)](const Row& row,
                                                                                     const Latency&) {
                 return speedup_cell(row, baseline, !without_ratio.contains(&row));

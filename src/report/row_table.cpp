@@ -2,9 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <unordered_map>
 
+#include "report/error_notes.h"
 #include "report/explanations.h"
+#include "report/measurement_topics.h"
 #include "report/row_columns.h"
 #include "results/summary.h"
 
@@ -50,11 +53,11 @@ std::vector<Cell> notes_for(const RowGroup& group, const Settings& settings) {
       remarks.add(*row, name_of(row->status) + ": " + row->message, tone_of(row->status));
     for (const std::string& warning : row->warnings) remarks.add(*row, "warning: " + warning, Tone::plain);
     if (row->details.contains(kBestVariant)) remarks.add(*row, "the best variant", Tone::good);
-    const bool shows_worst = !settings.timed && row->status == Status::ok;
-    if (shows_worst && row->accuracy && row->accuracy->worst && row->accuracy->max_ulp > 0)
-      remarks.add(*row, "worst: " + to_text(*row->accuracy->worst), Tone::plain);
   }
-  return remarks.cells();
+  std::vector<Cell> notes = remarks.cells();
+  if (!settings.timed) std::ranges::move(worst_element_notes(group.rows), std::back_inserter(notes));
+  std::ranges::move(huge_error_notes(group.rows), std::back_inserter(notes));
+  return notes;
 }
 
 RowColumn measured_column(const std::string& name) {
@@ -66,9 +69,10 @@ RowColumn measured_column(const std::string& name) {
 }
 
 Aside measured_aside(const Row& row) {
-  std::vector<std::string> parts;
-  for (const auto& [name, text] : measurement_texts(row)) parts.push_back(fmt::format("{} {}", name, text));
-  return {{"Measurements", Tone::faint}, {join(parts, ", ")}, true};
+  return {.heading = {"Measurements", Tone::faint},
+          .lines = measurement_lines(row),
+          .is_detail = true,
+          .has_lists = true};
 }
 
 }  // namespace

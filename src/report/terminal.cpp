@@ -36,7 +36,10 @@ class Terminal {
       paragraph({row.row_name});
       for (const Aside& aside : row.asides) {
         indented(aside.heading, 2, 4);
-        for (const std::string& line : aside.lines) indented({line}, 4, 4);
+        for (const std::string& line : aside.lines) {
+          // What follows a comma keeps its space, which adds to the indentation.
+          aside.has_lists ? indented({line}, 4, 5, ",") : indented({line}, 4, 4);
+        }
       }
     }
   }
@@ -49,9 +52,10 @@ class Terminal {
            text + "\x1b[0m";
   }
 
-  void indented(const Cell& cell, std::size_t indent, std::size_t later_indent) {
+  void indented(const Cell& cell, std::size_t indent, std::size_t later_indent,
+                std::string_view breaks = " ") {
     for (const std::string& line :
-         wrapped(printable(cell.text), kTerminalWidth - indent, kTerminalWidth - later_indent)) {
+         wrapped(printable(cell.text), kTerminalWidth - indent, kTerminalWidth - later_indent, breaks)) {
       text_ += std::string(indent, ' ') + painted(line, cell.tone) + '\n';
       indent = later_indent;
     }

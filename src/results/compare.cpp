@@ -54,8 +54,8 @@ class Comparer {
     }
     const TimeJudge times(timed, new_run_.device.id.kind, result_.rules);
     for (const Pair& pair : pairs_) result_.changes.push_back(judge_pair(pair, times));
-    obstruct_rows(Outcome::missing, Obstacle::missing, "have nothing to be compared with");
-    obstruct_rows(Outcome::noisy, Obstacle::noisy, "are too noisy to judge");
+    obstruct_rows(Outcome::missing, Obstacle::missing, "has", "have", "nothing to be compared with");
+    obstruct_rows(Outcome::noisy, Obstacle::noisy, "is", "are", "too noisy to judge");
     if (timed.empty()) require_something_compared();
 
     std::ranges::stable_sort(result_.changes, {}, [](const Change& change) {
@@ -105,12 +105,14 @@ class Comparer {
     return true;
   }
 
-  void obstruct_rows(Outcome outcome, Obstacle obstacle, const char* fault) {
+  void obstruct_rows(Outcome outcome, Obstacle obstacle, const char* singular, const char* plural,
+                     const char* fault) {
     const auto first = std::ranges::find(result_.changes, outcome, &Change::outcome);
     if (first == result_.changes.end()) return;
-    obstruct(obstacle, fmt::format("{} of the rows {}, such as {}: {}",
-                                   std::ranges::count(result_.changes, outcome, &Change::outcome), fault,
-                                   shortened(first->id), shortened(first->reason, 120)));
+    const auto count = std::ranges::count(result_.changes, outcome, &Change::outcome);
+    obstruct(obstacle,
+             fmt::format("{} of the rows {} {}, such as {}: {}", count, count == 1 ? singular : plural, fault,
+                         shortened(first->id), shortened(first->reason, 120)));
   }
 
   // No flag allows this. Two runs of `gpubench check` have only their grades to compare.

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "results/near_zero.h"
+
 namespace gpubench {
 namespace {
 
@@ -35,16 +37,29 @@ bool is_throttled(const Row* row) {
 bool is_shared(const Row* row) { return row->device_state && row->device_state->other_processes > 0; }
 bool has_few_samples(const Row* row) { return row->timing->samples_us.size() < kFewestSamplesForInterval; }
 
+// An added time that is within the noise of zero counts as that noise, or its ratios would be wild.
+double floored(const Timing& timing, double us) {
+  return timing.in_context ? std::max(us, kContextNoiseUs) : us;
+}
+
+bool is_context_noise(const Timing& now, double change_us) {
+  return now.in_context && std::abs(change_us) < kContextNoiseUs;
+}
+
 double limit_change(const TimedRow& row) {
-  return std::log(row.now->timing->limit_us /
-                  median_over(row.before, [](const Timing& timing) { return timing.limit_us; }));
+  const Timing& now = *row.now->timing;
+  const double old_us = median_over(row.before, [](const Timing& timing) { return timing.limit_us; });
+  return is_context_noise(now, now.limit_us - old_us)
+             ? 0
+             : std::log(floored(now, now.limit_us) / floored(now, old_us));
 }
 
 double as_change(double log_ratio) { return std::expm1(std::min(log_ratio, 100.0)); }
 
 // The standard error of the logarithm of a median.
-double log_error(const Latency& latency) {
-  return std::abs(std::log(latency.ci_high / latency.ci_low)) / (2 * 1.96);
+double log_error(const Timing& timing) {
+  const Latency& latency = timing.latency_us;
+  return std::abs(std::log(floored(timing, latency.ci_high) / floored(timing, latency.ci_low))) / (2 * 1.96);
 }
 
 }  // namespace
@@ -75,7 +90,9 @@ TimeJudge::TimeJudge(const std::vector<TimedRow>& rows, DeviceKind device, Compa
 }
 
 double TimeJudge::cost(const Row* row) const {
-  return std::log(row->timing->latency_us.median / (rules_.by_limit ? row->timing->limit_us : 1));
+  const Timing& timing = *row->timing;
+  return std::log(floored(timing, timing.latency_us.median) /
+                  (rules_.by_limit ? floored(timing, timing.limit_us) : 1));
 }
 
 std::vector<double> TimeJudge::costs(const Rows& rows) const {
@@ -154,10 +171,9 @@ Change TimeJudge::judge(const TimedRow& row) const {
   const TimedRow based{base_of(row), row.now};
   const Timing& now = *row.now->timing;
   const std::vector<double> old_costs = costs(based.before);
-  const double old_error =
-      median_over(based.before, [](const Timing& timing) { return log_error(timing.latency_us); });
+  const double old_error = median_over(based.before, log_error);
   const auto margin_at = [&](double spread) {
-    return z_ * std::sqrt(std::pow(log_error(now.latency_us), 2) + spread * spread +
+    return z_ * std::sqrt(std::pow(log_error(now), 2) + spread * spread +
                           (old_error * old_error + spread * spread) / static_cast<double>(old_costs.size()));
   };
   // A few old runs can agree on one row by chance, so no row's spread is taken below the typical one.
@@ -180,12 +196,16 @@ Change TimeJudge::judge(const TimedRow& row) const {
     return change;  // It is the same measurement.
 
   const double beyond_limit = shift - margin - limit_change(based);
-  const bool slower = shift - margin > tolerated_;
+  const bool moved = !is_context_noise(now, now.latency_us.median - old_us);
+  const bool slower = moved && shift - margin > tolerated_;
+  // An interval need not be narrower than the least change that would count.
+  const double counts =
+      std::max(tolerated_, now.in_context ? std::log1p(kContextNoiseUs / floored(now, old_us)) : 0);
   const bool as_fast_as_ever = cost(row.now) - std::ranges::min(old_costs) + least_margin <= tolerated_;
   std::string unclear = slower ? excuse(based, beyond_limit) : doubt(based, beyond_limit);
   if (has_few_samples(row.now) || has_few_samples(based.before.front())) {
     unclear = fmt::format("too few samples to judge; it takes --iters {} or more", kFewestSamplesForInterval);
-  } else if (!slower && shift + margin > tolerated_ && margin > std::max(tolerated_, kWidestUsefulMargin) &&
+  } else if (!slower && shift + margin > counts && margin > std::max(counts, kWidestUsefulMargin) &&
              !as_fast_as_ever) {
     unclear = margin > 2 * least_margin ? "the old runs differ by more than the threshold"
                                         : "its interval is wider than the threshold; raise --budget";
@@ -194,12 +214,12 @@ Change TimeJudge::judge(const TimedRow& row) const {
   // Noise that the user allows can excuse one more threshold, and no more.
   const bool allowed = rules_.allowed.contains(Obstacle::noisy);
   const bool beyond_excuse =
-      allowed && shift - std::min(margin, std::max(tolerated_, kWidestUsefulMargin)) > tolerated_;
-  change.outcome = beyond_excuse                  ? Outcome::slower
-                   : !unclear.empty()             ? Outcome::noisy
-                   : slower                       ? Outcome::slower
-                   : shift + margin < -tolerated_ ? Outcome::faster
-                                                  : Outcome::unchanged;
+      allowed && moved && shift - std::min(margin, std::max(tolerated_, kWidestUsefulMargin)) > tolerated_;
+  change.outcome = beyond_excuse                           ? Outcome::slower
+                   : !unclear.empty()                      ? Outcome::noisy
+                   : slower                                ? Outcome::slower
+                   : moved && shift + margin < -tolerated_ ? Outcome::faster
+                                                           : Outcome::unchanged;
   if (!unclear.empty()) change.reason = unclear;
   return change;
 }

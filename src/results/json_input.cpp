@@ -100,8 +100,10 @@ Element element(const JsonValue& json) {
   const auto input = [](const JsonValue& item) {
     return std::pair(item["name"].text(), any_number(item["value"]));
   };
-  return {json["tensor"].text(), shape(json["index"]), list_of(input)(json["inputs"]),
-          any_number(json["expected"]), any_number(json["got"])};
+  Element read{json["tensor"].text(), shape(json["index"]), list_of(input)(json["inputs"]),
+               any_number(json["expected"]), any_number(json["got"])};
+  read_if(json, "hard_case", read.hard_case, &JsonValue::text);
+  return read;
 }
 
 Explanation explanation(const JsonValue& row) {

@@ -70,11 +70,13 @@ Json element_json(const Element& element) {
   Json inputs = Json::array();
   for (const auto& [name, value] : element.inputs)
     inputs.push_back({{"name", name}, {"value", exact_number(value)}});
-  return {{"tensor", element.tensor},
-          {"index", element.index},
-          {"inputs", inputs},
-          {"expected", exact_number(element.expected)},
-          {"got", exact_number(element.got)}};
+  Json json = {{"tensor", element.tensor},
+               {"index", element.index},
+               {"inputs", inputs},
+               {"expected", exact_number(element.expected)},
+               {"got", exact_number(element.got)}};
+  if (!element.hard_case.empty()) json["hard_case"] = element.hard_case;
+  return json;
 }
 
 Json accuracy_json(const Accuracy& accuracy) {

@@ -10,6 +10,9 @@
 
 namespace gpubench {
 
+// An added time, and the limit's too, can differ by half of this between two runs on one card.
+constexpr double kContextNoiseUs = 0.3;
+
 // Whether the row's time is an added one whose interval reaches zero.
 bool is_near_zero(const Row& row);
 

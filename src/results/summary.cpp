@@ -110,7 +110,8 @@ std::optional<std::string> failure_of(const Results& results, bool require_all) 
   std::vector<std::string> counts;
   counts.reserve(failures.size());
   for (const auto& [status, count] : failures) counts.push_back(fmt::format("{} {}", count, name_of(status)));
-  if (!counts.empty()) return fmt::format("of {} rows: {}", results.rows.size(), join(counts, ", "));
+  if (!counts.empty())
+    return fmt::format("of {}: {}", counted(results.rows.size(), "row"), join(counts, ", "));
   if (right == 0 && !results.rows.empty()) return "no row could be measured: " + results.rows[0].message;
   return std::nullopt;
 }

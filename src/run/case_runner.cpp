@@ -244,6 +244,8 @@ void CaseRunner::check_hard_row(PendingRow& row, const Problem& problem, Checker
       const Launcher launcher = prepare(row, problem);
       CheckResult result = checker.check_launch(launcher);
       if (!result.passed()) result.fault = place + result.fault;
+      if (result.accuracy && result.accuracy->worst) result.accuracy->worst->hard_case = problem.id;
+      if (result.accuracy && result.accuracy->first_bad) result.accuracy->first_bad->hard_case = problem.id;
       total.merge(result);
       accepted = true;
       if (!result.passed() || !fence_alignment) return;

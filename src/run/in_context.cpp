@@ -130,10 +130,9 @@ class ContextTimer {
     const std::int64_t differences = differences_when_idle();
     // Sums by atomics, for one, differ from launch to launch.
     if (differences == 0 || differences_when_idle() > 0 || differences_when_idle() > 0) return {};
-    return {.fault = fmt::format(
-                "right alone, but {} elements differ when it follows a matrix product; it may read "
-                "its input before that is written",
-                differences)};
+    return {.fault = fmt::format("right alone, but {} {} when it follows a matrix product; it may read "
+                                 "its input before that is written",
+                                 counted(differences, "element"), differences == 1 ? "differs" : "differ")};
   }
 
   void report(std::size_t at, const std::optional<DeviceState>& state) const {

@@ -25,8 +25,8 @@ void PendingRow::fail(Status failure, const std::string& cause) {
 void PendingRow::record(const CheckResult& result) {
   if (result.accuracy) merge(accuracy ? *accuracy : accuracy.emplace(), *result.accuracy);
   if (!result.declined.empty()) {
-    warnings.push_back(
-        fmt::format("it declined {} hard cases, such as {}", result.declined.size(), result.declined[0]));
+    warnings.push_back(fmt::format("it declined {}, such as {}", counted(result.declined.size(), "hard case"),
+                                   result.declined[0]));
   }
   if (!result.without_memory.empty())
     warnings.push_back("the memory was too short to check it on " + join(result.without_memory, ", "));

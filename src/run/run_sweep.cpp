@@ -69,8 +69,8 @@ void write_results(const std::vector<Destination>& destinations, const Results& 
   if (write_each(destinations, true, results, failures) || journal.rows() == 0) {
     journal.remove();
   } else {
-    failures.push_back(fmt::format("`gpubench report {}` reads {} of the {} rows", journal.path().string(),
-                                   journal.rows(), results.rows.size()));
+    failures.push_back(fmt::format("`gpubench report {}` reads {} of the {}", journal.path().string(),
+                                   journal.rows(), counted(results.rows.size(), "row")));
   }
   write_each(destinations, false, results, failures);
 }

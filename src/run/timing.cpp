@@ -8,6 +8,7 @@
 
 #include "measure/probes.h"
 #include "measure/recorder.h"
+#include "results/near_zero.h"
 #include "run/explaining.h"
 #include "run/in_context.h"
 #include "run/row_batch.h"
@@ -181,7 +182,6 @@ std::vector<std::string> timing_warnings(const Row& row, const Batch& batch, con
   if (row.device_state && row.device_state->other_processes > 0)
     warnings.emplace_back("another process was on the card; rerun with the card to yourself");
   const Latency& latency = row.timing->latency_us;
-  constexpr double kContextNoiseUs = 0.3;
   const double noise_us = std::max(kNoisyWidth * latency.median, context ? kContextNoiseUs : 0);
   if (context && (context->control_us.ci_low > noise_us || context->control_us.ci_high < -noise_us)) {
     warnings.push_back(

@@ -115,8 +115,9 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
     plan.notices.push_back(fmt::format("the trace gives {} cases; --trace-bins N merges nearby token counts",
                                        counted_traces.size()));
   if (!left_out.empty())
-    plan.notices.push_back(fmt::format("left out {} combinations that do not exist, such as {}",
-                                       left_out.size(), *left_out.begin()));
+    plan.notices.push_back(fmt::format("left out {} that {} not exist, such as {}",
+                                       counted(left_out.size(), "combination"),
+                                       left_out.size() == 1 ? "does" : "do", *left_out.begin()));
   if (!code.empty())
     plan.notices.push_back("the spec runs this code: " + printable(join({code.begin(), code.end()}, ", ")));
   if (!problem_files.empty())

@@ -31,10 +31,6 @@ void read_profile(std::string_view start, GzipReader& rest, const std::string& s
 
 }  // namespace
 
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 void Trace::add(const TracedCall& call, std::int64_t count, const std::string& source) {
   if (call.rows == 0 || call.d == 0 || count == 0) return;
   const auto refuse = [&](const std::string& cause) {

@@ -41,9 +41,6 @@ struct Trace {
   void add(const TracedCall& call, std::int64_t count, const std::string& source);
 };
 
-// "1 call", "2 calls"
-std::string counted(std::int64_t count, std::string_view noun);
-
 // Adds a file's calls to `trace`. Its contents say which format it has. Throws UsageError.
 void read_trace(const std::filesystem::path& path, Trace& trace);
 

@@ -26,8 +26,9 @@ std::string describe(const GuardDamage& damage, const std::string& name, const T
                                 ? fmt::format("{} past its end", offset - tensor.span() + 1)
                             : tensor.strides.back() == 1 && tensor.row_stride() > 0
                                 ? fmt::format("in the padding of row {}", offset / tensor.row_stride())
-                                : fmt::format("in a gap {} elements from its start", offset);
-  return fmt::format("it wrote {} elements outside {}, the first {}", damage.elements, name, where);
+                                : fmt::format("in a gap {} from its start", counted(offset, "element"));
+  return fmt::format("it wrote {} outside {}, the first {}", counted(damage.elements, "element"), name,
+                     where);
 }
 
 }  // namespace

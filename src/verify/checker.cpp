@@ -43,9 +43,8 @@ std::optional<std::string> Checker::input_damage(int slots, bool may_change) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (may_change || inputs[i].role == Role::in_place) continue;
     if (const std::int64_t changed = oracle_.changed_elements(memory_.slots(slots), i); changed > 0)
-      return fmt::format(
-          "it changed {} elements of its input {}; a provider that means to must declare in_place", changed,
-          inputs[i].name);
+      return fmt::format("it changed {} of its input {}; a provider that means to must declare in_place",
+                         counted(changed, "element"), inputs[i].name);
   }
   return memory_.guard_damage(slots, false);
 }

@@ -1,5 +1,7 @@
 """Status 0 of `compare` means that rows were compared, and that none got worse."""
 
+import re
+
 import pytest
 
 from nights import SHARED_CARD, THROTTLED, commit, graded, row, run, save, untimed
@@ -118,3 +120,29 @@ def test_markdown_fits_a_comment_and_starts_with_the_verdict_the_commits_and_the
     assert lines[1] == f"New: commit {commit(1)}. Old: commit {commit(0)}."
     assert [line for line in lines if line.startswith("|")][2].startswith("| 1399/")
     assert "more are left out" in text
+
+
+@pytest.mark.parametrize(
+    ("slower", "shown", "left_out"),
+    [(0, 0, "100 unchanged"), (3, 3, "97 unchanged"), (30, 20, "10 slower, 70 unchanged")],
+)
+def test_a_terminal_gets_the_verdict_and_then_only_the_worst_changes(cli, slower, shown, left_out):
+    old = [row(index) for index in range(100)]
+    new = [row(index, 2 - index / 100 if index < slower else 1) for index in range(100)]
+    names = save(cli, [run(0, old), run(1, new)])
+    text = cli.run("compare", *names, "-o", "all.html", status=4 if slower else 0)
+    assert text.startswith(f"Regression in {slower} of 100 rows" if slower else "No regression in 100 rows")
+    assert re.findall(r"^(\d+)/fused", text, re.M) == [str(index) for index in range(shown)]
+    assert f"Not shown: {left_out}." in text
+    assert "99/fused" in cli.read("all.html")
+
+
+def test_a_terminal_that_shows_every_row_leaves_nothing_to_count(cli):
+    runs = [run(night, [row(index, 1 + night) for index in range(15)]) for night in (0, 1)]
+    assert "Not shown" not in cli.run("compare", *save(cli, runs), status=4)
+
+
+def test_one_row_is_not_plural(cli):
+    names = save(cli, [run(0, [row("a")]), run(1, [row("a")]), run(2, [row("a", 2)])])
+    assert cli.run("compare", *names[:2]).startswith("No regression in 1 row\n")
+    assert cli.run("compare", *names[1:], status=4).startswith("Regression in 1 of 1 row\n")

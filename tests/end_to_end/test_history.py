@@ -5,6 +5,7 @@ import random
 import pytest
 
 from nights import SHARED_CARD, commit, graded, nights, row, run, save
+from saved_runs import words
 
 
 def history(cli, runs, *flags, status):
@@ -200,6 +201,30 @@ def test_a_slower_machine_is_not_blamed_on_the_code(cli, night, cause, flag, cha
     assert f"--allow {flag}" in cli.errors
     history(cli, runs, "--allow", flag, status=4)
     history(cli, runs, "--accept", commit(night), status=0)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        step(17, 1.1),
+        step(39, 1.1),
+        [1.003**night for night in range(40)],
+        [1.01 ** (n // 25) for n in range(200)],
+    ],
+    ids=["step", "last run", "drift", "small steps"],
+)
+def test_runs_with_no_commit_are_not_blamed_on_the_code(cli, levels):
+    runs = [one | {"ci_commit": ""} for one in nights({"a": levels}, noise=0.001)]
+    assert changes(history(cli, runs, status=4), "cause") == [("unknown",)]
+
+
+def test_a_run_with_no_commit_goes_by_its_start_time(cli):
+    save(cli, [one | {"ci_commit": ""} for one in nights({"a": step(5, 1.1, 9)})])
+    text = words(cli.run("history", "runs", status=4))
+    assert "Last run: 2025-01-09T03:17:00Z. First of 9 runs: 2025-01-01T03:17:00Z." in text
+    assert "Set GIT_COMMIT" in text
+    assert "--accept 2025-01-09T03:17:00Z makes" in text
+    cli.run("history", "runs", "--accept", "2025-01-09T03:17:00Z")
 
 
 def test_slower_code_is_still_found_after_a_slower_machine(cli):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,30 @@ def test_without_python_only_the_python_rows_are_lost(cli):
     rows = cli.rows(*TINY, "--providers", "fused,torch")
     assert [row["status"] for row in rows.values()] == ["ok", "unsupported"]
     assert "--python" in rows["torch"]["message"]
+
+
+def test_the_installed_command_uses_its_own_interpreter(cli, with_torch):
+    cli.environment["PATH"] = ""
+    command = (sys.executable, "-m", "gpubench", "list", "providers")
+    assert re.search(r"^torch +(cuda, )?host ", cli.run_script(*command), re.M)
+    # -S hides its PyTorch, so the choice falls to the `python3` on PATH.
+    assert re.search(r"^torch +no: needs python3 ", cli.run_script(command[0], "-S", *command[1:]), re.M)
+
+
+# What Triton gives and raises on a machine with no GPU.
+LIKE_TRITON = """class JITFunction:
+    __module__ = "triton.runtime.jit"
+    def __call__(self, *args, **kwargs):
+        raise RuntimeError("Cannot call @triton.jit'd outside of the scope of a kernel")
+kernel = JITFunction()
+def launcher(x, out):
+    raise RuntimeError("0 active drivers ([]). There should only be one.")
+"""
+
+
+def test_a_first_try_with_triton_is_told_what_to_do(cli, with_torch):
+    cli.write("k.py", LIKE_TRITON)
+    rows = cli.rows(*TINY, "--providers", "bare=k.py:kernel,launched=k.py:launcher", *with_torch, status=1)
+    assert [row["status"] for row in rows.values()] == ["error", "error"]
+    assert re.match(r"it is a @triton.jit kernel.*name a Python function", rows["bare"]["message"])
+    assert re.match(r"Triton found no GPU.*TRITON_INTERPRET=1", rows["launched"]["message"])

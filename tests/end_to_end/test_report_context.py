@@ -40,6 +40,9 @@ def test_the_table_says_what_its_times_are(cli):
     text = words(report(cli, ROWS, **MLP))
     assert "what a launch adds between the two GEMMs" in text
     assert "provider adds µs alone µs" in text
+    legend = text.partition("Legend")[2]
+    assert "adds µs: the median time of the two GEMMs with the launch between them, less their time" in legend
+    assert "the baseline's added time over this row's" in legend
     assert " fused 4.00 2.50 50.0% 2.00× faster " in text
     assert "16x14336 123.4 2.00 +0.02 (-0.10 to +0.10) fused, naive" in text
 
@@ -139,6 +142,29 @@ def test_a_gate_refuses_another_hidden_size_unless_it_is_allowed(cli, command):
     assert "the context is mlp:4096 in one run and mlp:512 in another" in cli.errors
     cli.run(command, *names, "--allow", "context")
     assert "cache, context" in words(cli.run(command, "--help"))
+
+
+@pytest.mark.parametrize(
+    ("command", "old_runs", "new_runs"),
+    [("compare", 1, 1), ("compare", 4, 1), ("history", 1, 1), ("history", 8, 4)],
+)
+@pytest.mark.parametrize("flags", [(), ("--allow", "noisy"), ("--normalize", "limit")], ids=" ".join)
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [(1, 1.28, 0), (0.001, 0.25, 0), (0.2, 0.45, 0), (1, 1.4, 4), (0.001, 1, 4), (10, 10.4, 0)],
+)
+def test_a_gate_takes_under_300_ns_for_noise(cli, command, old_runs, new_runs, flags, old, new, status):
+    times = enumerate([old] * old_runs + [new] * new_runs)
+    names = [
+        saved(cli, [in_context(timed("a", time))], f"{night}.json", night, **MLP) for night, time in times
+    ]
+    assert "A change of under 0.3 µs is noise" in cli.run(command, *names, *flags, status=status)
+
+
+@pytest.mark.parametrize("command", ["compare", "history"])
+def test_under_300_ns_can_be_a_regression_with_no_context(cli, command):
+    names = [saved(cli, [timed("a", time)], f"{night}.json", night) for night, time in enumerate([1, 1.28])]
+    assert "noise" not in cli.run(command, *names, status=4)
 
 
 def test_merge_refuses_a_mix(cli):

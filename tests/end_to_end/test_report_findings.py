@@ -84,7 +84,7 @@ def test_evidence_is_stated_once_where_the_rows_agree(cli, form):
 
 
 @pytest.mark.parametrize("form", PAGES)
-def test_measurements_have_readable_units(cli, form):
+def test_measurements_have_topics_and_readable_units(cli, form):
     measurements = {
         "blocks": (1024, "count"),
         "energy": (1234, "uJ"),
@@ -98,9 +98,10 @@ def test_measurements_have_readable_units(cli, form):
         "waves": (0.424, "count"),
     }
     assert (
-        "blocks 1024, energy 1.23 ± 0.08 mJ, instructions 12.3 million, novel 0.500 furlongs, "
-        "occupancy 62.5%, registers 32, stray_uncertainty 2 µs, traffic 1.38 MB, waves 0.424"
-    ) in shown(cli, [explained("naive", NARROW, **measurements)], form).replace("\\", "")
+        "Launches and grid: blocks 1024, waves 0.424, occupancy 62.5%, registers 32 "
+        "Code and units: instructions 12.3 million Energy: energy 1.23 ± 0.08 mJ "
+        "Other: novel 0.500 furlongs, stray_uncertainty 2 µs, traffic 1.38 MB"
+    ) in re.sub(r"\\|- ", "", shown(cli, [explained("naive", NARROW, **measurements)], form))
 
 
 def test_long_findings_fit_the_terminal(cli):

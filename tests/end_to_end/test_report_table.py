@@ -65,6 +65,21 @@ def test_an_uncertain_figure_is_a_range_and_a_certain_one_is_not(cli):
     assert "±" not in text
 
 
+def test_a_slower_row_is_a_fraction_as_fast(cli):
+    assert " 0.80× as fast " in report(cli, [timed("naive", 8), timed("mine", 10)])
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "html"])
+def test_a_huge_error_of_a_right_row_is_explained(cli, form):
+    row = timed("naive", 8)
+    worst = row["accuracy"]["worst"] | {"expected": -3e-9, "got": 0}
+    huge = row | {"accuracy": row["accuracy"] | {"grade": "standard", "max_ulp": 25000, "worst": worst}}
+    text = words(report(cli, [huge], form))
+    assert "2.5e+04 ULP is an absolute error of 3e-09, where -3e-09 is expected" in text
+    assert "the standard grade allows" in text
+    assert "absolute error" not in report(cli, [row], form)
+
+
 def test_the_totals_are_ranges_when_uncertain_and_count_failures(cli):
     rows = [timed("naive", 8, tokens=tokens) for tokens in (1, 2, 3)]
     rows += [timed("mine", 2, spread=0.2, tokens=tokens) for tokens in (1, 2)] + [failed("mine", tokens=3)]
@@ -116,3 +131,9 @@ def test_help_puts_every_flag_in_a_group(cli, command):
     assert groups["Other flags"] == ["help"]
     assert ("How it is timed" in groups) == (command == "run")
     assert widest(text) <= 100
+
+
+def test_the_help_says_that_explaining_needs_a_gpu(cli):
+    assert "needs a GPU" in words(
+        re.search(r"^  --explain(.*?)^  --", cli.run("run", "--help"), re.M | re.S)[1]
+    )

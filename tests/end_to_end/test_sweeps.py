@@ -5,6 +5,7 @@ import resource
 import pytest
 
 from program import ROOT, TINY
+from saved_runs import words
 
 # Choosing cases
 
@@ -191,4 +192,26 @@ def test_absent_rows_fail_only_when_required_or_alone(cli):
 
 
 def test_check_names_the_worst_input(cli, device):
-    assert re.search(r"fused at 2x64: worst: out\[.*gate = ", cli.run("check", *TINY[:4], "--device", device))
+    def note(*flags):
+        case = (*TINY[:4], "--providers", "naive", "--device", device, "-o", "checked.json")
+        text = words(cli.run("check", *case, *flags))
+        return text, json.loads(cli.read("checked.json"))["results"][0]["accuracy"]["worst"]
+
+    text, worst = note()
+    assert "/2x64" not in worst["hard_case"]
+    assert re.search(rf"naive: worst on the hard case {re.escape(worst['hard_case'])}: out\[.*gate = ", text)
+    text, worst = note("--check", "given")
+    assert "hard_case" not in worst
+    assert "naive: worst at 2x64: out[" in text
+
+
+def test_one_case_is_not_plural(cli):
+    assert re.search(r"^1 case, 1 row\b", cli.run(*TINY, "--providers", "fused", "--dry-run"), re.M)
+
+
+def test_the_list_of_providers_says_which_have_no_backward(cli):
+    entries = re.split(r"\n(?=\S)", cli.run("list", "providers"))
+    assert {entry.split()[0] for entry in entries if "forward only" in words(entry)} == {
+        *("fused_keep", "fused_discard", "fused_then_quantize"),
+        *("flashinfer", "flashinfer_pdl", "vllm", "sglang", "sglang_pdl"),
+    }

@@ -123,9 +123,9 @@ void settle_routing(Case& point) {
   params.erase("capacity");
   if (rows.capacity > 0) params["capacity"] = rows.capacity;
   if (rows.live > rows.stored)
-    throw UsageError(
-        fmt::format("{} rows do not fit {} experts with a capacity of {}; it must be at least {}", rows.live,
-                    rows.experts, rows.capacity, divide_up(rows.live, rows.experts)));
+    throw UsageError(fmt::format("{} rows do not fit {} with a capacity of {}; it must be at least {}",
+                                 rows.live, counted(rows.experts, "expert"), rows.capacity,
+                                 divide_up(rows.live, rows.experts)));
   const std::int64_t most =
       std::min(rows.capacity > 0 ? kernels::kMostMaskedRows : kernels::kMostPrefixRows,
                kMaxElements / std::max<std::int64_t>(point.shape[1] + point.row_pad, 1));
