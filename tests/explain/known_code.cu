@@ -14,8 +14,9 @@ __global__ void in_doubles(const float* x, float* y) { y[threadIdx.x] = x[thread
 
 __global__ void indexed_array(const float* x, float* y, int at) {
   float held[64];
-  for (int i = 0; i < 64; ++i) held[i] = x[0] * i + at;
-  y[threadIdx.x] = held[at];
+  for (int i = 0; i < 64; ++i) held[i] = x[i];
+  held[at] += 1;
+  y[threadIdx.x] = held[threadIdx.x % 64];
 }
 
 __global__ void computing_loop(const float* x, float* y, int turns) {

@@ -109,7 +109,7 @@ TEST_F(Context, AProviderThatIsRightOnlyOnAnIdleCardIsWrong) {
   const std::vector<Row> rows =
       run(make_case("silu_and_mul", {4, 64}), {taking("early", 1, 1, true), taking("slow", 3, 6)});
   EXPECT_EQ(rows[0].status, Status::wrong);
-  EXPECT_THAT(rows[0].message, HasSubstr("differ when it follows a matrix product"));
+  EXPECT_THAT(rows[0].message, HasSubstr("1 element differs when it follows a matrix product"));
   EXPECT_FALSE(rows[0].timing);
   EXPECT_EQ(rows[1].status, Status::ok);
 }
