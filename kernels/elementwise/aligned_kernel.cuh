@@ -14,6 +14,9 @@ __global__ void aligned_kernel(const __grid_constant__ AlignedItems<typename Pas
                                Overlap overlap) {
   using Shape = typename Pass::Shape;
   constexpr bool kTakesHints = kWithOptions && Shape::kColumns > 1;
+  // Behind a branch, a second column's loads can end up after the first one's arithmetic. So a thread with no
+  // second column loads its first again.
+  constexpr bool kLoadsAlways = Shape::kColumns == 1 && kPerThread > 1;
   const std::uint32_t first = blockIdx.x * (kPerThread * kAlignedThreads) + threadIdx.x;
   if (first >= items.count) return;
   const auto for_each_item = [&](const auto& use) {
@@ -25,7 +28,10 @@ __global__ void aligned_kernel(const __grid_constant__ AlignedItems<typename Pas
   };
   typename AlignedItems<Shape>::Sources from[kPerThread];
 #pragma unroll
-  for (int k = 0; k < kPerThread; ++k) from[k] = items.sources(first + k * kAlignedThreads);
+  for (int k = 0; k < kPerThread; ++k) {
+    const std::uint32_t index = first + k * kAlignedThreads;
+    from[k] = items.sources(kLoadsAlways && index >= items.count ? first : index);
+  }
   if constexpr (kWithOptions) {
     overlap.begin([&] {
       for_each_item([&](std::uint32_t /*index*/, int k) {
@@ -35,7 +41,11 @@ __global__ void aligned_kernel(const __grid_constant__ AlignedItems<typename Pas
     });
   }
   Vector in[kPerThread][Shape::kInputs];
-  for_each_item([&](std::uint32_t /*index*/, int k) { from[k].fetch(in[k]); });
+  if constexpr (kLoadsAlways) {
+    static_for<kPerThread>([&](auto k) { from[k].fetch(in[k]); });
+  } else {
+    for_each_item([&](std::uint32_t /*index*/, int k) { from[k].fetch(in[k]); });
+  }
   if constexpr (kPerThread * Shape::kInputs > 2) keep_loads_together();
   for_each_item([&](std::uint32_t index, int k) {
     Vector out[Shape::kOutputs];

@@ -123,7 +123,10 @@ class Reader {
   void append_expanded(Tokens& to, TokenSpan tokens) const {
     for (const std::string& token : tokens) {
       const auto macro = macros_.find(token);
-      const TokenSpan words = macro != macros_.end() ? TokenSpan(macro->second) : TokenSpan(&token, 1);
+      // `d / VEC` counts vectors, even of two, and must not read like the `d / 2` that halves a packed row.
+      const bool expands =
+          macro != macros_.end() && !(macro->second == Tokens{"2"} && !to.empty() && to.back() == "/");
+      const TokenSpan words = expands ? TokenSpan(macro->second) : TokenSpan(&token, 1);
       to.insert(to.end(), words.begin(), words.end());
     }
   }

@@ -17,7 +17,7 @@ namespace {
 // More measurements than this would crowd the table, and go with the findings.
 constexpr std::size_t kMostMeasuredColumns = 1;
 
-// A remark that many rows of a provider share is made once.
+// A remark that many rows of a provider share is made once, and so is one that many providers share.
 class Remarks {
  public:
   void add(const Row& row, const std::string& text, Tone tone) {
@@ -28,10 +28,15 @@ class Remarks {
 
   std::vector<Cell> cells() const {
     std::vector<Cell> cells;
+    std::unordered_map<std::string, std::vector<std::string>> providers_of;
     for (const Remark& remark : remarks_) {
+      const std::string place = row_name(*remark.first).substr(remark.first->provider.size());
       const std::string more = remark.rows > 1 ? fmt::format(" and {} more", remark.rows - 1) : "";
-      cells.push_back({fmt::format("{}{}: {}", row_name(*remark.first), more, remark.text), remark.tone});
+      const auto [at, added] = providers_of.try_emplace(fmt::format("{}{}: {}", place, more, remark.text));
+      if (added) cells.push_back({at->first, remark.tone});
+      at->second.push_back(remark.first->provider);
     }
+    for (Cell& cell : cells) cell.text = join(providers_of[cell.text], ", ") + cell.text;
     return cells;
   }
 

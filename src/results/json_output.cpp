@@ -254,8 +254,12 @@ std::string to_json_line(const Row& row) {
                             {"other_processes", state->other_processes}};
   }
   if (!row.details.empty()) json["details"] = row.details;
-  for (const auto& [name, measurement] : row.measurements)
-    json["measurements"][name] = {{"value", json_number(measurement.value)}, {"unit", measurement.unit}};
+  for (const auto& [name, measurement] : row.measurements) {
+    const double value = measurement.value;
+    const bool is_count = value == std::trunc(value);
+    json["measurements"][name] = {{"value", is_count ? exact_number(value) : json_number(value)},
+                                  {"unit", measurement.unit}};
+  }
   if (row.explanation) add_explanation(json, *row.explanation);
   return json_line(json);
 }

@@ -10,7 +10,7 @@ import pytest
 
 from gpubench._rows import flat_row
 from program import ROOT, strict_json
-from saved_runs import report, timed, words
+from saved_runs import report, saved, timed, words
 
 PAGES = ["table", "markdown", "html"]
 NARROW = {"cause": "narrow_access", "cost_us": 3.26, "evidence": "It loads 2 bytes.", "advice": "Load 16."}
@@ -132,3 +132,9 @@ def test_scripts_get_the_findings(cli):
     table = csv.DictReader(io.StringIO(report(cli, rows, "csv")))
     assert [row["causes"] for row in table] == ["spills narrow_access", ""]
     assert table.fieldnames[-1] == "causes"
+
+
+def test_json_keeps_every_digit_of_a_count(cli):
+    row = explained("fused", scratch_memory=(25165824, "B"))
+    stored = cli.json("report", saved(cli, [row]))["results"][0]
+    assert stored["measurements"]["scratch_memory"]["value"] == 25165824

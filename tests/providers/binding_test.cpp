@@ -84,6 +84,8 @@ TEST(Binding, AnNIsWhatTheOtherSizesLeave) {
   EXPECT_EQ(bound(head + "int n, int d) { g(n / d); }"), "? what `n` is");
   EXPECT_EQ(bound(head + "int n) {}", "silu_and_mul"), "? what `n` is");
   EXPECT_EQ(bound(head + "int rows, int cols) { g(cols / 2); }", "silu_and_mul"), "? what `cols` is");
+  EXPECT_EQ(bound("#define VEC 2\n" + head + "int rows, int d) { g(d / VEC); }", "silu_and_mul"),
+            "f(x, y = out, rows, d)");
   EXPECT_EQ(bound("void f(const float4* x, float4* y, int n) {}"),
             "? whether its sizes count vectors or elements");
 }
