@@ -102,14 +102,15 @@ constexpr int resident_shifted_threads(bool carries) { return carries ? 1536 : 2
 constexpr int shifted_items_per_thread(ItemBytes bytes) { return bytes.read == 16 ? 2 : 1; }
 
 // For a quantised output's small groups. A block that moves too little finishes faster than the card can
-// start the next, and small blocks spread a small problem over more SMs.
+// start the next, and small blocks spread a small problem over more SMs. For gated SiLU from 1 to 74 MB, the
+// two sizes are within 1%: nvfp4 at 1024x14336 takes 17.70 µs with 128, and 17.82 with 256.
 constexpr int threads_for_lanes(const Card& card, std::int64_t threads, ItemBytes of_thread) {
   const int bytes = of_thread.read + of_thread.written;
   return (is_small(card, threads) ? bytes < 32 : bytes <= 48) ? 256 : 128;
 }
 
-constexpr int kMaxCluster = 8;  // the largest that is portable
-constexpr int kMaxTeamThreads = 512;
+constexpr int kMaxCluster = 8;        // the largest that is portable
+constexpr int kMaxTeamThreads = 512;  // a cluster of these holds a row of 131,072 columns in registers
 constexpr int kMostBlockThreads = 1024;
 
 // The threads that share a group of a quantised output. All but `stream` hold the group in registers, from
@@ -152,7 +153,8 @@ constexpr QuantizeTuning tune_quantize(const Card& card, std::int64_t groups, st
 }
 
 // Two items a thread halve the instructions that are not arithmetic, but leave a small case fewer threads.
-// A light op, which is SiLU to codes of 8 bits or more, keeps up with the memory without them.
+// A light op, which is SiLU to codes of 8 bits or more, keeps up with the memory without them. At
+// 1024x14336, two took nvfp4 from 20.5 µs to 17.7, and fp8 from 18.9 to 19.2. At 16x14336 they cost nvfp4 4%.
 constexpr bool suits_two_items(const Card& card, std::int64_t items, bool is_light) {
   return !is_light && items > card.resident_threads();
 }
@@ -177,13 +179,15 @@ struct ExpertTuning {
   std::uint32_t guessed_rows;  // of each stretch, which are fetched before the counts are known
 };
 
-// Every block reads the counts, so large ones are best, unless they would leave SMs idle.
+// Every block reads the counts, so large ones are best, unless they would leave SMs idle. With 32 experts,
+// 256 and 512 threads take 2.62 and 2.81 µs at 64x2048, and 8.37 and 8.04 at 2048x2048.
 constexpr int expert_threads(const Card& card, std::int64_t items, std::int64_t experts) {
   return items <= card.resident_threads() / 8 && experts <= kMaxTeamThreads / 2 ? kMaxTeamThreads / 2
                                                                                 : kMaxTeamThreads;
 }
 
 // The memory delivers about 3 MB while the counts are on their way. With no hint, most guesses may be wrong.
+// From 64 to 2048 rows of 2048, guessing saves 0.44 µs.
 constexpr std::int64_t rows_to_guess(ExpertWork work) {
   constexpr std::int64_t kItemsInWait = (3 << 20) / 32;
   const std::int64_t affordable =
@@ -194,6 +198,7 @@ constexpr std::int64_t rows_to_guess(ExpertWork work) {
 constexpr ExpertTuning tune_experts(const Card& card, ExpertWork work, bool may_take_two) {
   const std::int64_t rows = work.expected > 0 ? work.expected : work.rows;
   const std::int64_t items = rows * work.groups * work.items;
+  // At 256x2048, one item a thread takes 3.18 µs and two 3.36; at 1024x2048, 5.65 and 5.53.
   const int per_thread = may_take_two && items > card.resident_threads() / 3 ? 2 : 1;
   const int threads = expert_threads(card, items, work.experts);
   const std::int64_t lanes = work.items / per_thread;
@@ -204,7 +209,8 @@ constexpr ExpertTuning tune_experts(const Card& card, ExpertWork work, bool may_
   const std::int64_t resident = card.resident_threads() * (per_thread == 2 ? 3 : 4) / 4;
   const std::int64_t wave = std::max<std::int64_t>(resident / threads / pieces, 1);
   const std::int64_t passes = divide_up(rows, at_once);
-  // A second wave would wait for the counts again, with nothing else in flight. Later ones overlap.
+  // A second wave would wait for the counts again, with nothing else in flight. Later ones overlap. At
+  // 2048x2048, two rounds take 8.03 µs and two waves 8.44.
   const std::int64_t rounds = passes > wave && passes <= 2 * wave ? 2 : 1;
   const std::int64_t blocks = std::min(divide_up(passes, rounds), work.expected > 0 ? kMostRowBlocks : wave);
   return {per_thread, static_cast<std::uint32_t>(piece), static_cast<std::uint32_t>(at_once),
@@ -268,13 +274,14 @@ struct AttentionTuning {
 };
 
 // Two blocks of each kind share one of Hopper's SMs. All but the deep one fit the 99 KB of the smallest
-// cards.
+// cards. Two plain blocks on an SM made the backward 14% faster.
 constexpr AttentionTuning kPlainAttention{1, 2};
 constexpr AttentionTuning kDeepAttention{1, 3};
 constexpr AttentionTuning kWideAttention{2, 2};
 
 // For the forward. A wide block streams half as much through L2, but needs a few waves to even out. A block
-// that has its SM to itself needs a third stage to hide the memory's latency.
+// that has its SM to itself needs a third stage to hide the memory's latency, which gained 12%. For 4 heads
+// of up to 512 rows, deep and wide blocks take 10.0 and 13.7 µs on 8 sequences, and 55.9 and 53.4 on 128.
 constexpr bool suits_wide_attention(const Card& card, std::int64_t wide_blocks) {
   return wide_blocks >= 3 * card.sm_count;
 }
@@ -293,7 +300,8 @@ constexpr int attention_blocks_per_sm(int head_dim, bool bias, bool wgmma) {
 // forward takes 70 µs, and 81 with as many as fit.
 constexpr int kMostCachedTimes = 3072;
 
-// Half a wave of blocks: a longer prefetch competes with the tail of the previous kernel.
+// Half a wave of blocks: a longer prefetch competes with the tail of the previous kernel. For fp8 at
+// 192x14336, an eighth of a wave, a half and two waves take 4.56, 4.38 and 4.78 µs.
 constexpr std::uint32_t early_blocks(const Card& card, int threads) {
   return static_cast<std::uint32_t>(std::max<std::int64_t>(card.resident_threads() / 2 / threads, 1));
 }

@@ -142,4 +142,7 @@ def test_the_help_says_that_explaining_needs_a_gpu(cli):
 def test_a_warning_that_providers_share_is_given_once(cli):
     rows = [timed(name, 4) | {"warnings": ["the card was hot"]} for name in ("fused", "naive")]
     text = report(cli, [*rows, timed("torch", 5) | {"warnings": ["it waits"]}])
-    assert "\nfused, naive at 16x14336: warning: the card was hot\ntorch at 16x14336: warning: it waits\n" in text
+    assert (
+        "\nfused, naive at 16x14336: warning: the card was hot\ntorch at 16x14336: warning: it waits\n"
+        in text
+    )
