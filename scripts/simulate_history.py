@@ -39,7 +39,10 @@ def real_errors(cache: str) -> list[float]:
         run = json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
         for row in run["results"]:
             if run["settings"]["cache"] == cache and "latency_us" in row:
-                key = run["device"]["name"], run["settings"].get("spacer"), row["id"]
+                method = run["device"]["name"], run["settings"].get("spacer"), run["settings"].get("context")
+                # A change in our own kernels is not noise.
+                build = run["gpubench"]["commit"] if row["provider"].startswith("fused") else None
+                key = method, build, row["id"]
                 times[key].append(math.log(row["latency_us"]["median"]))
     pairs = (pair for of_row in times.values() for pair in itertools.permutations(of_row, 2))
     return [(one - other) / math.sqrt(2) for one, other in pairs]

@@ -1,5 +1,7 @@
 #include "explain/energy.h"
 
+#include <gtest/gtest.h>
+
 #include <random>
 
 namespace gpubench {

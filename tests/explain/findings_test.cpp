@@ -2,6 +2,8 @@
 
 #include "explain/findings.h"
 
+#include <gmock/gmock.h>
+
 #include <filesystem>
 
 #include "base/text_file.h"

@@ -1,6 +1,7 @@
 #include "explain/machine_code.h"
 
 #include <fmt/core.h>
+#include <gmock/gmock.h>
 
 #include <fstream>
 #include <iterator>
