@@ -10,6 +10,6 @@ namespace gpubench {
 void* cupti_function(const char* name);
 void require_cupti(CUptiResult result);
 
-#define GPUBENCH_CUPTI(function) reinterpret_cast<decltype(&function)>(cupti_function(#function))
+#define GPUBENCH_CUPTI(function) reinterpret_cast<decltype(&(function))>(cupti_function(#function))
 
 }  // namespace gpubench

@@ -34,9 +34,8 @@ struct Point {
   double floored(double figure) const {
     return in_context ? std::max(figure, std::log(kContextNoiseUs)) : figure;
   }
-  double error() const {
-    return std::abs(floored(high) - floored(low)) / (2 * 1.96);
-  }  // the standard error of `time`
+  // The standard error of `time`.
+  double error() const { return std::abs(floored(high) - floored(low)) / (2 * 1.96); }
 };
 
 // The times of one id, under one method and one definition of its op.

@@ -88,7 +88,7 @@ Mlp::Mlp(Device& device, const Problem& problem, const std::vector<TensorView>& 
 
 TensorView Mlp::noise(std::int64_t rows, std::int64_t columns) {
   const Buffer& buffer = buffers_.emplace_back(device_.allocate(rows * columns * size_of(stand_in_.dtype)));
-  const TensorView tensor{row_major(stand_in_.dtype, {rows, columns}), buffer.get()};
+  TensorView tensor{row_major(stand_in_.dtype, {rows, columns}), buffer.get()};
   device_.fill_with_noise(tensor, buffers_.size());
   return tensor;
 }

@@ -151,14 +151,14 @@ void read_context(const Options& run, DeviceKind device, Settings& settings) {
   if (context != nullptr) settings.context = context->named<ContextKind>("context", context->single());
   const Given* hidden = run.find("hidden");
   if (hidden != nullptr) settings.hidden = hidden->integer(hidden->single(), 1, kMostHidden);
-  if (settings.context == ContextKind::none) return;
+  if (context == nullptr || settings.context == ContextKind::none) return;
   if (settings.cache == CacheMode::warm)
     context->fail("its first product leaves the inputs in L2 as a model would, so leave out --cache warm");
   if (settings.spacer) context->fail("its products stand between the launches, so leave out --spacer");
   if (device == DeviceKind::host && !run.is_true("dry-run"))
     context->fail("its products come from cuBLAS, so it needs a CUDA device and not the host");
-  constexpr double kContextBudgetMs =
-      500;  // The products take most of the time, and bring most of the noise.
+  // The products take most of the time, and bring most of the noise.
+  constexpr double kContextBudgetMs = 500;
   if (run.find("budget") == nullptr) settings.budget_ms = kContextBudgetMs;
 }
 

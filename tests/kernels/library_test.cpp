@@ -67,9 +67,9 @@ TEST(Launches, KeepWhatTheLoadsNeedInTheFirstLineOfArguments) {
 template <class Shape>
 void expect_words_inside_the_inputs(std::uint32_t rows, int columns, int pad, int offset) {
   alignas(16) static std::array<char, 32> origin;
-  const auto patch = [&](auto* data, int item_bytes) {
+  const auto patch = [&]<class Byte>(Byte* data, int item_bytes) {
     const int column_bytes = item_bytes / Shape::kColumns;
-    return Patch(Strip{data + offset, columns * column_bytes + pad}, {0, 0, rows, 1}, 0,
+    return Patch(Strip<Byte>{data + offset, columns * column_bytes + pad}, {0, 0, rows, 1}, 0,
                  columns * column_bytes);
   };
   Items any{.rows = rows, .columns = columns};
