@@ -49,8 +49,7 @@ const char* describe(Status status) {
       return "only a gated op takes routing or a quantised output";
     case Status::bad_experts:
       return "there must be 1 to 1024 experts, which share at most 2^30 masked rows equally or have at most "
-             "2^21 "
-             "prefix rows, and the expected rows must not be negative";
+             "2^21 prefix rows, and the expected rows must not be negative";
   }
   return "unknown status";
 }

@@ -81,8 +81,7 @@ Section list_providers(const Options& options) {
   }
   section.notes = {
       {"Your own: FILE.cu[:FUNCTION], FILE.cpp[:FUNCTION], FILE.so, FILE.py:FUNCTION or MODULE:FUNCTION. "
-       "`gpubench new OP` prints "
-       "a start."}};
+       "`gpubench new OP` prints a start."}};
   return section;
 }
 

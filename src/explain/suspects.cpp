@@ -134,8 +134,7 @@ class Rules {
   bool spills() {
     const char* advice =
         "Keep the values in registers: index arrays only by constants, hold fewer values at once, or raise "
-        "the limit "
-        "that __launch_bounds__ or -maxrregcount sets.";
+        "the limit that __launch_bounds__ or -maxrregcount sets.";
     if (has("local_traffic")) {
       if (of("local_traffic") < bytes_ / 8) return false;
       add({Bottleneck::spills, std::max(l2_us(of("local_traffic")), memory_us(of("dram_traffic") - bytes_)),
@@ -271,9 +270,9 @@ class Rules {
 
   void idle_tensor_cores() {
     const double products_us = static_cast<double>(row_.problem.flops) / (256.0 * device_.sm_count);
-    const bool unused = has("tensor_use")
-                            ? of("tensor_use") == 0
-                            : has("code_instructions") && !has("code_tensor") && of("launches") == 1;
+    // The counter alone would not do: it reads up to 2% for kernels that have no tensor instruction.
+    const bool code_has_none = has("code_instructions") && !has("code_tensor") && of("launches") == 1;
+    const bool unused = code_has_none || (has("tensor_use") && of("tensor_use") == 0);
     if (row_.problem.flops == 0 || !unused || device_.compute_capability > 90) return;
     add({Bottleneck::arithmetic, cycles_to_us(products_us) - limit_us_,
          fmt::format("It does the op's {:.3g} GFLOP of matrix products without the tensor cores.",
@@ -309,8 +308,7 @@ class Rules {
                      "memory busy.",
                      width),
          "Load and store 16 bytes a thread, as a uint4 or an aligned struct; in Triton, give a thread 8 "
-         "adjacent "
-         "elements.",
+         "adjacent elements.",
          narrow_share});
     Suspect few = of("waves") < 0.9 ? small_grid() : low_occupancy();
     few.excess_us = excess_us;

@@ -23,9 +23,7 @@ std::string subject_of(const std::string& name) {
 constexpr std::string_view kRows = "row nrow m token ntoken batch b bs t bt height outer seq_len";
 constexpr std::string_view kWidth =
     "d c h ff col ncol column width w weight hidden dim dim_size model feature channel inner intermediate "
-    "half "
-    "half_d "
-    "half_hidden embed row_len row_length";
+    "half half_d half_hidden embed row_len row_length";
 constexpr std::string_view kCount = "n num count size len length";
 constexpr std::string_view kElements = "numel element elem nelem nelement item total total_size total_count";
 

@@ -16,8 +16,7 @@ std::vector<std::string> measurement_lines(const Row& row) {
        "loads_in_flight load_requests store_requests sectors_per_load sectors_per_store"},
       {"Code and units",
        "instructions code_instructions code_loads code_special code_fp64 code_tensor code_local "
-       "code_inner_loop "
-       "issue_use integer_use special_use fp64_use tensor_use"},
+       "code_inner_loop issue_use integer_use special_use fp64_use tensor_use"},
       {"Times", "busy_time longest_kernel warm_time empty_time host_time"},
       {"Energy", "energy power"}};
   std::map<std::string, std::string> texts = measurement_texts(row);

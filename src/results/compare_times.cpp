@@ -207,8 +207,9 @@ Change TimeJudge::judge(const TimedRow& row) const {
     unclear = fmt::format("too few samples to judge; it takes --iters {} or more", kFewestSamplesForInterval);
   } else if (!slower && shift + margin > counts && margin > std::max(counts, kWidestUsefulMargin) &&
              !as_fast_as_ever) {
-    unclear = margin > 2 * least_margin ? "the old runs differ by more than the threshold"
-                                        : "its interval is wider than the threshold; raise --budget";
+    unclear = margin > 2 * least_margin
+                  ? "the old runs differ by more than the threshold"
+                  : "its interval is wider than the threshold; take more samples with --iters";
   }
 
   // Noise that the user allows can excuse one more threshold, and no more.

@@ -154,8 +154,7 @@ class ContextTimer {
     if (const double added_us = median_of(added_by(samples_.of_batch, at)); added_us <= 0) {
       row.warnings.push_back(
           fmt::format("the layer was {:.2f} µs quicker with it than without, so it has the least time that a "
-                      "row can have, "
-                      "and its speedup means nothing",
+                      "row can have, and its speedup means nothing",
                       -added_us));
     }
     std::ranges::move(timing_warnings(row, batches_[at].recorded(), device_.info(), settings_),

@@ -36,8 +36,7 @@ const std::vector<OptionInfo>& option_table() {
        "bf16, fp16, fp32, int32, int64; for your own op, any of PyTorch's (the op's first)"},
       {"providers", "", list, sweep, "[LABEL=]P,...",
        "Built-in names, file.cu[:f], a.cpp+b.cu[:f], file.so, file.py:f, module:f (fused,naive; for your own "
-       "op, "
-       "torch,torch_compile)"},
+       "op, torch,torch_compile)"},
       {"mode", "", list, sweep, "A,B", "fwd, bwd, fwd_bwd (fwd)"},
       {"layout", "", list, sweep, "A,B", "packed, split (packed)"},
       {"row-pad", "", list, sweep, "N", "Spare elements after each input row (0)"},

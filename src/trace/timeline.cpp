@@ -101,8 +101,7 @@ class TimelineBuilder {
     if (any_shapes_) return std::move(timeline_);
     throw UsageError(
         fmt::format("{}: the trace {}; record it under `with torch.profiler.profile(record_shapes=True) as "
-                    "p:`, with the CPU among "
-                    "its activities, and then call `p.export_chrome_trace(FILE)`",
+                    "p:`, with the CPU among its activities, and then call `p.export_chrome_trace(FILE)`",
                     source, any_operator_ ? "was recorded without shapes" : "has no PyTorch operators"));
   }
 

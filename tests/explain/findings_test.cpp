@@ -81,6 +81,17 @@ TEST_P(Recorded, AKernelForEachStepIsToldToFuse) {
   EXPECT_GT(seen, 0);
 }
 
+TEST_P(Recorded, ProductsOffTheTensorCoresAreNamedWhateverTheirCounterReads) {
+  const auto names_tensor_cores =
+      testing::Contains(testing::Field(&Finding::evidence, testing::HasSubstr("without the tensor cores")));
+  Row row = *std::ranges::find(results.rows, "sleeps", &Row::provider);
+  row.problem.flops = 100'000'000'000;
+  row.measurements["tensor_use"] = {2, "%"};
+  EXPECT_THAT(findings(row), names_tensor_cores);
+  row.measurements["code_tensor"] = {8, ""};
+  EXPECT_THAT(findings(row), testing::Not(names_tensor_cores));
+}
+
 TEST_P(Recorded, FindingsComeCostliestFirstAndNoneCostsMoreThanIsLost) {
   for (const Row& row : results.rows) {
     double before_us = std::max(row.timing->latency_us.median - row.timing->limit_us, 0.0);
