@@ -85,8 +85,10 @@ void explain(Shift& shift, const History& history, const Trend& trend, const Com
   const auto before = points.subspan(from, shift.first - from);
   const auto after = drift ? points.subspan(shift.last + 1 - reach, reach)
                            : points.subspan(shift.first, std::min(reach, end - shift.first));
-  shift.limit_size = median_limit(after) - median_limit(before);
-  const double limit_change_us = std::exp(median_limit(after)) - std::exp(median_limit(before));
+  const double old_limit = median_limit(before);
+  const double new_limit = median_limit(after);
+  shift.limit_size = new_limit - old_limit;
+  const double limit_change_us = std::exp(new_limit) - std::exp(old_limit);
   const bool limit_is_steady = after[0].in_context && std::abs(limit_change_us) < kContextNoiseUs;
 
   const Run& old_run = history.runs[points[shift.first - 1].run];

@@ -35,8 +35,9 @@ class Examiner {
       if (!is_judged(s)) continue;
       const double level = fit.trend.segments.back().end();
       const Base base = base_of(s, false);
-      if (fit.values.back() - std::min(level, base.value) > tolerated_over(s, base)) slower.push_back(s);
-      if (level - fit.values.back() > tolerated_over(s, base)) faster.push_back(s);
+      const double tolerated = tolerated_over(s, base);
+      if (fit.values.back() - std::min(level, base.value) > tolerated) slower.push_back(s);
+      if (level - fit.values.back() > tolerated) faster.push_back(s);
     }
     std::vector<bool> departed(shifts_.size());
     for (const Departure& departure : find_departures(history_, found_.fits, faster, -1)) add(departure);

@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 #include <map>
 
 #include "report/row_groups.h"
+#include "report/shared_notes.h"
 
 namespace gpubench {
 namespace {
@@ -18,21 +18,15 @@ bool is_right_but_inexact(const Row& row) {
 }  // namespace
 
 std::vector<Cell> worst_element_notes(const std::vector<const Row*>& rows) {
-  std::vector<std::string> texts;
-  std::map<std::string, std::vector<std::string>> providers_of;
+  SharedNotes notes;
   for (const Row* row : rows) {
     if (!is_right_but_inexact(*row)) continue;
     const Element& worst = *row->accuracy->worst;
     const std::string place =
         worst.hard_case.empty() ? "at " + to_text(row->problem.shape) : "on the hard case " + worst.hard_case;
-    const auto [at, added] = providers_of.try_emplace(fmt::format("worst {}: {}", place, to_text(worst)));
-    if (added) texts.push_back(at->first);
-    if (std::ranges::count(at->second, row->provider) == 0) at->second.push_back(row->provider);
+    notes.add(row->provider, {fmt::format(": worst {}: {}", place, to_text(worst))});
   }
-  std::vector<Cell> notes;
-  notes.reserve(texts.size());
-  for (const std::string& text : texts) notes.push_back({join(providers_of[text], ", ") + ": " + text});
-  return notes;
+  return notes.cells();
 }
 
 std::vector<Cell> huge_error_notes(const std::vector<const Row*>& rows) {

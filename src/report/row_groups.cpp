@@ -24,9 +24,11 @@ std::vector<const Row*> all_rows(const Results& results) {
   return rows;
 }
 
-std::string row_name(const Row& row) {
-  return row.provider + (row.problem.shape.empty() ? "" : " at " + to_text(row.problem.shape));
+std::string at_shape(const Row& row) {
+  return row.problem.shape.empty() ? "" : " at " + to_text(row.problem.shape);
 }
+
+std::string row_name(const Row& row) { return row.provider + at_shape(row); }
 
 std::map<std::string, std::string> measured_units(const std::vector<const Row*>& rows) {
   std::map<std::string, std::string> units;

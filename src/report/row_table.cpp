@@ -9,6 +9,7 @@
 #include "report/explanations.h"
 #include "report/measurement_topics.h"
 #include "report/row_columns.h"
+#include "report/shared_notes.h"
 #include "results/summary.h"
 
 namespace gpubench {
@@ -27,17 +28,12 @@ class Remarks {
   }
 
   std::vector<Cell> cells() const {
-    std::vector<Cell> cells;
-    std::unordered_map<std::string, std::vector<std::string>> providers_of;
+    SharedNotes notes;
     for (const Remark& remark : remarks_) {
-      const std::string place = row_name(*remark.first).substr(remark.first->provider.size());
       const std::string more = remark.rows > 1 ? fmt::format(" and {} more", remark.rows - 1) : "";
-      const auto [at, added] = providers_of.try_emplace(fmt::format("{}{}: {}", place, more, remark.text));
-      if (added) cells.push_back({at->first, remark.tone});
-      at->second.push_back(remark.first->provider);
+      notes.add(remark.first->provider, {at_shape(*remark.first) + more + ": " + remark.text, remark.tone});
     }
-    for (Cell& cell : cells) cell.text = join(providers_of[cell.text], ", ") + cell.text;
-    return cells;
+    return notes.cells();
   }
 
  private:
