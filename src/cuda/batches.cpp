@@ -47,6 +47,8 @@ class HeldBatch : public Batch {
   int run(const std::function<void()>& enqueue) {
     const bool cold = spec_.cache == CacheMode::cold;
     // Lines that a provider pinned would survive the eviction. Some setups refuse the call, and have none.
+    // It also keeps the card in the state that a second stream brings, which costs a cold launch 0.35 µs on
+    // an H200. Without it, times would jump by that much whenever a provider first used a stream of its own.
     if (cold && cudaCtxResetPersistingL2Cache() != cudaSuccess) cudaGetLastError();
     const auto sample = [&] {
       if (cold) resources_.evict(spec_.traffic);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/runtime.h"
 #include "gpubench/kernels.h"
 #include "kernels/math/numbers.h"
 #include "neighbours.h"
@@ -146,7 +147,10 @@ TEST_F(GpuTiming, ColdIsColdAt256BytesAndAtAGigabyte) {
 }
 
 TEST_F(GpuTiming, PersistingLinesDoNotMakeAColdRunWarm) {
-  const double before = median(run(small_, {builtin("fused")}, timed())[0]);
+  const Case tiny = make_case("silu_and_mul", {1, 4096});  // all its copies fit where lines persist
+  const double before = median(run(tiny, {builtin("fused")}, timed())[0]);
+  std::size_t usual_bytes = 0;
+  cudaDeviceGetLimit(&usual_bytes, cudaLimitPersistingL2CacheSize);
   cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, 16 << 20);
   const LabelledProvider pinning{
       "pinning", [](const Problem& problem, Device& device) {
@@ -161,10 +165,22 @@ TEST_F(GpuTiming, PersistingLinesDoNotMakeAColdRunWarm) {
           fused.launch(tensors, stream);
         }};
       }};
-  Settings few = timed();
-  few.iters = 240;
-  EXPECT_GT(median(run(small_, {pinning}, few)[0]), 0.9 * before);
-  cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, 0);
+  EXPECT_GT(median(run(tiny, {pinning}, timed())[0]), 0.9 * before);
+  cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, usual_bytes);
+}
+
+TEST_F(GpuTiming, AColdTimeIsTheSameOnceTheProcessHasUsedOtherStreams) {
+  const Case tiny = make_case("silu_and_mul", {1, 4096});
+  const auto cold_us = [&] { return median(run(tiny, {builtin("fused")}, {.timer = Timer::graph})[0]); };
+  cold_us();  // Loading the kernels can put the card back in its state for one stream.
+  const double before = cold_us();
+  for (int streams = 0; streams < 8; ++streams) {
+    const OwnedStream other = make_stream();
+    launch_spin(50, false, other.get());
+    device().synchronize();
+  }
+  cold_us();
+  EXPECT_NEAR(cold_us() / before, 1, 0.1);
 }
 
 TEST_F(GpuTiming, FirstAfterIdleAgreesWithLast) {
