@@ -89,7 +89,7 @@ void explain(Shift& shift, const History& history, const Trend& trend, const Com
   const double new_limit = median_limit(after);
   shift.limit_size = new_limit - old_limit;
   const double limit_change_us = std::exp(new_limit) - std::exp(old_limit);
-  const bool limit_is_steady = after[0].in_context && std::abs(limit_change_us) < kContextNoiseUs;
+  const bool limit_is_steady = after[0].in_context && is_context_noise(limit_change_us);
 
   const Run& old_run = history.runs[points[shift.first - 1].run];
   const Run& new_run = history.runs[points[shift.last].run];

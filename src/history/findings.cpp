@@ -121,10 +121,9 @@ class Examiner {
   double tolerated_over(int s, const Base& base) const {
     const Point& last = points(s).back();
     if (!last.in_context) return tolerated_;
-    if (!found_.rules.by_limit)
-      return std::max(tolerated_, std::log1p(kContextNoiseUs / std::exp(base.value)));
+    if (!found_.rules.by_limit) return std::max(tolerated_, context_noise_over(std::exp(base.value)));
     const double change_us = std::exp(last.time) - std::exp(points(s)[base.place].time);
-    return std::abs(change_us) < kContextNoiseUs ? HUGE_VAL : tolerated_;
+    return is_context_noise(change_us) ? HUGE_VAL : tolerated_;
   }
 
   // How far the series now is above a base, or 0 if that is not beyond the threshold.

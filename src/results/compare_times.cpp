@@ -42,14 +42,10 @@ double floored(const Timing& timing, double us) {
   return timing.in_context ? std::max(us, kContextNoiseUs) : us;
 }
 
-bool is_context_noise(const Timing& now, double change_us) {
-  return now.in_context && std::abs(change_us) < kContextNoiseUs;
-}
-
 double limit_change(const TimedRow& row) {
   const Timing& now = *row.now->timing;
   const double old_us = median_over(row.before, [](const Timing& timing) { return timing.limit_us; });
-  return is_context_noise(now, now.limit_us - old_us)
+  return now.in_context && is_context_noise(now.limit_us - old_us)
              ? 0
              : std::log(floored(now, now.limit_us) / floored(now, old_us));
 }
@@ -196,11 +192,10 @@ Change TimeJudge::judge(const TimedRow& row) const {
     return change;  // It is the same measurement.
 
   const double beyond_limit = shift - margin - limit_change(based);
-  const bool moved = !is_context_noise(now, now.latency_us.median - old_us);
+  const bool moved = !now.in_context || !is_context_noise(now.latency_us.median - old_us);
   const bool slower = moved && shift - margin > tolerated_;
   // An interval need not be narrower than the least change that would count.
-  const double counts =
-      std::max(tolerated_, now.in_context ? std::log1p(kContextNoiseUs / floored(now, old_us)) : 0);
+  const double counts = std::max(tolerated_, now.in_context ? context_noise_over(floored(now, old_us)) : 0);
   const bool as_fast_as_ever = cost(row.now) - std::ranges::min(old_costs) + least_margin <= tolerated_;
   std::string unclear = slower ? excuse(based, beyond_limit) : doubt(based, beyond_limit);
   if (has_few_samples(row.now) || has_few_samples(based.before.front())) {

@@ -59,9 +59,8 @@ class ModelSweeps {
                                   ? join(own.at("experts"), " or ") + " experts from --param"
                                   : fmt::format("{} experts from {}", experts.count.size, experts.count.key);
     Given sizes{{}, given_.origin};
-    std::vector<std::string> taken = {fmt::format("{} for {}, with {} {} for each token", experts.op, count,
-                                                  experts.per_token,
-                                                  experts.per_token == 1 ? "row" : "rows")};
+    std::vector<std::string> taken = {fmt::format("{} for {}, with {} for each token", experts.op, count,
+                                                  counted(experts.per_token, "row"))};
     if (!quantised && !experts.format.empty())
       taken.push_back(fmt::format("not in {}, which needs a sweep of forwards in 16 bits", experts.format));
     add_sizes(experts.width, sizes, taken);
