@@ -23,8 +23,8 @@ std::vector<Cell> worst_element_notes(const std::vector<const Row*>& rows) {
     if (!is_right_but_inexact(*row)) continue;
     const Element& worst = *row->accuracy->worst;
     const std::string place =
-        worst.hard_case.empty() ? "at " + to_text(row->problem.shape) : "on the hard case " + worst.hard_case;
-    notes.add(row->provider, {fmt::format(": worst {}: {}", place, to_text(worst))});
+        worst.hard_case.empty() ? at_shape(*row) : " on the hard case " + worst.hard_case;
+    notes.add(row->provider, {fmt::format(": worst{}: {}", place, to_text(worst))});
   }
   return notes.cells();
 }

@@ -80,6 +80,11 @@ def test_a_huge_error_of_a_right_row_is_explained(cli, form):
     assert "absolute error" not in report(cli, [row], form)
 
 
+def test_the_worst_element_of_a_case_with_no_shape_names_none(cli):
+    row = timed("naive", 8) | {"shape": []}
+    assert "\nnaive: worst: out[" in report(cli, [row], timed=False)
+
+
 def test_the_totals_are_ranges_when_uncertain_and_count_failures(cli):
     rows = [timed("naive", 8, tokens=tokens) for tokens in (1, 2, 3)]
     rows += [timed("mine", 2, spread=0.2, tokens=tokens) for tokens in (1, 2)] + [failed("mine", tokens=3)]
