@@ -198,7 +198,7 @@ constexpr std::int64_t rows_to_guess(ExpertWork work) {
 constexpr ExpertTuning tune_experts(const Card& card, ExpertWork work, bool may_take_two) {
   const std::int64_t rows = work.expected > 0 ? work.expected : work.rows;
   const std::int64_t items = rows * work.groups * work.items;
-  // At 256x2048, one item a thread takes 3.18 µs and two 3.36; at 1024x2048, they are within 2%.
+  // At 256x2048, one item a thread takes 3.18 µs and two 3.36; at 1024x2048, they are within 3%.
   const int per_thread = may_take_two && items > card.resident_threads() / 3 ? 2 : 1;
   const int threads = expert_threads(card, items, work.experts);
   const std::int64_t lanes = work.items / per_thread;

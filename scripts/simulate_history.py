@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-TEMPLATE = json.loads((ROOT / "docs/data/h100.json").read_text())
+TEMPLATE = json.loads((ROOT / "docs/data/headline.json").read_text())
 THRESHOLD = 0.05
 
 

@@ -47,25 +47,27 @@ class Recorded : public testing::TestWithParam<std::tuple<const char*, bool>> {
     return findings_of(with_counters ? row : without_counters(row), results.device);
   }
 };
-INSTANTIATE_TEST_SUITE_P(On, Recorded, testing::Combine(testing::Values("h200"), testing::Bool()));
+INSTANTIATE_TEST_SUITE_P(On, Recorded, testing::Combine(testing::Values("h100", "h200"), testing::Bool()));
 
 TEST_P(Recorded, APlantedKernelGetsItsOwnCauseOrNone) {
   const std::map<std::string, Bottleneck> causes = planted_causes();
   std::map<std::string, int> right;
+  std::map<std::string, int> missed;
   for (const Row& row : results.rows) {
     const auto planted = causes.find(row.provider);
     if (planted == causes.end()) continue;
     const Bottleneck first = findings(row).at(0).cause;
-    const bool is_slow = planted->second != Bottleneck::at_limit && planted->second != Bottleneck::unknown;
-    right[row.problem.id] += is_slow && first == planted->second ? 1 : 0;
-    EXPECT_TRUE(first == planted->second || (is_slow && first == Bottleneck::unknown) ||
-                is_also_true(row, first))
+    // A fault can cost a small case too little to be named.
+    const Bottleneck expected = row.pct_of_limit() >= 90 ? Bottleneck::at_limit : planted->second;
+    const bool is_slow = expected != Bottleneck::at_limit && expected != Bottleneck::unknown;
+    if (is_slow) ++(first == expected ? right : missed)[row.problem.id];
+    EXPECT_TRUE(first == expected || (is_slow && first == Bottleneck::unknown) || is_also_true(row, first))
         << row.id() << " is " << name_of(first);
   }
-  ASSERT_FALSE(right.empty());
+  ASSERT_EQ(right.size(), 2U);
   for (const auto& [problem, count] : right) {
     RecordProperty(problem, count);
-    EXPECT_GE(count, with_counters ? 14 : 11) << problem;
+    EXPECT_LE(missed[problem], with_counters ? 1 : 4) << problem;
   }
 }
 
