@@ -68,6 +68,10 @@ TEST_P(Recorded, APlantedKernelGetsItsOwnCauseOrNone) {
   for (const auto& [problem, count] : right) {
     RecordProperty(problem, count);
     EXPECT_LE(missed[problem], with_counters ? 1 : 4) << problem;
+    // On the H200, every planted fault costs enough to be named.
+    if (results.device.name.ends_with("H200")) {
+      EXPECT_GE(count, with_counters ? 14 : 11) << problem;
+    }
   }
 }
 
