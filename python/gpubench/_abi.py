@@ -20,10 +20,11 @@ class Status(enum.IntEnum):
     WRONG = 4
     BAD_INPUT = 5
     OUT_OF_MEMORY = 6
+    LOST = 7
 
 
 class Reply(ctypes.Structure):
-    _fields_ = (("status", c_int32), ("text", c_char_p))
+    _fields_ = (("status", c_int32), ("text", c_char_p), ("failure", c_char_p))
 
 
 class Addresses(ctypes.Structure):
@@ -47,8 +48,15 @@ class Callbacks(ctypes.Structure):
         ("choose_inputs", _callback(_Handle, c_char_p)),
         ("fill", _callback(_Handle, POINTER(Addresses))),
         ("changed_elements", _callback(_Handle, POINTER(Addresses), c_int64)),
+        ("observe", _callback(_Handle, POINTER(Addresses), c_int64)),
         ("grade", _callback(_Handle, POINTER(Addresses))),
+        ("resolution", _callback(_Handle)),
+        ("row_axes", _callback(_Handle)),
         ("prepare", _callback(_Handle, c_char_p, c_char_p)),
+        ("turn", _callback(_Handle, c_int64)),
+        ("poison_free_memory", _callback(_Handle)),
+        ("needs_restoring", _callback(_Handle)),
+        ("restore", _callback(_Handle, POINTER(Addresses))),
         ("bind", _callback(_Handle, POINTER(Addresses))),
         ("launch", _callback(_Handle, POINTER(Addresses))),
         ("collect", _callback(_Handle)),

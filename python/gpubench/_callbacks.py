@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import json
 import sys
 import traceback
@@ -12,10 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpubench._abi import Addresses, Callbacks, Status, call_engine
-from gpubench._errors import ProviderError, WrongResultError
+from gpubench._errors import JudgeLost, ProviderError, WrongResultError
 from gpubench._packages import require
 
 if TYPE_CHECKING:
+    from gpubench._isolation.turns import Turns
     from gpubench._ops import UserOp
     from gpubench._oracle import Oracle
     from gpubench._prepared import Prepared
@@ -45,11 +47,22 @@ def _failure(error: BaseException) -> tuple[Status, str]:
     if isinstance(error, NotImplementedError):
         # The dispatcher goes on to list every backend.
         return Status.DECLINED, str(error).partition(" This could be because")[0] or "it is not implemented"
+    if isinstance(error, JudgeLost):
+        return Status.LOST, str(error)
     if isinstance(error, WrongResultError):
         return Status.WRONG, str(error)
     if isinstance(error, RuntimeError) and str(error).startswith("0 active drivers"):
         return Status.FAILED, _TRITON_LACKS_GPU
     return Status.FAILED, str(error) if isinstance(error, ProviderError) else _traceback_text(error)
+
+
+def _failure_word(error: BaseException, callback: str) -> str:
+    if isinstance(error, ProviderError | WrongResultError):
+        return error.failure
+    compilers = ("triton.compiler.", "torch._dynamo.", "torch._inductor.")
+    if isinstance(error, SyntaxError) or type(error).__module__.startswith(compilers):
+        return "compile"
+    return {"prepare": "load", "collect": "values"}.get(callback, "crash")
 
 
 class Interpreter:
@@ -65,10 +78,17 @@ class Interpreter:
         self._ops = dict(ops or {})
         self._oracles: dict[int, Oracle] = {}
         self._prepared: dict[int, Prepared] = {}
+        self._sources: dict[int, str] = {}  # of the prepared providers
         self._lasting = contextlib.ExitStack()
         self._compiler_is_set = False
         self._escaped: BaseException | None = None
-        self._text = b""  # The engine reads it after the callback has returned.
+        self._text = self._word = b""  # The engine reads them after the callback has returned.
+
+    @functools.cached_property
+    def _turns(self) -> Turns:
+        from gpubench._isolation.turns import Turns
+
+        return Turns()
 
     def call(self, export: str, *arguments: object) -> Any:
         """Calls the engine, and raises here whatever interrupted a callback."""
@@ -78,6 +98,9 @@ class Interpreter:
                 return call_engine(export, *arguments, ctypes.byref(table))
         finally:
             if self._escaped is not None:
+                if "_turns" in vars(self):  # The caller gets its own switches back.
+                    with contextlib.suppress(WrongResultError):
+                        self._turns.end()
                 raise self._escaped from None
 
     @contextlib.contextmanager
@@ -111,6 +134,7 @@ class Interpreter:
                 status, text = Status.OK, "null" if result is None else json.dumps(result)
             except failures as error:
                 status, text = _failure(error)
+                self._word = reply.contents.failure = _failure_word(error, name).encode()
             self._text = text.encode(errors="replace")
             reply.contents.text = self._text
             reply.contents.status = status
@@ -125,13 +149,20 @@ class Interpreter:
     def open_oracle(self, handle: int, source: str, request: str) -> dict[str, Any]:
         from gpubench._oracle import Oracle
 
+        self._turns.note_own_work()
         if source not in self._ops:  # It was described as a member of its folder.
             self.describe_op(source)
-        self._oracles[handle] = Oracle(self._ops[source], json.loads(request))
-        return self._oracles[handle].describe()
+        self._oracles[handle] = oracle = Oracle(self._ops[source], json.loads(request))
+        self._turns.note_own_work(oracle.problem.users_classes)
+        return oracle.describe()
+
+    def _oracle(self, handle: int) -> Oracle:
+        """Its work is no part of any provider's turn."""
+        self._turns.note_own_work()
+        return self._oracles[handle]
 
     def choose_inputs(self, handle: int, name: str) -> bool:
-        return self._oracles[handle].choose_inputs(name)
+        return self._oracle(handle).choose_inputs(name)
 
     def fill(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> None:
         self._oracles[handle].fill(addresses.contents)
@@ -139,8 +170,17 @@ class Interpreter:
     def changed_elements(self, handle: int, addresses: ctypes._Pointer[Addresses], index: int) -> int:
         return self._oracles[handle].changed_elements(addresses.contents, index)
 
+    def observe(self, handle: int, addresses: ctypes._Pointer[Addresses], launch: int) -> None:
+        self._oracle(handle).observe(addresses.contents, launch)
+
     def grade(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> list[dict[str, Any]]:
-        return self._oracles[handle].grade(addresses.contents)
+        return self._oracle(handle).grade(addresses.contents)
+
+    def resolution(self, handle: int) -> dict[str, Any]:
+        return self._oracle(handle).resolution()
+
+    def row_axes(self, handle: int) -> dict[str, list[int | None]]:
+        return self._oracle(handle).row_axes()
 
     def prepare(self, handle: int, source: str, request: str) -> dict[str, Any]:
         require("torch", "torch")
@@ -149,21 +189,47 @@ class Interpreter:
 
         # A hard case is opened while its case is still open, so the last oracle is the one in use.
         problem = problem_of(json.loads(request), next(reversed(self._oracles.values()), None))
-        solution = solve(self._providers.get(source, source), problem)
+        self._turns.begin(source, may_compile=True)
+        try:
+            solution = solve(self._providers.get(source, source), problem)
+        finally:
+            self._turns.note_own_work()
         # Importing the compiler takes seconds, so it is configured only once something has imported it.
         if "torch._dynamo" in sys.modules and not self._compiler_is_set:
             self._compiler_is_set = True
             self._lasting.enter_context(compiling_every_shape())
-        self._prepared[handle] = Prepared(problem, solution)
-        return {name: getattr(solution, name) for name in ("dependent_launch", "in_place", "assumption")}
+        self._prepared[handle], self._sources[handle] = Prepared(problem, solution), source
+        traits = ("dependent_launch", "in_place", "defines_kernels", "assumption")
+        return {name: getattr(solution, name) for name in traits}
+
+    def _in_turn(self, handle: int, *, may_compile: bool = False) -> Prepared:
+        self._turns.begin(self._sources[handle], may_compile=may_compile)
+        return self._prepared[handle]
+
+    def turn(self, handle: int, begins: int) -> None:
+        if begins:
+            self._in_turn(handle)
+        else:
+            self._prepared[handle].stop_poisoning()
+            self._turns.end()
+
+    def poison_free_memory(self, handle: int) -> None:
+        self._in_turn(handle, may_compile=True).poison_free_memory()
+
+    def needs_restoring(self, handle: int) -> bool:
+        return self._prepared[handle].needs_restoring
+
+    def restore(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> None:
+        self._prepared[handle].restore(addresses.contents)
 
     def bind(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> None:
-        self._prepared[handle].bind(addresses.contents)
+        self._in_turn(handle).bind(addresses.contents)
 
     def launch(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> None:
-        self._prepared[handle].launch(addresses.contents)
+        self._in_turn(handle).launch(addresses.contents)
 
     def collect(self, handle: int) -> None:
+        self._turns.end()
         self._prepared[handle].collect()
 
     def details(self, handle: int) -> dict[str, str]:
@@ -173,12 +239,13 @@ class Interpreter:
         return self._prepared[handle].first_result(addresses.contents)
 
     def memory_use(self, handle: int, addresses: ctypes._Pointer[Addresses]) -> dict[str, int]:
-        return self._prepared[handle].memory_use(addresses.contents)
+        return self._in_turn(handle).memory_use(addresses.contents)
 
     def release(self, handle: int) -> None:
         held = bool(self._oracles or self._prepared)
         self._oracles.pop(handle, None)
         self._prepared.pop(handle, None)
+        self._sources.pop(handle, None)
         if not held:
             return
         # The next case may need the memory, and so may the next provider of a huge case.

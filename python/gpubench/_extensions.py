@@ -41,7 +41,7 @@ extern "C" __attribute__((visibility("default"))) void gpubench_begin_call() { g
 """
 
 _modules: dict[str, ModuleType] = {}
-_failures: dict[str, str] = {}  # Each case of a sweep would repeat the build.
+_failures: dict[str, tuple[str, str]] = {}  # Each case of a sweep would repeat the build.
 _call_listeners: list[Callable[[], None]] = []
 
 
@@ -158,7 +158,7 @@ def _compile_and_load(folder: Path, name: str, files: list[Path], flags: list[st
     lines = [line for line in output.splitlines() if not _NINJA_LINE.match(line) and ours not in line]
     first = next((at for at, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
     shown = "\n".join(lines[max(first - 8, 0) :] if first > 20 else lines) or output
-    raise ProviderError("it does not compile:\n" + shown[:_MOST_ERROR_CHARACTERS])
+    raise ProviderError("it does not compile:\n" + shown[:_MOST_ERROR_CHARACTERS], "compile")
 
 
 def _module_of(library: Path, operators: set[str]) -> ModuleType:
@@ -207,7 +207,7 @@ def build(
     if name in _modules:
         return _modules[name]
     if name in _failures:
-        raise ProviderError(_failures[name])
+        raise ProviderError(*_failures[name])
 
     before = set(torch._C._dispatch_get_all_op_names())
     namespaces = {found for text in texts.values() for found in _NAMESPACE.findall(text)}
@@ -232,7 +232,7 @@ def build(
         try:
             library = _compile_and_load(folder, name, [folder / file for file in stand_ins], words, with_cuda)
         except ProviderError as error:
-            _failures[name] = str(error)
+            _failures[name] = str(error), error.failure
             raise
     if with_cuda:
         _call_listeners.append(ctypes.CDLL(str(library)).gpubench_begin_call)

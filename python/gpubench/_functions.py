@@ -138,13 +138,13 @@ def _inputs_by_name(parameters: list[Parameter], problem: Problem) -> dict[str, 
     return {p.name: places[p.name] for p in asked if p.name in places}
 
 
-def _is_triton_kernel(function: object) -> bool:
+def is_triton_kernel(function: object) -> bool:
     """Also one under `triton.autotune` or in the interpreter. Triton need not be installed."""
     return any(kind.__module__.startswith("triton.runtime.") for kind in type(function).__mro__)
 
 
 def solve_with(function: Function, problem: Problem) -> Solution:
-    if _is_triton_kernel(function):
+    if is_triton_kernel(function):
         raise ProviderError(
             "it is a @triton.jit kernel, which needs a grid; name a Python function that takes the tensors "
             "and launches it, as in `def run(x, out): kernel[grid](x, out, ...)`"

@@ -83,6 +83,8 @@ class Oracle:
             "read_bytes": instance.read_bytes,
             "write_bytes": max(instance.write_bytes, 0 if instance.read_bytes else 1),
             "flops": instance.flops,
+            "random_launches": 0,
+            "in_own_process": False,
             "varied_inputs": [{"name": name, "description": words} for name, words in varied],
         }
 
@@ -92,6 +94,12 @@ class Oracle:
         if name == "given":
             self._return_much_memory()
         return applies
+
+    def resolution(self) -> dict[str, Any]:
+        return {"relative_error": 0.01, "doubt": ""} if self.problem.is_judged else {}
+
+    def row_axes(self) -> dict[str, list[int | None]]:
+        return {}
 
     def _in_slots(self, addresses: Addresses, index: int) -> Tensor:
         """The input or output with this index among all the tensors, in every slot."""

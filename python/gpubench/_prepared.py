@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
+import ctypes
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from gpubench._abi import Addresses
 from gpubench._errors import WrongResultError
 from gpubench._extensions import begin_call
 from gpubench._problem import FILLED, Problem, Solution, Tensors
 from gpubench._tensors import on_stream, view_of
-from gpubench._user_op.layout import bits_of, distinct
+from gpubench._user_op.layout import Spec, bits_of, copy_of, distinct, same_bits
+from gpubench._user_op.tape import is_plain
 
 _LARGE_RESULT = 1 << 30
+_POISON = 0x3F  # in each byte of a result that has been read: a number, where a kernel might look for NaN
+# glibc then fills what it hands out with the complement of this value's low byte, which makes NaN.
+_M_PERTURB, _PERTURB_TO_NAN = -6, 0x100
 
 
 @dataclass
@@ -26,6 +32,8 @@ class _Slot:
     # Each slot keeps its own until its next launch, so they rotate, and are as cold as the engine's.
     returned: Any = FILLED
     forward: tuple[Tensors, Tensors, Tensors] | None = None
+    # What that forward pass keeps for its backward pass, and a copy of each.
+    saved: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
 
 class Prepared:
@@ -35,6 +43,13 @@ class Prepared:
         self._autograd = solution.forward_only and problem.mode != "fwd"
         self._specs = [*problem.inputs, *problem.outputs]
         self._slots: dict[int, _Slot] = {}
+        self._spends_saved: bool | None = None  # whether its backward pass overwrites what was saved
+        self._is_poisoning = False
+        self._poisoned: set[int] = set()  # the addresses of results that have been read
+
+    @property
+    def needs_restoring(self) -> bool:
+        return self.solution.needs_zeros or bool(self._spends_saved)
 
     def _slot(self, addresses: Addresses) -> _Slot:
         key = addresses.tensors[0] if self._specs else 0
@@ -58,9 +73,54 @@ class Prepared:
     def bind(self, addresses: Addresses) -> None:
         slot = self._slot(addresses)
         if self._autograd and self._problem.mode == "bwd":
+            slot.forward, slot.saved = None, []
+            saved: list[Tensor] = []
+
+            def keep(tensor: Tensor) -> Tensor:
+                saved.append(tensor.data)
+                return saved[-1]
+
+            # With hooks, autograd also lets a backward pass run again after a saved tensor has changed.
             with on_stream(self._problem.stream):
-                slot.forward = None
-                slot.forward = self._forward(slot)
+                with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+                    slot.forward = self._forward(slot)
+                if self._spends_saved is not False:
+                    held = filter(is_plain, (*saved, *_attributes_of_graph(slot.forward[1])))
+                    slot.saved = [(tensor, copy_of(tensor)) for tensor in map(distinct, held)]
+            saved.clear()
+
+    def restore(self, addresses: Addresses) -> None:
+        slot = self._slot(addresses)
+        with on_stream(self._problem.stream):
+            for tensor, copy in slot.saved:
+                bits_of(tensor).copy_(bits_of(copy))
+            for output in slot.outputs if self.solution.needs_zeros else ():
+                bits_of(output).zero_()
+
+    def _note_spending(self, slot: _Slot) -> None:
+        """A forward pass that works in place may save what it wrote over an input, which is then refilled."""
+        is_intact = all(same_bits(*pair) for pair in slot.saved)
+        self._spends_saved = self.solution.in_place or not is_intact
+        if not self._spends_saved:
+            slot.saved = []
+
+    def poison_free_memory(self) -> None:
+        problem = self._problem
+        if not problem.on_gpu:
+            self._is_poisoning = bool(ctypes.CDLL(None).mallopt(_M_PERTURB, _PERTURB_TO_NAN))
+            return
+        with on_stream(problem.stream):
+            for segment in torch.cuda.memory_snapshot():
+                is_ours = (segment["device"], segment["stream"]) == (problem.device.index, problem.stream)
+                # The free blocks of a graph's own pool may hold its results.
+                for block in segment["blocks"] if is_ours and not any(segment["segment_pool_id"]) else ():
+                    if block["state"] == "inactive":
+                        spec = Spec("", torch.int64, (block["size"] // 8,), (1,))
+                        view_of(block["address"], spec, problem.device).fill_(-1)
+
+    def stop_poisoning(self) -> None:
+        if self._is_poisoning:
+            self._is_poisoning = not ctypes.CDLL(None).mallopt(_M_PERTURB, 0)
 
     def launch(self, addresses: Addresses) -> None:
         slot = self._slot(addresses)
@@ -79,8 +139,11 @@ class Prepared:
             slot.returned = [*([] if slot.forward else [result.detach() for result in results]), *gradients]
 
     def collect(self) -> None:
+        self.stop_poisoning()
         with on_stream(self._problem.stream), torch.no_grad():
             for slot in self._slots.values():
+                if self._spends_saved is None and slot.forward:
+                    self._note_spending(slot)
                 if slot.returned is not FILLED:
                     self._copy_returned(slot)
                     # No graph records the default stream, so nothing will write these again.
@@ -133,10 +196,36 @@ class Prepared:
         if found != wanted:
             raise TypeError(f"it returned {found}, and the op's outputs are {wanted}")
         for value, target in zip(returned, targets, strict=True):
+            if value.data_ptr() in self._poisoned and _is_poison(value):
+                raise WrongResultError(
+                    "it returned the tensor of an earlier call, and did not write it again", "stale"
+                )
             bits_of(target).copy_(bits_of(value))
         # A tensor that a later launch does not write again must not pass, even if it looks for a number.
         ours = {tensor.untyped_storage().data_ptr() for tensor in slot.inputs + slot.outputs}
         for value in returned if problem.poisons_results else []:
             if value.untyped_storage().data_ptr() not in ours:
                 bits = distinct(bits_of(value))
-                bits.fill_(int.from_bytes(b"\x3f" * bits.itemsize, "little"))
+                bits.fill_(_poison_of(bits))
+                self._poisoned.add(value.data_ptr())
+
+
+def _poison_of(bits: Tensor) -> int:
+    return int.from_bytes(bytes([_POISON]) * bits.itemsize, "little")
+
+
+def _is_poison(tensor: Tensor) -> bool:
+    """A few bytes may have that value by chance."""
+    bits = bits_of(tensor)
+    return tensor.nbytes >= 8 and all(int(bound) == _poison_of(bits) for bound in bits.aminmax())
+
+
+def _attributes_of_graph(results: Tensors) -> list[Tensor]:
+    """The tensors that autograd functions have set on their `ctx`."""
+    nodes, waiting = set(), [result.grad_fn for result in results]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    held = tree_leaves([getattr(node, "__dict__", {}) for node in nodes])
+    return [item.data for item in held if isinstance(item, Tensor)]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ class Problem:
     packed = False  # Its first input holds both the gate and `up`.
     routed = False  # It has experts or routing weights.
     named_inputs: tuple[str, ...] = ()  # Only some cases have these, so a function's names for them count.
+    users_classes: tuple[type, ...] = ()  # those of the op's file, which no provider may patch
     poisons_results = True  # What a function returns is its own, and may be overwritten once it is read.
 
     def __init__(self, request: dict[str, Any]) -> None:
@@ -42,6 +44,18 @@ class Problem:
     @property
     def on_gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    def as_requested(self, request: dict[str, Any]) -> Problem:
+        """The same problem with the request's shapes and strides, which `check` varies."""
+        varied = copy.copy(self)
+        varied.inputs, varied.outputs = (
+            [
+                replace(spec, shape=asked.shape, strides=asked.strides)
+                for spec, asked in zip(specs, map(spec_from_json, request["problem"][side]), strict=True)
+            ]
+            for side, specs in (("inputs", self.inputs), ("outputs", self.outputs))
+        )
+        return varied
 
     def eager(self, wrap: Callable[[Function], Function]) -> Callable[[Tensors], Any]:
         """The op in plain PyTorch, passed through `wrap`. It takes the inputs without any dy."""
@@ -80,6 +94,8 @@ class Solution:
     forward_only: bool = False  # Autograd supplies its backward.
     dependent_launch: bool = False
     in_place: bool = False  # It may overwrite its inputs, and return views of them.
+    defines_kernels: bool = False  # It is a problem's solution, and must run a kernel of its own.
+    needs_zeros: bool = False  # Its outputs must hold zeros before each call.
     assumption: str = ""  # how gpubench chose to call it, which its row adds to a failure
     details: Callable[[], dict[str, str]] = field(default=dict)
 

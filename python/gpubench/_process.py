@@ -30,10 +30,10 @@ def _describe(source: str, example: bool) -> int:
 
 
 def main(job: str, *arguments: str) -> None:
-    """`describe` and `example` take an op's file; `serve` and `import_and_serve`, a worker's descriptors."""
+    """`describe` and `example` take an op's file; `serve` and `judge_and_serve`, a worker's descriptors."""
     # One kernel is compiled at a time, so a pool of compilers would only cost its start.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    if job == "import_and_serve":
+    if job == "judge_and_serve":
         with contextlib.suppress(Exception):  # The process that describes the op reports it.
             importlib.import_module("gpubench._ops")
     if job.endswith("serve"):

@@ -32,7 +32,7 @@ _ADAPTERS_WITH_EXPERTS = ("vllm", "sglang_pdl")
 def problem_of(request: dict[str, Any], oracle: Oracle | None) -> Problem:
     """Only a user's op has an oracle in Python."""
     if oracle is not None:
-        return oracle.problem
+        return oracle.problem.as_requested(request)
     problem: Problem = importlib.import_module(f"gpubench.families.{request['problem']['family']}").PROBLEM(
         request
     )

@@ -48,8 +48,8 @@ WorkerEntry python_worker(const std::string& python) {
   return executed_worker({python, "-c", kPythonBootstrap, python_package(), "serve"});
 }
 
-WorkerEntry eager_python_worker(const std::string& python) {
-  return executed_worker({python, "-c", kPythonBootstrap, python_package(), "import_and_serve"});
+WorkerEntry python_worker_with_judge(const std::string& python) {
+  return executed_worker({python, "-c", kPythonBootstrap, python_package(), "judge_and_serve"});
 }
 
 Catalogue::Loader describing_loader(const std::string& python, bool examples) {

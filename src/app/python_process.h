@@ -16,8 +16,8 @@ std::string python_program(const Options& run);
 
 WorkerEntry python_worker(const std::string& python);
 
-// One that imports PyTorch at once, so that this can go on while a user's op is being described.
-WorkerEntry eager_python_worker(const std::string& python);
+// For a run with a user's op. It imports PyTorch at once, and forks the process that will hold the truth.
+WorkerEntry python_worker_with_judge(const std::string& python);
 
 // Its ops can be planned, and are run by a Python worker. With `examples`, they have starters.
 Catalogue::Loader describing_loader(const std::string& python, bool examples);

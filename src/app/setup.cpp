@@ -69,10 +69,10 @@ WorkerEntry choose_worker(const std::vector<Job>& jobs, const Options& run) {
   const auto is_new_python = [&seen](const ProviderSpec& spec) {
     return std::ranges::count(seen, spec) == 0 && needs_python(seen.emplace_back(spec));
   };
-  const auto has_python = [&](const Job& job) {
-    return !job.op->info().built_in() || std::ranges::any_of(job.providers, is_new_python);
-  };
+  const auto has_python = [&](const Job& job) { return std::ranges::any_of(job.providers, is_new_python); };
   const std::string python = python_program(run);
+  if (std::ranges::any_of(jobs, [](const Job& job) { return !job.op->info().built_in(); }))
+    return python_worker_with_judge(python);
   if (std::ranges::any_of(jobs, has_python) && find_program(python)) return python_worker(python);
   const std::shared_ptr<Catalogue> catalogue = make_catalogue();
   return forked_worker({open_device, catalogue,

@@ -5,7 +5,29 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/names.h"
+
 namespace gpubench {
+
+// Why a row is `wrong`, `error` or `timeout`, in a word that a script can branch on.
+enum class FailureKind {
+  compile,
+  load,
+  crash,
+  timeout,
+  values,
+  bounds,
+  changed_input,
+  stream,
+  stale,
+  tampering,
+  fallback,
+  property
+};
+constexpr auto names_of(FailureKind) {
+  return name_list("compile", "load", "crash", "timeout", "values", "bounds", "changed_input", "stream",
+                   "stale", "tampering", "fallback", "property");
+}
 
 // Bad flags or a bad input file. The message is one line: the place, the value and what is valid.
 struct UsageError : std::runtime_error {
@@ -26,12 +48,17 @@ OutOfMemory out_of_memory(std::int64_t needed_bytes, std::int64_t free_bytes);
 
 // A provider failed and left the device usable. It costs that provider's row.
 struct ProviderError : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  explicit ProviderError(const std::string& message, FailureKind kind = FailureKind::crash)
+      : std::runtime_error(message), failure(kind) {}
+  FailureKind failure;
 };
 
-// A provider's result cannot even be compared with the reference's. Its row is `wrong`.
+// A provider's result cannot be compared with the reference's, or was got by unfair means. Its row is
+// `wrong`.
 struct WrongResult : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  explicit WrongResult(const std::string& message, FailureKind kind = FailureKind::values)
+      : std::runtime_error(message), failure(kind) {}
+  FailureKind failure;
 };
 
 // A provider saw the tensors and does not support them. Its row is `unsupported`.

@@ -75,7 +75,7 @@ int execute(const Invocation& invocation, bool timed) {
   std::unique_ptr<WorkerProcess> waiting_worker;
   const auto catalogue = make_catalogue([&](const std::string& source) {
     if (!waiting_worker && !dry_run && find_program(python))
-      waiting_worker = std::make_unique<WorkerProcess>(eager_python_worker(python));
+      waiting_worker = std::make_unique<WorkerProcess>(python_worker_with_judge(python));
     return describing_loader(python, false)(source);
   });
   const std::vector<DeviceId> devices = choose_devices(request.run);

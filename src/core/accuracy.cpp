@@ -20,6 +20,7 @@ void merge(Accuracy& total, const Accuracy& more) {
   if (more.worst && (!total.worst || more.max_ulp > total.max_ulp)) total.worst = more.worst;
   if (!total.first_bad) total.first_bad = more.first_bad;
   if (!total.failures) total.failures = more.failures;
+  if (total.remark.empty()) total.remark = more.remark;
   total.bad_elements += more.bad_elements;
   total.grade = std::max(total.grade, more.grade);
   total.max_ulp = std::max(total.max_ulp, more.max_ulp);

@@ -60,6 +60,13 @@ struct Failures {
   std::string advice;               // of an op that knows the mistake
 };
 
+// What a case can prove.
+struct CheckResolution {
+  double relative_error =
+      0;              // about the smallest of the whole output that the check catches; may be infinite
+  std::string doubt;  // why passing proves nothing; empty if the verdict is conclusive
+};
+
 // Outputs against the fp64 reference. The errors are infinite where a NaN or an infinity is out of place.
 struct Accuracy {
   Grade grade = Grade::strict;
@@ -70,6 +77,8 @@ struct Accuracy {
   std::optional<Element> first_bad;  // the first element that misses the grade asked for
   std::int64_t bad_elements = 0;     // how many miss it
   std::optional<Failures> failures;  // of the first output that misses it; a row keeps them as its message
+  std::string remark;  // on the errors as a whole, such as a bias; a row keeps it in its message
+  std::optional<CheckResolution> resolution;
 };
 
 // Makes `total` cover the outputs of `more` as well.

@@ -87,6 +87,8 @@ class Device {
 
   virtual const DeviceInfo& info() const = 0;
   virtual std::optional<DeviceState> state() = 0;
+  // The process that judges users' ops is idle during timing, so state() does not count it as another.
+  void share_with_judge() { has_judge_ = true; }
   virtual int sm_clock_mhz() = 0;  // cheap enough to poll; 0 where it is not known
   // What the card has used since its driver was loaded. Any thread may ask.
   virtual std::optional<double> energy_mj() { return std::nullopt; }
@@ -144,6 +146,7 @@ class Device {
 
  protected:
   std::int64_t allocated_bytes_ = 0;
+  bool has_judge_ = false;
 };
 
 }  // namespace gpubench

@@ -28,6 +28,13 @@ struct InputSet {
 constexpr const char* kGivenInputs = "given";
 constexpr const char* kFreshInputs = "fresh";
 
+// The dimension of each tensor that counts rows, in the order of the problem's. One that all rows share has
+// none.
+struct RowAxes {
+  std::vector<std::optional<int>> inputs;
+  std::vector<std::optional<int>> outputs;
+};
+
 // Knows the right answer to one problem, on one device. Its calls may throw OutOfMemory and BrokenOp.
 class Oracle {
  public:
@@ -50,6 +57,18 @@ class Oracle {
   // Judges every specified element of every slot, and zeroes the others, so that two providers' outputs can
   // be compared. Returns nothing if the op has no reference.
   virtual std::optional<Accuracy> grade(const Slots& slots) = 0;
+
+  // A reference that draws random numbers is compared with this many launches. It is 0 for any other.
+  virtual int random_launches() const { return 0; }
+
+  // Keeps the outputs of one of those launches, counted from 0. grade() takes the last, and judges them all.
+  virtual void observe(const Slots& /*slots*/, int /*launch*/) {}
+
+  // How small an error the sets that have been chosen so far would show. Only a user's op says.
+  virtual std::optional<CheckResolution> resolution() { return std::nullopt; }
+
+  // Empty unless the first rows of the inputs alone give the first rows of the outputs.
+  virtual std::optional<RowAxes> row_axes() { return std::nullopt; }
 };
 
 }  // namespace gpubench

@@ -25,7 +25,8 @@ struct Launcher {
   std::function<void(const Tensors&, Stream)> launch;
   bool dependent_launch = false;          // if so, it is held to a dependent-launch limit
   bool compiles_at_first_launch = false;  // if so, that launch may take as long as preparing
-  bool in_place = false;  // if so, it may overwrite its inputs, and they are restored for each launch
+  bool in_place = false;         // if so, it may overwrite its inputs, and they are restored for each launch
+  bool defines_kernels = false;  // if so, it is another harness's solution, and must run a kernel of its own
 
   // The rest are optional, and never timed.
 
@@ -34,6 +35,18 @@ struct Launcher {
 
   // Called after the first launch, which may have tuned it.
   std::function<Details()> details;
+
+  // Called with true before each step of the provider, and with false after it. Python gives the provider its
+  // own switches for that long, and throws WrongResult at the end if it has patched what others run.
+  std::function<void(bool begins)> turn;
+
+  // Called before a checked launch: what the provider then allocates holds NaN, and no earlier result.
+  std::function<void()> poison_free_memory;
+
+  // A launch may use up more than its inputs: what its forward pass saved, or outputs that start as zeros.
+  // If the first launch has shown that, `restore` must precede each launch.
+  std::function<bool()> needs_restoring;
+  std::function<void(const Tensors&, Stream)> restore;
 
   // Called when a slot's inputs have changed, before its launches: autograd runs its forward pass here.
   std::function<void(const Tensors&, Stream)> bind;
@@ -47,6 +60,8 @@ struct Launcher {
 
   // For a provider with an allocator of its own: launches once, and gives what that took, if it can tell.
   std::function<std::optional<MemoryUse>(const Tensors&)> memory_use;
+
+  bool uses_up_state() const { return needs_restoring && needs_restoring(); }
 };
 
 struct Unsupported {

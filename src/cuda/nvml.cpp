@@ -94,7 +94,7 @@ std::optional<double> Nvml::energy_mj() const {
   return static_cast<double>(total);
 }
 
-std::optional<DeviceState> Nvml::state() const {
+std::optional<DeviceState> Nvml::state(int own_processes) const {
   if (card_ == nullptr) return std::nullopt;
   DeviceState state{sm_clock_mhz(), number("nvmlDeviceGetClockInfo", kMemoryClock),
                     number("nvmlDeviceGetTemperature", kDieSensor)};
@@ -103,11 +103,11 @@ std::optional<DeviceState> Nvml::state() const {
   for (const auto& [bit, name] : kThrottleReasons) {
     if ((reasons & bit) != 0) state.throttle_reasons.emplace_back(name);
   }
-  // With no room for a list it gives the count. One is this process, whose id a container would disguise.
+  // With no room for a list it gives the count. A container would disguise the ids of our own.
   unsigned processes = 0;
   if (share_ != nullptr && call("nvmlDeviceGetComputeRunningProcesses_v3", share_, &processes,
                                 static_cast<void*>(nullptr)) == kInsufficientSize) {
-    state.other_processes = std::max(static_cast<int>(processes) - 1, 0);
+    state.other_processes = std::max(static_cast<int>(processes) - own_processes, 0);
   }
   return state;
 }

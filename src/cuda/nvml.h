@@ -16,7 +16,7 @@ class Nvml {
   std::string driver_version() const;
   int sm_clock_mhz() const;
   std::optional<double> energy_mj() const;
-  std::optional<DeviceState> state() const;
+  std::optional<DeviceState> state(int own_processes) const;
 
  private:
   template <class... Arguments>

@@ -6,19 +6,23 @@ namespace gpubench {
 
 std::string require_ok(const Reply& reply) {
   std::string text = reply.text != nullptr ? reply.text : "";
+  const FailureKind failure =
+      from_name<FailureKind>(reply.failure != nullptr ? reply.failure : "").value_or(FailureKind::crash);
   switch (reply.status) {
     case ReplyStatus::ok:
       return text;
     case ReplyStatus::declined:
       throw Declined(text);
     case ReplyStatus::failed:
-      throw ProviderError(text);
+      throw ProviderError(text, failure);
     case ReplyStatus::wrong:
-      throw WrongResult(text);
+      throw WrongResult(text, failure);
     case ReplyStatus::bad_input:
       throw BrokenOp(text);
     case ReplyStatus::out_of_memory:
       throw OutOfMemory(text);
+    case ReplyStatus::lost:
+      throw DeviceLost(text);
     case ReplyStatus::interrupted:
       break;
   }

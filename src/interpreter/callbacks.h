@@ -12,12 +12,22 @@
 namespace gpubench {
 
 // `interrupted` is what a reply holds until it is answered, so an exception that escapes gives it too.
-enum class ReplyStatus : std::int32_t { interrupted, ok, declined, failed, wrong, bad_input, out_of_memory };
+enum class ReplyStatus : std::int32_t {
+  interrupted,
+  ok,
+  declined,
+  failed,
+  wrong,
+  bad_input,
+  out_of_memory,
+  lost
+};
 
 // The text is JSON if the status is `ok`, and else a message. It stays valid until the next call.
 struct Reply {
   ReplyStatus status = ReplyStatus::interrupted;
   const char* text = nullptr;
+  const char* failure = nullptr;  // the name of a FailureKind, if the status is `failed` or `wrong`
 };
 
 // Where the first slot's inputs and then its outputs are. Python knows the rest from the problem.
@@ -39,9 +49,16 @@ struct Callbacks {
   void (*choose_inputs)(Handle, const char* name, Reply*);
   void (*fill)(Handle, const Addresses*, Reply*);
   void (*changed_elements)(Handle, const Addresses*, std::int64_t input, Reply*);
+  void (*observe)(Handle, const Addresses*, std::int64_t launch, Reply*);
   void (*grade)(Handle, const Addresses*, Reply*);
+  void (*resolution)(Handle, Reply*);
+  void (*row_axes)(Handle, Reply*);
 
   void (*prepare)(Handle, const char* source, const char* request, Reply*);
+  void (*turn)(Handle, std::int64_t begins, Reply*);
+  void (*poison_free_memory)(Handle, Reply*);
+  void (*needs_restoring)(Handle, Reply*);
+  void (*restore)(Handle, const Addresses*, Reply*);
   void (*bind)(Handle, const Addresses*, Reply*);
   void (*launch)(Handle, const Addresses*, Reply*);
   void (*collect)(Handle, Reply*);

@@ -44,16 +44,22 @@ Provider python_provider(const Callbacks& python, const std::string& source, boo
       if (!use.root().find("peak")) return std::nullopt;
       return MemoryUse{use.root()["peak"].integer(), use.root()["scratch"].integer()};
     };
-    return Launcher{.launch = with_tensors(&Callbacks::launch),
-                    .dependent_launch = reply.root()["dependent_launch"].boolean(),
-                    .compiles_at_first_launch = compiles,
-                    .in_place = reply.root()["in_place"].boolean(),
-                    .assumption = reply.root()["assumption"].text(),
-                    .details = details,
-                    .bind = with_tensors(&Callbacks::bind),
-                    .collect = [prepared](Stream) { prepared->ask(&Callbacks::collect); },
-                    .first_result = first_result,
-                    .memory_use = memory_use};
+    return Launcher{
+        .launch = with_tensors(&Callbacks::launch),
+        .dependent_launch = reply.root()["dependent_launch"].boolean(),
+        .compiles_at_first_launch = compiles,
+        .in_place = reply.root()["in_place"].boolean(),
+        .defines_kernels = reply.root()["defines_kernels"].boolean(),
+        .assumption = reply.root()["assumption"].text(),
+        .details = details,
+        .turn = [prepared](bool begins) { prepared->ask(&Callbacks::turn, std::int64_t{begins}); },
+        .poison_free_memory = [prepared] { prepared->ask(&Callbacks::poison_free_memory); },
+        .needs_restoring = [prepared] { return prepared->ask(&Callbacks::needs_restoring) == "true"; },
+        .restore = with_tensors(&Callbacks::restore),
+        .bind = with_tensors(&Callbacks::bind),
+        .collect = [prepared](Stream) { prepared->ask(&Callbacks::collect); },
+        .first_result = first_result,
+        .memory_use = memory_use};
   };
 }
 

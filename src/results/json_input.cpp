@@ -316,6 +316,7 @@ Accuracy accuracy_from_json(const JsonValue& json) {
   read_if(json, "first_bad", read.first_bad, element);
   read_if(json, "bad_elements", read.bad_elements, count);
   read_if(json, "failures", read.failures, failures);
+  read_if(json, "remark", read.remark, &JsonValue::text);
   return read;
 }
 

@@ -12,6 +12,7 @@ namespace gpubench {
 CaseRunner::CaseRunner(Device& device, Settings settings, Listeners listeners)
     : device_(device),
       settings_(std::move(settings)),
+      asked_timer_(settings_.timer),
       log_(std::move(listeners.activity)),
       resolved_(std::move(listeners.resolved)),
       assumed_(std::move(listeners.assumed)),
@@ -51,6 +52,7 @@ std::vector<Row> CaseRunner::run(const Op& op, const Case& point,
 }
 
 void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<PendingRow>& rows) {
+  settings_.timer = asked_timer_;
   device_.use_default_stream(op.info().is_problem_file && settings_.timer != Timer::graph);
   // A user's oracle goes on allocating after it has been opened.
   constexpr std::int64_t kMostIdleBytes = std::int64_t{2} << 30;
@@ -60,6 +62,8 @@ void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<Pen
   const Problem& problem = oracle->problem();
   for (PendingRow& row : rows) row.problem = problem;
   if (resolved_) resolved_(problem);
+  // PyTorch's generators work only in graphs that PyTorch itself captures.
+  if (oracle->random_launches() > 0 && settings_.timer == Timer::graph) settings_.timer = Timer::events;
   if (settings_.timed && settings_.context == ContextKind::mlp) {
     if (const std::optional<std::string> reason = why_not_in_mlp(problem)) throw Declined(*reason);
   }
@@ -76,13 +80,22 @@ void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<Pen
                 .message = row.launcher.assumption});
   }
   if (!any_running(rows)) return;
-  if (any_works_in_place(rows)) plan = plan_within_memory(problem, true);
+  const auto uses_up_state = [](const PendingRow& row) {
+    return row.running() && row.launcher.uses_up_state();
+  };
+  if (any_works_in_place(rows) || std::ranges::any_of(rows, uses_up_state))
+    plan = plan_within_memory(problem, true);
 
   CaseMemory memory(device_, arena_, problem, plan.slots);
   Checker checker = checker_for(memory, *oracle);
   check_given_inputs(memory, checker, rows);
   check_other_inputs(*oracle, checker, rows);
   if (settings_.full_check) check_hard_cases(op, resolved, rows);
+  std::optional<CheckResolution> resolution;
+  log_.during({.step = Step::reference}, [&] { resolution = oracle->resolution(); });
+  for (PendingRow& row : rows) {
+    if (row.accuracy) row.accuracy->resolution = resolution;
+  }
   if (!settings_.timed || !any_running(rows)) return;
   checker.choose_inputs(kGivenInputs);
   time_rows(rows, memory, checker, sampler_, settings_, plan);
@@ -155,6 +168,8 @@ void CaseRunner::check_given_inputs(CaseMemory& memory, Checker& checker,
     row->attempt(row->first_step(), [&] {
       row->record(checker.check_launch(row->launcher));
       if (row->launcher.details) row->details = row->launcher.details();
+      if (settings_.timed && settings_.timer != asked_timer_)
+        row->details["timer"] = name_of(settings_.timer);
       if (baseline_kept) row->baseline_difference = memory.difference_from_kept();
       if (!is_baseline(row) || !row->running()) return;
       memory.keep_first_slot();

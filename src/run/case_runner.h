@@ -47,7 +47,8 @@ class CaseRunner {
                       std::optional<std::int64_t> fence_alignment, CheckResult& total);
 
   Device& device_;
-  Settings settings_;
+  Settings settings_;  // of the case that is running
+  Timer asked_timer_;
   ActivityLog log_;
   std::function<void(const Problem&)> resolved_;
   std::function<void(const Row&)> assumed_;

@@ -7,6 +7,23 @@
 #include "base/error.h"
 
 namespace gpubench {
+namespace {
+
+// What the end of the turn throws takes the place of what `work` threw.
+void in_turn(const Launcher& launcher, const std::function<void()>& work) {
+  const std::function<void(bool)> turn = launcher.turn;  // `work` may replace the launcher.
+  if (!turn) return work();
+  turn(true);
+  try {
+    work();
+  } catch (const std::exception&) {
+    turn(false);
+    throw;
+  }
+  turn(false);
+}
+
+}  // namespace
 
 std::string with_assumption(Status status, const std::string& cause, const std::string& assumption) {
   const bool blames = status != Status::unsupported && status != Status::skipped;
@@ -37,7 +54,7 @@ void PendingRow::attempt(Step step, const std::function<void()>& work, const std
   if (!running()) return;
   log->announce({index, step, hard_case});
   try {
-    work();
+    in_turn(launcher, work);
   } catch (const DeviceLost&) {
     throw;
   } catch (const MachineError&) {

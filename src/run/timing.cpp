@@ -94,7 +94,28 @@ class CaseTiming {
     const auto launch = [this, &row](int slot) {
       row.launcher.launch(memory_.tensors(slot), device_.stream());
     };
-    batches_.emplace_back(recorder_.record_fitting(launch), &row, device_);
+    batches_.emplace_back(recorder_of(row.launcher).record_fitting(launch), &row, device_);
+  }
+
+  // What a provider uses up is restored as inputs are, and after them, since it may lie in one.
+  Recorder recorder_of(const Launcher& launcher) const {
+    Recorder own = recorder_;
+    if (!launcher.uses_up_state()) return own;
+    const auto restore = [this, &launcher](int slot) {
+      launcher.restore(memory_.tensors(slot), device_.stream());
+    };
+    if (settings_.cache == CacheMode::warm) {
+      own.contexts.insert(own.contexts.end() - (settings_.spacer ? 1 : 0),
+                          {.before = restore, .subtracted = true});
+      return own;
+    }
+    own.plan.launches = own.plan.slots;
+    own.reset = [this, restore] {
+      if (recorder_.reset) recorder_.reset();
+      for (int slot = 0; slot < memory_.slot_count(); ++slot) restore(slot);
+      device_.synchronize();
+    };
+    return own;
   }
 
   void add_limit(bool dependent_launch) {

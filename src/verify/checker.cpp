@@ -33,7 +33,9 @@ void Checker::refill() { oracle_.fill(memory_.slots(memory_.slot_count())); }
 void Checker::launch_once(const Launcher& launcher, bool when_idle) {
   const Stream stream = memory_.device().stream();
   memory_.paint_outputs(1);
+  if (launcher.poison_free_memory) launcher.poison_free_memory();
   if (launcher.bind) launcher.bind(memory_.tensors(0), stream);
+  if (launcher.uses_up_state()) launcher.restore(memory_.tensors(0), stream);
   if (when_idle) memory_.device().synchronize();
   launcher.launch(memory_.tensors(0), stream);
 }
@@ -70,7 +72,19 @@ CheckResult Checker::inspect(const Launcher& launcher, int slots, int slots_fill
   return result;
 }
 
+void Checker::observe_random_launches(const Launcher& launcher) {
+  for (int launch = 0; launch + 1 < oracle_.random_launches(); ++launch) {
+    fill(1);
+    slots_filled_ = 0;
+    launch_once(launcher, true);
+    memory_.device().synchronize();
+    if (launcher.collect) launcher.collect(memory_.device().stream());
+    as_oracle_([&] { oracle_.observe(memory_.slots(1), launch); });
+  }
+}
+
 CheckResult Checker::check_launch(const Launcher& launcher) {
+  observe_random_launches(launcher);
   fill(1);
   const int filled = std::exchange(slots_filled_, 0);
   // With nothing else in flight, work on another stream is right here, and check_late_inputs() names it.
@@ -122,6 +136,7 @@ void Checker::bind_slots(const Launcher& launcher) {
   if (!launcher.bind) return;
   for (int slot = 0; slot < memory_.slot_count(); ++slot)
     launcher.bind(memory_.tensors(slot), memory_.device().stream());
+  if (launcher.in_place) refill();  // Its forward pass may have overwritten what the next provider's reads.
   memory_.device().synchronize();
 }
 

@@ -61,6 +61,7 @@ class Checker {
 
  private:
   void launch_once(const Launcher& launcher, bool when_idle);
+  void observe_random_launches(const Launcher& launcher);
   std::optional<std::string> input_damage(int slots, bool may_change);
   bool always_outlasts_stream(const Launcher& launcher);
   CheckResult inspect(const Launcher& launcher, int slots, int slots_filled);

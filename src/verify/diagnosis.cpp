@@ -84,7 +84,9 @@ std::string describe(const Failures& failures) {
 std::string diagnose(const Accuracy& accuracy) {
   std::string text = accuracy.failures    ? describe(*accuracy.failures)
                      : accuracy.first_bad ? to_text(*accuracy.first_bad)
-                                          : "its output is wrong";
+                                          : "";
+  if (!accuracy.remark.empty()) text += (text.empty() ? "" : "; ") + accuracy.remark;
+  if (text.empty()) text = "its output is wrong";
   if (accuracy.grade != Grade::wrong)
     text += fmt::format("; --accuracy {} would accept it", name_of(accuracy.grade));
   return text;

@@ -125,7 +125,7 @@ class _Fit:
         except RuntimeError as error:
             if other_dtype := _OTHER_DTYPE.match(str(error)):
                 raise NotImplementedError(f"{other_dtype[0]}; see --dtype") from None
-            raise error if type(error) is not RuntimeError else ProviderError(str(error)) from None
+            raise error if type(error) is not RuntimeError else ProviderError(str(error), "crash") from None
 
     def solution(self) -> Solution:
         export, problem = self._export, self._problem

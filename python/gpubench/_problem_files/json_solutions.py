@@ -22,9 +22,9 @@ from gpubench._problem import FILLED, Function, Problem, Solution, Tensors, requ
 from gpubench._problem_files.definition_case import DefinitionCase
 from gpubench._problem_files.documents import Node, read_document
 from gpubench._problem_files.inline import flags_for_nvcc, write_sources
+from gpubench._problem_files.own_kernels import defines_kernels
 from gpubench._problem_files.libraries import library_flags
 from gpubench._problem_files.problem import ProblemOfFile
-from gpubench._problem_files.switches import Switches
 from gpubench._user_op.loading import siblings_of
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
@@ -47,7 +47,8 @@ class _Solution:
             raise spec["entry_point"].unexpected(
                 f"FILE::FUNCTION with one of the files {', '.join(self._files)}"
             )
-        self.switches = Switches()
+        self.is_sol = spec.has("languages")  # SOL-ExecBench's format, and not flashinfer-bench's
+        self.defines_kernels = any(map(defines_kernels, self._files.values()))
 
     @staticmethod
     def _source(node: Node) -> tuple[str, str]:
@@ -64,10 +65,10 @@ class _Solution:
         """A failure is kept too, or every case would compile it again."""
         folder = write_sources(self._files)
         try:
-            with self.switches.applied(), importing_provider():
+            with importing_provider():
                 module = self._import(folder) if self._entry.suffix == ".py" else self._compile(folder)
         except ProviderError as error:
-            return ProviderError(str(error).replace(f"{folder}{os.sep}", ""))
+            return ProviderError(str(error).replace(f"{folder}{os.sep}", ""), error.failure)
         found: Function | None = getattr(module, self._function, None)
         return found or self._spec["entry_point"].error(f"{self._entry} has no function {self._function}")
 
@@ -83,14 +84,15 @@ class _Solution:
         sources = [folder / name for name in self._files if name.endswith(_COMPILED)]
         text = "\n".join(self._files.values())
         options = self._spec.get("compile_options", {})
-        is_sol = self._spec.has("languages")
         cflags, ld_flags = options.get("cflags", []).texts(), options.get("ld_flags", []).texts()
         if any(source.suffix == ".cu" for source in sources):
-            cflags = flags_for_nvcc(cflags, options.get("cuda_cflags", _USUAL_CUDA_FLAGS * is_sol).texts())
+            cflags = flags_for_nvcc(
+                cflags, options.get("cuda_cflags", _USUAL_CUDA_FLAGS * self.is_sol).texts()
+            )
         include_dirs, ld_flags = library_flags(
             text, [word for flag in ld_flags for word in shlex.split(flag)]
         )
-        uses_torch = is_sol or re.search(r"PYBIND11_MODULE|TORCH_LIBRARY", text)
+        uses_torch = self.is_sol or re.search(r"PYBIND11_MODULE|TORCH_LIBRARY", text)
         if (
             self._spec.get("binding", "torch" if uses_torch else "tvm-ffi").choice("torch", "tvm-ffi")
             == "torch"
@@ -113,7 +115,7 @@ def _build_with_tvm(folder: Path, sources: list[Path], include_dirs: list[Path],
         )
     except RuntimeError as error:
         lines = [line for line in str(error).splitlines() if f"-I{folder}" not in line]
-        raise ProviderError("it does not compile:\n" + "\n".join(lines[:100])) from None
+        raise ProviderError("it does not compile:\n" + "\n".join(lines[:100]), "compile") from None
     return importlib.import_module("tvm_ffi").load_module(library)
 
 
@@ -134,7 +136,7 @@ def solve_with_json(path: str, problem: Problem) -> Solution:
         require_gpu(problem)
     if isinstance(solution.function, Exception):
         raise solution.function
-    function = solution.switches.around(solution.function)
+    function = solution.function
     arguments = of_file.all_arguments if of_file else problem.arguments
     aliases = of_file.aliases if of_file else {}
     # A trace may declare more outputs than its reference gives. Those are not judged.
@@ -155,10 +157,18 @@ def solve_with_json(path: str, problem: Problem) -> Solution:
     def give(inputs: Tensors, _outputs: Tensors) -> Any:
         result = function(*arguments(inputs))
         if result is None and problem.outputs:
-            raise ProviderError('it returned None, although its "destination_passing_style" is false')
+            raise ProviderError(
+                'it returned None, although its "destination_passing_style" is false', "values"
+            )
         if case and isinstance(result, dict):
             result = [result[item.name] for item in case.schema.outputs if item.name in result]
         return result[:judged] if unjudged and isinstance(result, tuple | list) else result
 
     details = {"solution": solution.name, "language": ", ".join(solution.languages)}
-    return Solution(fill if solution.fills_outputs else give, forward_only=True, details=lambda: details)
+    return Solution(
+        fill if solution.fills_outputs else give,
+        forward_only=True,
+        defines_kernels=solution.defines_kernels,
+        needs_zeros=solution.is_sol and solution.fills_outputs,
+        details=lambda: details,
+    )

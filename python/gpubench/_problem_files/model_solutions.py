@@ -17,8 +17,8 @@ from gpubench._problem import Problem, Solution
 from gpubench._problem_files.documents import read_bytes
 from gpubench._problem_files.inline import building_inline
 from gpubench._problem_files.kernelbench import ModelCase, calling, run_with
+from gpubench._problem_files.own_kernels import defines_kernels
 from gpubench._problem_files.problem import ProblemOfFile
-from gpubench._problem_files.switches import Switches
 from gpubench._user_op.loading import siblings_of
 
 _T = TypeVar("_T")
@@ -79,10 +79,9 @@ def solve_with_model(path: str, class_name: str, problem: Problem) -> Solution:
     case = (
         problem.case if isinstance(problem, ProblemOfFile) and isinstance(problem.case, ModelCase) else None
     )
-    switches = Switches()
     # The module that builds extensions is slow to import.
     building = building_inline() if b"cpp_extension" in read_bytes(path) else contextlib.nullcontext()
-    with switches.applied(), building:
+    with building:
         with importing_provider():
             kind = getattr(_load(path, case), class_name, None)
         if kind is None:
@@ -91,9 +90,10 @@ def solve_with_model(path: str, class_name: str, problem: Problem) -> Solution:
             return solve_with(kind, problem)
         with siblings_of(path):
             model = case.construct(kind)
-    call = switches.around(calling(model, _match_weights(model, case.weights), case.weight_count))
+    call = calling(model, _match_weights(model, case.weights), case.weight_count)
     return Solution(
         lambda inputs, _outputs: call(*problem.arguments(inputs)),
         forward_only=True,
+        defines_kernels=defines_kernels(read_bytes(path).decode(errors="replace")),
         in_place=getattr(model, "in_place", False) is True,
     )

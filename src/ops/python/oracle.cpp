@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "interpreter/python_provider.h"
 #include "ops/python/family.h"
@@ -25,6 +26,8 @@ class PythonOracle : public Oracle {
                         reply["write_bytes"].integer(0, kMaxElements)};
     for (const JsonValue& set : reply["varied_inputs"].items())
       varied_.push_back({set["name"].text(), set["description"].text()});
+    random_launches_ = static_cast<int>(reply["random_launches"].integer(0, INT32_MAX));
+    if (reply["in_own_process"].boolean()) device.share_with_judge();
 
     // An op that fixes its own dtype or shape is shown with those of its first input.
     if (problem_.inputs.empty()) return;
@@ -55,10 +58,37 @@ class PythonOracle : public Oracle {
     return total;
   }
 
+  int random_launches() const override { return random_launches_; }
+
+  void observe(const Slots& slots, int launch) override {
+    oracle_.ask(&Callbacks::observe, oracle_.addresses_of(slots), std::int64_t{launch});
+  }
+
+  std::optional<CheckResolution> resolution() override {
+    const JsonDocument document(oracle_.ask(&Callbacks::resolution), "resolution");
+    const JsonValue reply = document.root();
+    if (!reply.find("doubt")) return std::nullopt;
+    const std::optional<JsonValue> error = reply.find("relative_error");
+    return CheckResolution{error ? error->number() : INFINITY, reply["doubt"].text()};
+  }
+
+  std::optional<RowAxes> row_axes() override {
+    const JsonDocument document(oracle_.ask(&Callbacks::row_axes), "row axes");
+    if (!document.root().find("inputs")) return std::nullopt;
+    const auto axes = [&](const char* side) {
+      std::vector<std::optional<int>> read;
+      for (const JsonValue& axis : document.root()[side].items())
+        read.push_back(axis.is_integer() ? std::optional(static_cast<int>(axis.integer())) : std::nullopt);
+      return read;
+    };
+    return RowAxes{axes("inputs"), axes("outputs")};
+  }
+
  private:
   PythonObject oracle_;
   Problem problem_;
   std::vector<InputSet> varied_;
+  int random_launches_ = 0;
 };
 
 }  // namespace

@@ -1,0 +1,1 @@
+"""Keeps providers apart from the truth and from each other."""
