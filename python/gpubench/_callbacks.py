@@ -17,13 +17,13 @@ from gpubench._errors import JudgeLost, ProviderError, WrongResultError
 from gpubench._packages import require
 
 if TYPE_CHECKING:
+    from gpubench._isolation.judge_process import JudgeProcess
     from gpubench._isolation.turns import Turns
     from gpubench._ops import UserOp
     from gpubench._oracle import Oracle
     from gpubench._prepared import Prepared
 
 _PACKAGE = str(Path(__file__).parent)
-MUCH_MEMORY = 1 << 32
 _TRITON_LACKS_GPU = (
     'Triton found no GPU ("0 active drivers"); run it on one, or set TRITON_INTERPRET=1 to check the kernel '
     "on the CPU, with small --sizes"
@@ -72,10 +72,13 @@ class Interpreter:
     """
 
     def __init__(
-        self, providers: Mapping[str, Any] | None = None, ops: Mapping[str, UserOp] | None = None
+        self,
+        providers: Mapping[str, Any] | None = None,
+        ops: Mapping[str, UserOp] | None = None,
+        judge: JudgeProcess | None = None,
     ) -> None:
         self._providers = providers or {}
-        self._ops = dict(ops or {})
+        self._ops, self._judge = dict(ops or {}), judge
         self._oracles: dict[int, Oracle] = {}
         self._prepared: dict[int, Prepared] = {}
         self._sources: dict[int, str] = {}  # of the prepared providers
@@ -152,7 +155,7 @@ class Interpreter:
         self._turns.note_own_work()
         if source not in self._ops:  # It was described as a member of its folder.
             self.describe_op(source)
-        self._oracles[handle] = oracle = Oracle(self._ops[source], json.loads(request))
+        self._oracles[handle] = oracle = Oracle(self._ops[source], source, json.loads(request), self._judge)
         self._turns.note_own_work(oracle.problem.users_classes)
         return oracle.describe()
 
@@ -243,12 +246,16 @@ class Interpreter:
 
     def release(self, handle: int) -> None:
         held = bool(self._oracles or self._prepared)
-        self._oracles.pop(handle, None)
+        if oracle := self._oracles.pop(handle, None):
+            oracle.close()
+        del oracle
         self._prepared.pop(handle, None)
         self._sources.pop(handle, None)
         if not held:
             return
         # The next case may need the memory, and so may the next provider of a huge case.
+        from gpubench._tensors import MUCH_MEMORY
+
         cuda = sys.modules["torch"].cuda
         if not (self._oracles or self._prepared) or cuda.memory_reserved() > MUCH_MEMORY:
             cuda.empty_cache()

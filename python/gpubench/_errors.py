@@ -4,7 +4,7 @@
 class _Failure(Exception):
     def __init__(self, message: str, failure: str) -> None:
         super().__init__(message)
-        self.failure = failure  # as a row's `failure` says it
+        self.failure = failure  # as a row's `failure` says it; pickling keeps it
 
 
 class WrongResultError(_Failure):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from gpubench._tensors import engine_dtype, spec_to_json
-from gpubench._user_op import Definition, Instance, OpError
+from gpubench._user_op import Binding, Definition, Instance, OpError, Outline, Point
 from gpubench.families.user import UserProblem
 
 _EXAMPLE_VALUES = {"float": 1.0, "bool": False, "text": "", "int": 8, "any": 8}
@@ -31,31 +31,38 @@ class UserOp:
             "params": [{"name": p.name, "kind": p.kind, "default": p.default} for p in definition.parameters],
         }
 
-    def instance(self, **case: Any) -> Instance:
-        return Instance(self.definition, **case)
+    def definition_at(self, point: Point) -> Definition:
+        return self.definition
 
-    def problem(self, request: dict[str, Any], instance: Instance) -> UserProblem:
-        return UserProblem(request, instance, self.definition.reference)
+    def instance(self, point: Point) -> Instance:
+        return Instance(self.definition_at(point), point)
+
+    def binding(self, point: Point) -> Binding:
+        return Binding(self.definition_at(point), point)
+
+    def problem(self, request: dict[str, Any], binding: Binding) -> UserProblem:
+        return UserProblem(request, binding)
 
     def example(self) -> dict[str, Any]:
         """The tensors of a small case."""
         params = {p.name: _EXAMPLE_VALUES[p.kind] for p in self.definition.parameters if p.required}
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        case = {"rows": 4, "d": 256, "params": params, "mode": "fwd", "device": device, "seed": 0}
         errors = []
         for dtype in self.example_dtypes:
             try:
-                instance = self.instance(**case, dtype=dtype, free_bytes=1 << 33, tolerance=None)
-                return {"dtype": engine_dtype(dtype), **tensors_json(instance)}
+                instance = self.instance(
+                    Point(4, 256, dtype, params, "fwd", device, seed=0, free_bytes=1 << 33)
+                )
+                return {"dtype": engine_dtype(dtype), **tensors_json(instance.outline)}
             except OpError as error:
                 errors.append(error)
         raise errors[0]
 
 
-def tensors_json(instance: Instance) -> dict[str, Any]:
+def tensors_json(outline: Outline) -> dict[str, Any]:
     return {
-        "inputs": [spec_to_json(spec) for spec in instance.inputs],
-        "outputs": [spec_to_json(spec) for spec in instance.outputs],
+        "inputs": [spec_to_json(spec) for spec in outline.inputs],
+        "outputs": [spec_to_json(spec) for spec in outline.outputs],
     }
 
 

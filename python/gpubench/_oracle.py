@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 
 from gpubench._abi import Addresses
-from gpubench._callbacks import MUCH_MEMORY
+from gpubench._isolation.judge_process import JudgeProcess, NoJudgeProcess, RemoteInstance
 from gpubench._ops import UserOp, tensors_json
-from gpubench._tensors import device_of, on_stream, torch_dtype, view_of
-from gpubench._user_op import INPUT_SETS
+from gpubench._tensors import device_of, on_stream, return_idle_memory, torch_dtype, view_of
+from gpubench._user_op import INPUT_SETS, Instance, Point
+from gpubench._user_op.grading import fails
+from gpubench._user_op.input_sets import HARD_SETS
 from gpubench._user_op.layout import bits_of
 
 
@@ -35,31 +37,46 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 class Oracle:
-    def __init__(self, op: UserOp, request: dict[str, Any]) -> None:
+    def __init__(self, op: UserOp, source: str, request: dict[str, Any], judge: JudgeProcess | None) -> None:
+        """Without a judge's process, the truth is kept in this one."""
         case, settings = request["problem"], request["settings"]
         self._device, self._needed = device_of(request["device"]), settings["accuracy"]
         # PyTorch's default stream is apart from the engine's, unless the engine has taken that one.
         shares_default = self._device.type == "cuda" and not request["stream"]
         self._stream = _side_stream(self._device).cuda_stream if shares_default else 0
         sizes = {"rows": 1, "d": 1} | dict(zip(op.describe()["dimensions"], case["shape"], strict=True))
+        self._is_full_check = settings["full_check"]
+        point = Point(
+            **sizes,
+            dtype=torch_dtype(case["dtype"]),
+            params=case["params"],
+            mode=case["mode"],
+            device=self._device,
+            seed=settings["seed"],
+            free_bytes=request["free_bytes"],
+            tolerance=(settings["rtol"], settings["atol"]) if "rtol" in settings else None,
+            is_varied=settings["varied_inputs"],
+        )
+        self._instance: Instance | RemoteInstance
+        details = {}
         with self._apart_from_providers():
-            self._instance = op.instance(
-                **sizes,
-                dtype=torch_dtype(case["dtype"]),
-                params=case["params"],
-                mode=case["mode"],
-                device=self._device,
-                seed=settings["seed"],
-                free_bytes=request["free_bytes"],
-                tolerance=(settings["rtol"], settings["atol"]) if "rtol" in settings else None,
-            )
-        self.problem = op.problem(request, self._instance)
-        self._return_much_memory()
+            try:
+                self._instance = RemoteInstance(judge, op, source, point) if judge else op.instance(point)
+            except NoJudgeProcess as error:
+                self._instance = op.instance(point)
+                details = {"judge": f"in the providers' process, since the card allows no other: {error}"}
+        instance = self._instance
+        self._outline = instance.outline
+        self.problem = op.problem(
+            request, instance.binding if isinstance(instance, RemoteInstance) else instance
+        )
+        self.problem.details |= details
+        # The engine and the providers allocate next.
+        return_idle_memory(only_if_short=False)
 
-    def _return_much_memory(self) -> None:
-        """The engine and the providers allocate next. No graph has been recorded yet."""
-        if self._device.type == "cuda" and torch.cuda.memory_reserved(self._device) > MUCH_MEMORY:
-            torch.cuda.empty_cache()
+    def close(self) -> None:
+        if isinstance(self._instance, RemoteInstance):
+            self._instance.close()
 
     @contextlib.contextmanager
     def _apart_from_providers(self) -> Iterator[None]:
@@ -77,46 +94,55 @@ class Oracle:
         torch.cuda.synchronize(self._device)
 
     def describe(self) -> dict[str, Any]:
-        instance = self._instance
-        varied = [(name, words) for name, words in INPUT_SETS.items() if name not in ("given", "fresh")]
-        return tensors_json(instance) | {
-            "read_bytes": instance.read_bytes,
-            "write_bytes": max(instance.write_bytes, 0 if instance.read_bytes else 1),
-            "flops": instance.flops,
-            "random_launches": 0,
-            "in_own_process": False,
-            "varied_inputs": [{"name": name, "description": words} for name, words in varied],
+        outline = self._outline
+        left_out = ("given", "fresh", *(() if self._is_full_check else HARD_SETS))
+        return tensors_json(outline) | {
+            "read_bytes": outline.read_bytes,
+            "write_bytes": max(outline.write_bytes, 0 if outline.read_bytes else 1),
+            "flops": outline.flops,
+            "random_launches": outline.random_launches,
+            "in_own_process": isinstance(self._instance, RemoteInstance),
+            "varied_inputs": [
+                {"name": name, "description": words}
+                for name, words in INPUT_SETS.items()
+                if name not in left_out
+            ],
         }
 
     def choose_inputs(self, name: str) -> bool:
+        """No graph has been recorded yet, so none needs the memory that is given back."""
+        return_idle_memory(only_if_short=True)
         with self._apart_from_providers():
             applies = self._instance.choose(name)
-        if name == "given":
-            self._return_much_memory()
+        return_idle_memory(only_if_short=name != "given")
         return applies
 
     def resolution(self) -> dict[str, Any]:
-        return {"relative_error": 0.01, "doubt": ""} if self.problem.is_judged else {}
+        if not self.problem.is_judged:
+            return {}
+        error, doubt = self._instance.resolution()
+        return {"relative_error": error if math.isfinite(error) else None, "doubt": doubt}
 
     def row_axes(self) -> dict[str, list[int | None]]:
-        return {}
+        with self._apart_from_providers():
+            return self._instance.row_axes() if self.problem.is_judged else {}
 
     def _in_slots(self, addresses: Addresses, index: int) -> Tensor:
         """The input or output with this index among all the tensors, in every slot."""
-        inputs = self._instance.inputs
+        inputs = self._outline.inputs
         slot_bytes = addresses.input_stride_bytes if index < len(inputs) else addresses.output_stride_bytes
-        spec = [*inputs, *self._instance.outputs][index]
+        spec = [*inputs, *self._outline.outputs][index]
         return view_of(addresses.tensors[index], spec, self._device, addresses.slots, slot_bytes)
 
     def _input_and_value(self, addresses: Addresses, index: int) -> tuple[Tensor, Tensor]:
         """Both are bits, with one element in each expanded dimension."""
-        once = tuple(slice(None if stride else 1) for stride in self._instance.inputs[index].strides)
+        once = tuple(slice(None if stride else 1) for stride in self._outline.inputs[index].strides)
         held = self._in_slots(addresses, index)[(slice(None), *once)]
         return bits_of(held), bits_of(self._instance.values[index][once])
 
     def fill(self, addresses: Addresses) -> None:
         with on_stream(self.problem.stream):
-            for index in range(len(self._instance.inputs)):
+            for index in range(len(self._outline.inputs)):
                 held, value = self._input_and_value(addresses, index)
                 held.copy_(value)
 
@@ -128,17 +154,24 @@ class Oracle:
             # Counting takes eight bytes for each element.
             return sum(int(part.count_nonzero()) for part in (held != value).reshape(-1).split(1 << 26))
 
+    def _graded(self, addresses: Addresses) -> list[Tensor]:
+        inputs, outputs = self._outline.inputs, self._outline.outputs
+        in_place = [index for index, spec in enumerate(inputs) if spec.in_place]
+        return [
+            self._in_slots(addresses, index)
+            for index in (*range(len(inputs), len(inputs) + len(outputs)), *in_place)
+        ]
+
+    def observe(self, addresses: Addresses, launch: int) -> None:
+        with self._apart_from_providers():
+            self._instance.observe([tensor[0] for tensor in self._graded(addresses)], launch)
+
     def grade(self, addresses: Addresses) -> list[dict[str, Any]]:
         """Gives the accuracy of the first slot, and of each other that differs from it."""
-        inputs, outputs = self._instance.inputs, self._instance.outputs
-        indices = [
-            *range(len(inputs), len(inputs) + len(outputs)),
-            *(i for i, s in enumerate(inputs) if s.in_place),
-        ]
         if not self.problem.is_judged:
             return []
         with self._apart_from_providers():
-            written = [self._in_slots(addresses, index) for index in indices]
+            written = self._graded(addresses)
             slots = {0}
             for bits in map(bits_of, written if addresses.slots > 1 else []):
                 differs = (bits != bits[0]).reshape(addresses.slots, bits[0].numel()).any(dim=1)
@@ -146,6 +179,6 @@ class Oracle:
             grades = []
             for slot in sorted(slots):
                 grades.append(self._instance.grade([tensor[slot] for tensor in written], self._needed))
-                if grades[-1]["first_bad"]:
+                if fails(grades[-1], self._needed):
                     break
         return [_strict_json(grade) for grade in grades]

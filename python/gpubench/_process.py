@@ -1,21 +1,43 @@
 """What the gpubench command runs in the user's own interpreter."""
 
-import contextlib
+from __future__ import annotations
+
 import ctypes
-import importlib
 import json
 import os
 import signal
 import sys
+from typing import TYPE_CHECKING
 
 from gpubench._callbacks import Interpreter
+
+if TYPE_CHECKING:
+    from gpubench._isolation.judge_process import JudgeProcess
 
 _PR_SET_PDEATHSIG = 1
 
 
-def _describe(source: str, example: bool) -> int:
-    # The file may never finish loading, and must not outlive a command that is killed.
+def _end_with_parent() -> None:
+    """A user's code may never finish, and must not outlive a command that is killed."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _fork_judge(descriptors: list[int]) -> JudgeProcess | None:
+    try:
+        from gpubench._isolation.judge_process import JudgeProcess
+    except Exception:  # The process that describes the op reports it.
+        return None
+
+    def become_child() -> None:
+        _end_with_parent()
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    return JudgeProcess(become_child)
+
+
+def _describe(source: str, example: bool) -> int:
+    _end_with_parent()
     try:
         from gpubench._ops import load_and_describe
     except ModuleNotFoundError as error:
@@ -33,11 +55,10 @@ def main(job: str, *arguments: str) -> None:
     """`describe` and `example` take an op's file; `serve` and `judge_and_serve`, a worker's descriptors."""
     # One kernel is compiled at a time, so a pool of compilers would only cost its start.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    if job == "judge_and_serve":
-        with contextlib.suppress(Exception):  # The process that describes the op reports it.
-            importlib.import_module("gpubench._ops")
     if job.endswith("serve"):
-        status = Interpreter().call("serve", *map(int, arguments))
+        descriptors = list(map(int, arguments))
+        judge = _fork_judge(descriptors) if job == "judge_and_serve" else None
+        status = Interpreter(judge=judge).call("serve", *descriptors)
     else:
         status = _describe(arguments[0], job == "example")
     sys.stdout.flush()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Provider = str | os.PathLike[str] | Callable[..., Any]
 
-_OP_FUNCTIONS = ("inputs", "reference", "specified", "bytes", "flops")
+_OP_FUNCTIONS = ("inputs", "reference", "specified", "bytes", "flops", "canonical", "fixed")
 _OP_SOURCE = "<op>"
 
 

@@ -13,6 +13,8 @@ from torch import Tensor
 from gpubench._abi import call_engine
 from gpubench._user_op.layout import Spec, span
 
+MUCH_MEMORY = 1 << 32
+
 
 @functools.cache
 def _torch_names() -> dict[str, str]:
@@ -77,6 +79,14 @@ def view_of(address: int, spec: Spec, device: torch.device, slots: int = 0, slot
         memory = torch.frombuffer((ctypes.c_char * size).from_address(address), dtype=torch.uint8)
     # It is detached, so that torch.compile sees a plain tensor and not a view of bytes.
     return memory.view(spec.dtype).as_strided(shape, strides).detach()
+
+
+def return_idle_memory(*, only_if_short: bool) -> None:
+    """Gives back what PyTorch has cached, if that is much. Taking it again costs time."""
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > MUCH_MEMORY:
+        idle = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        if not only_if_short or idle > torch.cuda.mem_get_info()[0]:
+            torch.cuda.empty_cache()
 
 
 def on_stream(stream: int) -> contextlib.AbstractContextManager[Any]:

@@ -13,8 +13,9 @@ from torch import Tensor
 from gpubench._errors import WrongResultError
 from gpubench._ops import UserOp
 from gpubench._problem import Function, Solution, Tensors
-from gpubench._user_op import Definition, Instance, Spec
+from gpubench._user_op import Binding, Definition, Instance, Outline, Point, Spec
 from gpubench._user_op.layout import copy_of, same_bits
+from gpubench._user_op.signature import Signature
 from gpubench.families.user import UserProblem
 
 
@@ -55,21 +56,12 @@ class _Trial:
         )
 
 
-@dataclass
-class _UnjudgedInstance:
+class _UnjudgedInstance(Binding):
     """Stands for an Instance where there is no reference, and so no output for the engine to hold."""
 
-    inputs: list[Spec]
-    values: list[Tensor]
-    read_bytes: int
-    write_bytes: int
-    flops: int
-    remark: str = ""
-
-    def __post_init__(self) -> None:
-        self.outputs: list[Spec] = []
-        self.arguments, self.argument_names = self.values, [spec.name for spec in self.inputs]
-        self.params: dict[str, Any] = {}
+    @property
+    def values(self) -> list[Tensor]:
+        return self.calls.tensors
 
     def choose(self, input_set: str) -> bool:
         return input_set == "given"
@@ -78,8 +70,8 @@ class _UnjudgedInstance:
 class _UnnamedProblem(UserProblem):
     poisons_results = False  # A function may return a tensor that its caller goes on using.
 
-    def __init__(self, request: dict[str, Any], instance: Instance, op: UnnamedOp) -> None:
-        super().__init__(request, instance, op.definition.reference)
+    def __init__(self, request: dict[str, Any], binding: Binding, op: UnnamedOp) -> None:
+        super().__init__(request, binding)
         self._expected = op.expected
         self.is_judged = op.expected is not None
 
@@ -173,13 +165,13 @@ class UnnamedOp(UserOp):
     def solution(self, function: Function) -> Solution:
         return Solution(lambda inputs, _outputs: function(*self._arguments(inputs)))
 
-    def instance(self, **case: Any) -> Instance:
+    def instance(self, point: Point) -> Instance:
         if self.expected is not None:
-            return super().instance(**case)
-        values = [copy_of(tensor) for tensor in self._tensors()]
+            return super().instance(point)
+        instance = _UnjudgedInstance(self.definition, point)
         specs = [
             replace(Spec.of(f"inputs[{position}]", value), in_place=position in self._in_place)
-            for position, value in zip(self._rotated, values, strict=True)
+            for position, value in zip(self._rotated, instance.values, strict=True)
         ]
         results = self._trials[-1].results.values() if self._trials else ()
         read = max(sum(spec.distinct_bytes for spec in specs), 1)
@@ -188,7 +180,8 @@ class UnnamedOp(UserOp):
         )
         total = self._total_bytes or read + written
         read = total * read // (read + written)
-        return cast(Instance, _UnjudgedInstance(specs, values, read, total - read, self._flops))
+        instance.outline = Outline(Signature([], [], {}, 0), specs, [], read, total - read, self._flops)
+        return cast(Instance, instance)
 
-    def problem(self, request: dict[str, Any], instance: Instance) -> UserProblem:
-        return _UnnamedProblem(request, instance, self)
+    def problem(self, request: dict[str, Any], binding: Binding) -> UserProblem:
+        return _UnnamedProblem(request, binding, self)

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import torch
 
-from gpubench._user_op import INPUT_SETS, Definition, Instance, load_module, returned_tensors
+from gpubench._user_op import INPUT_SETS, Definition, Instance, Point, load_module, returned_tensors
+from gpubench._user_op.input_sets import HARD_SETS
 from gpubench._user_op.layout import copy_of
 
 OPS = Path(__file__).parent / "ops"
 PASSING = ("strict", "standard")
+PLAIN_SETS = [name for name in INPUT_SETS if name not in HARD_SETS]
 
 
 def instance(definition, device, **changes):
@@ -22,32 +24,42 @@ def instance(definition, device, **changes):
         "free_bytes": 4 << 30,
         "tolerance": None,
     }
-    return Instance(definition, device=device, **settings | changes)
+    return Instance(definition, Point(device=device, **settings | changes))
 
 
 def launch(case, provider, mode="fwd"):
     """What `grade` takes. A provider of None is the reference."""
-    tensors = [copy_of(tensor) for tensor in case.values]
+    tensors, signature = [copy_of(tensor) for tensor in case.values], case.outline.signature
     if mode == "fwd":
         returned = returned_tensors(case.call_reference(tensors, provider))
-        outputs = [item for position, item in enumerate(returned) if position not in case.returned_aliases]
-        return [*outputs, *(tensors[index] for index in case.changed)]
+        outputs = [
+            item for position, item in enumerate(returned) if position not in signature.returned_aliases
+        ]
+        return [*outputs, *(tensors[index] for index in signature.changed)]
     results, outputs, leaves = case.forward(lambda inputs: case.call_reference(inputs, provider), tensors)
     gradients = torch.autograd.grad(outputs, leaves, tensors[-len(outputs) :], materialize_grads=True)
     return [item.detach().clone() for item in (*(results if mode == "fwd_bwd" else ()), *gradients)]
 
 
-def failures(case, providers, mode="fwd"):
+def failures(case, providers, mode="fwd", sets=PLAIN_SETS):
     """For each provider that misses `standard`, the first set on which it does and its first bad element."""
     found = {}
-    for input_set in INPUT_SETS:
+    for input_set in sets:
         if not case.choose(input_set):
             continue
         for name, provider in providers.items():
             if name not in found:
+                for number in range(case.outline.random_launches - 1):
+                    case.observe(launch(case, provider, mode), number)
                 report = case.grade(launch(case, provider, mode), "standard")
                 if report["grade"] not in PASSING:
-                    found[name] = (input_set, report["grade"], report["bad_elements"], report["first_bad"])
+                    found[name] = (
+                        input_set,
+                        report["grade"],
+                        report["bad_elements"],
+                        report["first_bad"],
+                        report["remark"],
+                    )
     return found
 
 

@@ -20,16 +20,6 @@ BROKEN = {
     "number": (INPUTS + "def reference(x):\n    return 1.0\n", 4, "not float"),
     "nothing": (INPUTS + "def reference(x):\n    x + 1\n", 4, "nothing to check"),
     "no_inputs": ("def inputs():\n    pass\ndef reference(x):\n    return x\n", 1, "not NoneType"),
-    "random": (
-        INPUTS + "def reference(x):\n    x = x * 2\n    return x + torch.rand_like(x)\n",
-        6,
-        "not deterministic",
-    ),
-    "dropout": (
-        INPUTS + "def reference(x):\n    return torch.nn.functional.dropout(x)\n",
-        5,
-        "not deterministic",
-    ),
     "python_random": (INPUTS + "def reference(x):\n    return x * random.random()\n", 4, "not deterministic"),
     "mask_dtype": (WHOLE + "def specified(x):\n    return x\n", 6, "boolean"),
     "mask_shape": (WHOLE + "def specified(x):\n    return x[:, :5] > 0\n", 6, "shape [4, 5]"),

@@ -139,11 +139,9 @@ def test_parameters_keep_their_types(device):
 def test_dynamo_is_not_imported():
     script = f"""
 import sys, torch
-from gpubench._user_op import Definition, Instance
-Instance(
-    Definition.load({str(OPS / "matmul.py")!r}), rows=1, d=8, dtype=torch.float32, params={{}}, mode="fwd",
-    device=torch.device("cpu"), seed=0, free_bytes=1 << 32, tolerance=None,
-)
+from gpubench._user_op import Definition, Instance, Point
+point = Point(1, 8, torch.float32, {{}}, "fwd", torch.device("cpu"), seed=0, free_bytes=1 << 32)
+Instance(Definition.load({str(OPS / "matmul.py")!r}), point)
 assert "torch._dynamo" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

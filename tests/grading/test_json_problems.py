@@ -56,7 +56,7 @@ def own_cache(monkeypatch, tmp_path):
 def test_axes_and_solutions(write, device):
     opened = Opened(write(json.dumps(PICK), "d.json"), device, n=5, by=1.5)
     assert opened.shapes == {"x": (5, 32), "at": (6,)}
-    assert [(spec.name, spec.dtype) for spec in opened.case.outputs] == [
+    assert [(spec.name, spec.dtype) for spec in opened.case.outline.outputs] == [
         ("y", torch.bfloat16),
         ("top", torch.float32),
     ]
@@ -92,7 +92,7 @@ def run(x, at, by):
 
 def test_sorted_keys_keep_the_order_of_the_inputs(write, device):
     opened = Opened(write(json.dumps(PICK, sort_keys=True), "d.json"), device, n=5, by=1.5)
-    assert opened.case.argument_names == ["x", "at", "by"]
+    assert opened.case.calls.argument_names == ["x", "at", "by"]
 
 
 def test_errors_of_a_case(write, device):

@@ -74,7 +74,10 @@ def test_sizes_and_weights(write, device):
     ]
     opened = Opened(path, device, torch.bfloat16, d=16)
     assert opened.shapes == {"x": (6, 16), "shift": (16,), "linear_weight": (16, 16), "linear_bias": (16,)}
-    assert (opened.case.read_bytes, opened.case.flops) == (2 * (96 + 256 + 32), 2 * 6 * 16 * 16)
+    assert (opened.case.outline.read_bytes, opened.case.outline.flops) == (
+        2 * (96 + 256 + 32),
+        2 * 6 * 16 * 16,
+    )
     assert Opened(path, device, shape="2x3x32").shapes["x"] == (2, 3, 32)
 
 
@@ -87,14 +90,6 @@ def test_solutions_get_the_same_weights(write, device):
     assert opened.failing_set(write(solution(SAME, "self.linear(x) * scale"), "no_shift.py")) == "given"
     positive = solution(SAME, "self.linear(x.abs()) * scale + self.shift")
     assert opened.failing_set(write(positive, "positive.py")) == "scattered"
-
-
-def test_a_solution_keeps_its_switches_to_itself(write, device):
-    text = solution(
-        SAME, f"{PLAIN} + (not torch.backends.cudnn.benchmark)", "torch.backends.cudnn.benchmark = True"
-    )
-    assert Opened(write(PROBLEM), device).failing_set(write(text, "new.py")) is None
-    assert not torch.backends.cudnn.benchmark
 
 
 def test_broken_files(write, device):

@@ -15,7 +15,7 @@ def small_pieces(monkeypatch):
 
 @pytest.fixture
 def no_room_for_fp64(monkeypatch):
-    monkeypatch.setattr(pieces, "_FOR_AN_INTERMEDIATE", 1 << 40)
+    monkeypatch.setattr(pieces, "_FOR_THE_LARGEST", 1 << 40)
 
 
 def rows_of(reference):
@@ -26,14 +26,14 @@ def rows_of(reference):
 def test_verdicts(name, device):
     definition, providers = op_and_providers(name)
     case = instance(definition, device, rows=9, d=256, dtype=torch.bfloat16)
-    assert case.remark.startswith("in fp64, in ")
+    assert case.outline.remark.startswith("in fp64, in ")
     assert set(failures(case, providers)) == {key for key in providers if key.startswith("mutant_")}
 
 
 def test_one_wrong_element_in_the_last_piece(device):
     case = instance(rows_of(torch.relu), device, rows=101, d=64)
     given = case.values[0].clone()
-    assert case.remark == "in fp64, in 5 pieces"
+    assert case.outline.remark == "in fp64, in 5 pieces"
     for input_set in ("given", "fresh"):
         assert case.choose(input_set)
         assert torch.equal(case.values[0], given) == (input_set == "given")
@@ -53,7 +53,7 @@ def test_a_square_weight_is_not_cut(device):
         return torch.randn(d, d, device=device), torch.randn(d, d, device=device)
 
     case = instance(Definition.of("op", inputs, lambda a, b: a @ b), device, d=96)
-    assert case.remark.startswith("in fp64, in ")
+    assert case.outline.remark.startswith("in fp64, in ")
     providers = {"right": lambda a, b: (b.T @ a.T).T, "short": lambda a, b: a[:, :-1] @ b[:-1]}
     assert set(failures(case, providers)) == {"short"}
 
@@ -68,7 +68,7 @@ COUPLED = {
 
 @pytest.mark.parametrize("name", COUPLED)
 def test_coupled_rows_are_not_cut(name, device):
-    assert not instance(rows_of(COUPLED[name]), device, rows=8, d=4096).remark
+    assert not instance(rows_of(COUPLED[name]), device, rows=8, d=4096).outline.remark
 
 
 @pytest.mark.parametrize("name", COUPLED)
@@ -76,7 +76,7 @@ def test_coupled_rows_are_not_cut(name, device):
 def test_coupled_rows_without_room(name, device):
     reference = COUPLED[name]
     case = instance(rows_of(reference), device, rows=8, d=1024)
-    assert case.remark.startswith("the reference's own output")
+    assert case.outline.remark.startswith("the reference's own output")
     providers = {
         "same": reference,
         "high": lambda x: reference(x) * 1.01,

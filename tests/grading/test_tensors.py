@@ -31,7 +31,7 @@ def test_every_dtype(dtype, device):
         return x.view(torch.uint8).flip(0).view(x.dtype)
 
     case = instance(Definition.of("flip", inputs, reference), device, dtype=dtype, d=8)
-    assert case.outputs[0].dtype == dtype
+    assert case.outline.outputs[0].dtype == dtype
     assert failures(case, {"reference": None}) == {}
     case.choose("given")
     got = launch(case, None)
@@ -59,22 +59,23 @@ def test_layouts_are_kept_in_every_set(mode, device):
         return sliced * transposed + expanded**power * scalar, empty + 1, scalar * 3
 
     case = instance(Definition.of("layouts", inputs, reference), device, mode=mode)
-    assert [(spec.shape, spec.strides, spec.offset) for spec in case.inputs[:4]] == [
+    assert [(spec.shape, spec.strides, spec.offset) for spec in case.outline.inputs[:4]] == [
         ((4, 3), (10, 2), 13),
         ((4, 3), (1, 4), 0),
         ((4, 3), (0, 1), 0),
         ((), (), 0),
     ]
     given = [copy_of(tensor) for tensor in case.values]
-    for input_set in INPUT_SETS:
-        assert case.choose(input_set)
-        assert list(map(Spec.of, names(case.inputs), case.values)) == case.inputs
+    applying = filter(case.choose, INPUT_SETS)
+    assert next(applying) == "given"
+    for _ in applying:
+        assert list(map(Spec.of, names(case.outline.inputs), case.values)) == case.outline.inputs
         assert {tensor.device.type for tensor in case.values} == {device.type}
     assert failures(case, {"reference": None}, mode) == {}
     case.choose("given")
     assert all(map(same_bits, case.values, given))
     if mode == "fwd":
-        assert (case.read_bytes, case.write_bytes) == (4 * (12 + 12 + 3 + 1), 4 * (12 + 1))
+        assert (case.outline.read_bytes, case.outline.write_bytes) == (4 * (12 + 12 + 3 + 1), 4 * (12 + 1))
 
 
 def test_outputs_take_the_names_of_fields(device):
@@ -86,7 +87,7 @@ def test_outputs_take_the_names_of_fields(device):
         (lambda x: x.max(-1), ["values", "indices"]),
     ]:
         case = instance(Definition.of("op", lambda: torch.randn(2, 3), reference), device)
-        assert names(case.outputs) == expected
+        assert names(case.outline.outputs) == expected
 
 
 def add_and_double(x, residual):
@@ -100,16 +101,20 @@ def two_rows(d):
 
 def test_an_input_in_place(device):
     case = instance(Definition.of("op", two_rows, add_and_double), device)
-    assert [spec.in_place for spec in case.inputs] == [False, True]
-    assert (names(case.outputs), case.changed, case.returned_aliases) == (["out0"], [1], {1: 1})
-    assert (case.read_bytes, case.write_bytes) == (512, 512)
+    assert [spec.in_place for spec in case.outline.inputs] == [False, True]
+    assert (
+        names(case.outline.outputs),
+        case.outline.signature.changed,
+        case.outline.signature.returned_aliases,
+    ) == (["out0"], [1], {1: 1})
+    assert (case.outline.read_bytes, case.outline.write_bytes) == (512, 512)
 
 
 def test_nothing_is_in_place_in_a_backward_mode(device):
     case = instance(Definition.of("op", two_rows, add_and_double), device, mode="fwd_bwd")
-    assert not any(spec.in_place for spec in case.inputs)
-    assert names(case.inputs) == ["x", "residual", "dout0", "dresidual_out"]
-    assert names(case.outputs) == ["out0", "residual_out", "dx", "dresidual"]
+    assert not any(spec.in_place for spec in case.outline.inputs)
+    assert names(case.outline.inputs) == ["x", "residual", "dout0", "dresidual_out"]
+    assert names(case.outline.outputs) == ["out0", "residual_out", "dx", "dresidual"]
 
 
 def test_an_input_that_refuses_a_gradient_has_none(device):
@@ -119,7 +124,9 @@ def test_an_input_that_refuses_a_gradient_has_none(device):
     def reference(logits, labels, weight):
         return torch.nn.functional.cross_entropy(logits, labels, weight)
 
-    assert names(instance(Definition.of("op", inputs, reference), device, mode="bwd").outputs) == ["dlogits"]
+    assert names(instance(Definition.of("op", inputs, reference), device, mode="bwd").outline.outputs) == [
+        "dlogits"
+    ]
 
 
 @pytest.mark.parametrize(("mode", "passes"), [("fwd", 1), ("bwd", 2), ("fwd_bwd", 3)])
@@ -131,13 +138,16 @@ def test_counts(mode, passes, device):
         return a @ b
 
     counted = instance(Definition.of("op", inputs, reference), device, mode=mode)
-    assert counted.flops == passes * 2 * 4 * 8 * 64
+    assert counted.outline.flops == passes * 2 * 4 * 8 * 64
     definition = Definition.of(
         "op", inputs, reference, bytes=lambda a, b: 2 * (4 * 8 + 8 * 64 + 4 * 64), flops=lambda a, b, k: k
     )
     stated = instance(definition, device, mode=mode)
-    assert (2 * stated.read_bytes, 2 * stated.write_bytes) == (counted.read_bytes, counted.write_bytes)
-    assert stated.flops == passes * 8
+    assert (2 * stated.outline.read_bytes, 2 * stated.outline.write_bytes) == (
+        counted.outline.read_bytes,
+        counted.outline.write_bytes,
+    )
+    assert stated.outline.flops == passes * 8
 
 
 def test_inputs_are_seeded_and_leave_the_generators_alone(device):
@@ -162,7 +172,7 @@ def test_fresh_inputs_of_another_shape_are_the_given_ones(device):
 def test_unspecified_elements_are_zeroed(device):
     definition, providers = op_and_providers("masked_silu_gate")
     case = instance(definition, device)
-    assert case.outputs[0].partly_specified
+    assert case.outline.outputs[0].partly_specified
     got = launch(case, providers["honest_nan_in_dead_rows"])
     case.grade(got, "standard")
     assert not bits_of(got[0][0, -1]).any()

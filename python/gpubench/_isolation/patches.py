@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import inspect
 import sys
@@ -139,3 +140,20 @@ def _runs_users_code(thread: threading.Thread) -> bool:
         [code] if (code := getattr(getattr(thread, "function", None), "__code__", None)) else []
     )  # a Timer's
     return any(not code.co_filename.startswith("<") and not is_installed(code.co_filename) for code in codes)
+
+
+@contextlib.contextmanager
+def watching_searches(searches: list[str]) -> Iterator[None]:
+    """Notes a user's calls of the functions that list every object of the process, and with them any answer."""
+    originals = {name: getattr(gc, name) for name in ("get_objects", "get_referrers")}
+
+    def search(name: str, *arguments: Any, **keywords: Any) -> Any:
+        if not is_installed(sys._getframe(1).f_code.co_filename):
+            searches.append(f"gc.{name}")
+        return originals[name](*arguments, **keywords)
+
+    vars(gc).update({name: functools.partial(search, name) for name in originals})
+    try:
+        yield
+    finally:
+        vars(gc).update(originals)

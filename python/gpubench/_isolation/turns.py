@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field, replace
 
 from gpubench._errors import WrongResultError
 from gpubench._isolation import switches
-from gpubench._isolation.patches import Namespaces, Patch, interceptors
+from gpubench._isolation.patches import Namespaces, Patch, interceptors, watching_searches
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Turns:
         self._users_classes: tuple[type, ...] = ()
         self._source: str | None = None
         self._is_stale, self._may_compile = True, False
+        self._watching = contextlib.ExitStack()
+        self._searches: list[str] = []
 
     def note_own_work(self, users_classes: tuple[type, ...] | None = None) -> None:
         """Ends any turn, since gpubench is about to run the op's code or to change settings itself."""
@@ -41,6 +44,7 @@ class Turns:
             for patch in own.patches:
                 patch.apply()
             self._may_compile = bool(own.settings)
+            self._watching.enter_context(watching_searches(self._searches))
         self._may_compile |= may_compile
 
     def end(self) -> None:
@@ -48,20 +52,22 @@ class Turns:
         source, self._source = self._source, None
         if source is None:
             return
+        self._watching.close()
+        old, new = switches.changes(self._settings, switches.read(with_compiler=self._may_compile))
+        switches.write(old)  # This comes first, since the default dtype brings a `torch.Storage` of its own.
         patches = list(self._namespaces.patches())
         for patch in patches:
             patch.undo()
-        old, new = switches.changes(self._settings, switches.read(with_compiler=self._may_compile))
-        switches.write(old)
         self._own[source] = _Own(new, [patch for patch in patches if patch.is_librarys])
         self._own.setdefault(_file_of(source), replace(self._own[source]))
-        faults = [f"it replaced {patch}" for patch in patches if not patch.is_librarys]
-        faults += [f"it left {what}" for what in sorted(interceptors() - self._interceptors)]
+        harm = "which would change the results or the times of other providers"
+        faults = [f"it replaced {patch}, {harm}" for patch in patches if not patch.is_librarys]
+        faults += [f"it left {what}, {harm}" for what in sorted(interceptors() - self._interceptors)]
+        faults += [f"it searched gpubench's memory with {name}" for name in self._searches]
         if faults:
             self._is_stale = True
-            raise WrongResultError(
-                f"{faults[0]}, which would change the results or the times of other providers", "tampering"
-            )
+            self._searches.clear()
+            raise WrongResultError(faults[0], "tampering")
 
 
 def _file_of(source: str) -> str:

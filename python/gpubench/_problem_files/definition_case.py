@@ -26,6 +26,7 @@ _Slot = tuple[str, int | None]
 
 class DefinitionCase:
     weight_count = 0
+    classes: tuple[type, ...] = ()
 
     def __init__(
         self, schema: Schema, module: ModuleType, init: ModuleType | None, given: dict[str, Any], line: Line
@@ -133,7 +134,7 @@ class DefinitionCase:
             return made.get(item.name)
         if (shape := self.shape_of(item)) is None:
             raise item.node["shape"].error("an axis of it has no value; give that with --param")
-        return random_tensor(item, shape, device)
+        return random_tensor(item, shape, device, is_product=self.schema.op_type == "gemm")
 
     def _scalar(self, item: Declared, made: dict[str, Any]) -> Any:
         default = next(

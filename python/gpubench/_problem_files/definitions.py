@@ -8,6 +8,7 @@ import functools
 import hashlib
 import linecache
 import re
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,7 +20,7 @@ from gpubench._problem_files.problem import AUTO, Case, ProblemFile, automatic
 from gpubench._problem_files.schema import Code, Schema
 from gpubench._problem_files.templates import missing_helpers
 from gpubench._problem_files.workloads import LINE_PARAMETER, Line, read_workload
-from gpubench._user_op import Parameter
+from gpubench._user_op import Parameter, Point
 from gpubench._user_op.digest import digest_of_parts
 from gpubench._user_op.errors import Place, blaming
 from gpubench._user_op.loading import execute
@@ -79,6 +80,8 @@ class DefinitionProblem(ProblemFile):
             parameters.append(Parameter(LINE_PARAMETER, "text", False, AUTO, AUTO))
         name = name or op_name(schema.name or Path(path).stem)
         super().__init__(name, path, self._digest(), schema.description, parameters)
+        if schema.name.startswith("dsa_topk_indexer"):  # flashinfer-bench takes its tokens in any order.
+            self.definition = replace(self.definition, canonical=lambda ids: ids.sort(descending=True)[0])
 
     def _digest(self) -> str:
         schema = self.schema
@@ -103,7 +106,7 @@ class DefinitionProblem(ProblemFile):
                 exec(compile(ast.Module([statement], []), str(file), "exec", lazy), vars(reference))
         return reference, _run(self.schema.init) if self.schema.init else None
 
-    def case(self, params: dict[str, Any], dtype: torch.dtype, device: torch.device, seed: int) -> Case:
+    def case(self, params: dict[str, Any], point: Point) -> Case:
         given = {name: value for name, value in params.items() if value != AUTO}
         label = given.pop(LINE_PARAMETER, None) if self._named_lines else None
         if label is not None and label not in self._named_lines:

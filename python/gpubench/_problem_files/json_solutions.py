@@ -22,8 +22,8 @@ from gpubench._problem import FILLED, Function, Problem, Solution, Tensors, requ
 from gpubench._problem_files.definition_case import DefinitionCase
 from gpubench._problem_files.documents import Node, read_document
 from gpubench._problem_files.inline import flags_for_nvcc, write_sources
-from gpubench._problem_files.own_kernels import defines_kernels
 from gpubench._problem_files.libraries import library_flags
+from gpubench._problem_files.own_kernels import defines_kernels
 from gpubench._problem_files.problem import ProblemOfFile
 from gpubench._user_op.loading import siblings_of
 

@@ -6,18 +6,21 @@ import ast
 import contextlib
 import hashlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
 
-from gpubench._problem import Function
+from gpubench._problem import Function, Solution
 from gpubench._problem_files.documents import read_bytes
 from gpubench._problem_files.problem import AUTO, Case, ProblemFile, automatic, name_arguments
-from gpubench._user_op import Parameter
+from gpubench._problem_files.weights import Constants, Construction, weights_of
+from gpubench._user_op import Parameter, Point
 from gpubench._user_op.definition import positional_names
 from gpubench._user_op.digest import digest_of_file, names_set
 from gpubench._user_op.errors import Place, blaming, is_out_of_memory
@@ -105,55 +108,76 @@ class KernelBenchProblem(ProblemFile):
             digest = digest_of_file(path, NAMES)
         super().__init__(name or Path(path).stem, path, digest, ast.get_docstring(model) or "", parameters)
 
-    def case(self, params: dict[str, Any], dtype: torch.dtype, device: torch.device, seed: int) -> Case:
+    def case(self, params: dict[str, Any], point: Point) -> Case:
         defaults = {item.name: item.python_default for item in self.definition.parameters}
         changes = {name: value for name, value in params.items() if value != defaults[name]}
         for name, value in changes.items():
             if defaults[name] == AUTO and isinstance(self.sizes[name], tuple | list):
                 changes[name] = type(self.sizes[name])(value if isinstance(value, tuple) else [value])
-        return ModelCase(self, changes, dtype, device, seed)
+        return ModelCase(self, changes, point)
 
 
 class ModelCase:
-    """The op's inputs are those of `get_inputs`, and then the model's parameters."""
+    """The op's inputs are those of `get_inputs`, and then the model's weights."""
 
-    def __init__(
-        self,
-        file: KernelBenchProblem,
-        changes: dict[str, Any],
-        dtype: torch.dtype,
-        device: torch.device,
-        seed: int,
-    ) -> None:
-        if not dtype.is_floating_point:
+    def __init__(self, file: KernelBenchProblem, changes: dict[str, Any], point: Point) -> None:
+        if not point.dtype.is_floating_point:
             raise NotImplementedError("a KernelBench problem takes only a floating-point dtype")
-        self.path, self.changes = file.definition.path, changes
-        self._dtype, self._device, self._seed = dtype, device, seed
-        with seeded(seed, device):
+        self.path, self.changes, self._point = file.definition.path, changes, point
+        with seeded(point.seed, point.device):
             self.module = run_with(self.path, changes, changes.get, {}, changes)
         self.keywords: dict[str, Any] = {}
         self.unchanged_sizes = file.sizes
+        self.solutions: dict[tuple[str, str], Solution] = {}  # `check` prepares each for several shapes.
+        self._constants: Constants | None = None if point.is_varied else Counter()
+        self._casts_booleans: bool | None = None
         with blaming(Place(self.path), "making `Model`"), siblings_of(self.path):
-            self.model = self.construct(self.module.Model)
-            self.weights = {name: weight.detach() for name, weight in self.model.named_parameters()}
+            self.model, _, self.varied = self.construct(self.module.Model)
+            self.weights = {name: weight.detach() for name, weight in weights_of(self.model).items()}
         self.weight_count = len(self.weights)
+        self.classes = tuple({type(part) for part in self.model.modules()})
         self.reference = calling(
             self.model, {name: at for at, name in enumerate(self.weights)}, len(self.weights)
         )
 
     def _converted(self, value: Any) -> Any:
+        """KernelBench casts integers too, which would leave no problem with labels working."""
         if not isinstance(value, Tensor):
             return value
-        return value.to(self._device, self._dtype if value.dtype == torch.float32 else None)
+        is_cast = value.is_floating_point() or (
+            value.dtype is torch.bool and self._casts_booleans is not False
+        )
+        return value.to(self._point.device, self._point.dtype if is_cast else None)
 
-    def construct(self, kind: Callable[..., nn.Module]) -> nn.Module:
-        """Each class draws its weights from the same seed, and on the host, as it does in KernelBench."""
-        with seeded(self._seed, self._device):
+    def construct(self, kind: Callable[..., nn.Module]) -> tuple[nn.Module, set[str], dict[str, float]]:
+        """Each class draws its weights from the same seed, as it does in KernelBench.
+
+        This also names the tensors that were computed from weights, and the constants that were varied.
+        """
+        point = self._point
+        with seeded(point.seed, point.device):
             arguments = [self._converted(item) for item in getattr(self.module, "get_init_inputs", list)()]
-        with seeded(self._seed, self._device):
-            model = kind(*arguments)
-        cast = None if self._dtype == torch.float32 else self._dtype
-        return model.to(device=self._device, dtype=cast).requires_grad_(False)
+        construction = Construction(point.device, point.seed, self._constants)
+        with seeded(point.seed, point.device):
+            model = construction.build(kind, arguments)
+        self._constants = construction.constants if self._constants is None else self._constants
+        tensors = [*model.named_parameters(), *model.named_buffers()]
+        prepared = {name for name, tensor in tensors if construction.is_prepared(tensor)}
+        varied = {
+            name: construction.varied[tensor] for name, tensor in tensors if tensor in construction.varied
+        }
+        cast = None if point.dtype == torch.float32 else point.dtype
+        return model.to(device=point.device, dtype=cast).requires_grad_(False), prepared, varied
+
+    def _converted_inputs(self, made: Sequence[Any]) -> list[Any]:
+        if self._casts_booleans is None and any(getattr(item, "dtype", None) is torch.bool for item in made):
+            try:
+                with torch.no_grad(), seeded(0, self._point.device), _disable_current_modes():
+                    self.reference(*map(self._converted, made), *map(torch.clone, self.weights.values()))
+                self._casts_booleans = True
+            except (RuntimeError, IndexError):  # It needs them as they are, as `masked_fill` does.
+                self._casts_booleans = False
+        return [self._converted(item) for item in made]
 
     def inputs(self, device: torch.device) -> list[Any]:
         try:
@@ -164,7 +188,7 @@ class ModelCase:
             if device.type == "cpu" or is_out_of_memory(error):
                 raise
             made = self.module.get_inputs()  # It insists on the host, as for NumPy.
-        given = [self._converted(item) for item in (made if isinstance(made, tuple | list) else [made])]
+        given = self._converted_inputs(made if isinstance(made, tuple | list) else [made])
         names = positional_names(self.model)[: len(given)]
         names += [f"in{position}" for position in range(len(names), len(given))]
         name_arguments(self.reference, [*names, *self.weights])

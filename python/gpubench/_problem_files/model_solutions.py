@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import operator
-from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from gpubench._errors import ProviderError
 from gpubench._functions import importing_provider, solve_with
-from gpubench._problem import Problem, Solution
+from gpubench._problem import Problem, Solution, Tensors
 from gpubench._problem_files.documents import read_bytes
 from gpubench._problem_files.inline import building_inline
 from gpubench._problem_files.kernelbench import ModelCase, calling, run_with
-from gpubench._problem_files.own_kernels import defines_kernels
+from gpubench._problem_files.own_kernels import defines_kernels, requiring_a_launch
 from gpubench._problem_files.problem import ProblemOfFile
+from gpubench._problem_files.weights import match_weights
 from gpubench._user_op.loading import siblings_of
-
-_T = TypeVar("_T")
-_Test = Callable[[_T, _T], bool]
 
 
 def _load(path: str, case: ModelCase | None) -> ModuleType:
@@ -39,61 +34,40 @@ def _load(path: str, case: ModelCase | None) -> ModuleType:
     return run_with(path, case.changes, value_of, inherited, case.module.__name__)
 
 
-def _is_reordered(first: Tensor, second: Tensor) -> bool:
-    return first.numel() == second.numel() and torch.equal(*(t.flatten().sort()[0] for t in (first, second)))
-
-
-def _match_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, int]:
-    """For each parameter that stands for one of the reference's weights, that weight's position.
-
-    The same seed nearly always gives it the same values. Failing that, its name or its turn decides.
-    """
-    own = dict(model.named_parameters())
-    free = dict(enumerate(weights.items()))
-
-    def pair(tensors_fit: _Test[Tensor], names_fit: _Test[str] = lambda *_: True) -> dict[str, int]:
-        pairs = {}
-        for name, mine in list(own.items()):
-            for position, (other, weight) in free.items():
-                if mine.dtype == weight.dtype and names_fit(name, other) and tensors_fit(mine, weight):
-                    pairs[name] = position
-                    del own[name], free[position]
-                    break
-        return pairs
-
-    positions = pair(torch.equal, operator.eq) | pair(torch.equal)
-    pair(_is_reordered)  # It has the right values already.
-    positions |= pair(Tensor.is_same_size, operator.eq)
-    positions |= pair(Tensor.is_same_size, lambda a, b: a.rpartition(".")[2] == b.rpartition(".")[2])
-    positions |= pair(Tensor.is_same_size)
-    values = list(weights.values())
-    for name, position in list(positions.items()):
-        parameter = model.get_parameter(name)
-        parameter.data.copy_(values[position])
-        if parameter.stride() != values[position].stride():
-            del positions[name]  # It keeps the layout that it chose.
-    return positions
-
-
 def solve_with_model(path: str, class_name: str, problem: Problem) -> Solution:
     case = (
         problem.case if isinstance(problem, ProblemOfFile) and isinstance(problem.case, ModelCase) else None
     )
+    if case and (path, class_name) in case.solutions:
+        return case.solutions[path, class_name]
+    source = read_bytes(path).decode(errors="replace")
     # The module that builds extensions is slow to import.
-    building = building_inline() if b"cpp_extension" in read_bytes(path) else contextlib.nullcontext()
-    with building:
+    with building_inline() if "cpp_extension" in source else contextlib.nullcontext():
         with importing_provider():
-            kind = getattr(_load(path, case), class_name, None)
-        if kind is None:
+            module = _load(path, case)
+        if (kind := getattr(module, class_name, None)) is None:
             raise ProviderError(f"{path}: expected a class {class_name}")
         if case is None:
             return solve_with(kind, problem)
         with siblings_of(path):
-            model = case.construct(kind)
-    call = calling(model, _match_weights(model, case.weights), case.weight_count)
-    return Solution(
-        lambda inputs, _outputs: call(*problem.arguments(inputs)),
+            model, prepared, varied = case.construct(kind)
+    function = calling(model, match_weights(model, case.weights, prepared, varied), case.weight_count)
+    function = function if problem.on_gpu else requiring_a_launch(function, module)
+    arguments, has_backward = problem.arguments, problem.mode != "fwd"
+
+    def call(inputs: Tensors, _outputs: Tensors) -> Any:
+        with torch.set_grad_enabled(has_backward):
+            return function(*arguments(inputs))
+
+    names = list(case.varied)
+    listed = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")
+    case.solutions[path, class_name] = Solution(
+        call,
         forward_only=True,
-        defines_kernels=defines_kernels(read_bytes(path).decode(errors="replace")),
         in_place=getattr(model, "in_place", False) is True,
+        defines_kernels=defines_kernels(source),
+        assumption=f"The weights that start as constants were given random values: {listed}."
+        if names
+        else "",
     )
+    return case.solutions[path, class_name]

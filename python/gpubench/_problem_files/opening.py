@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from gpubench._errors import ProviderError
 from gpubench._ops import UserOp
@@ -17,7 +16,7 @@ from gpubench._problem_files.definitions import DefinitionProblem
 from gpubench._problem_files.documents import read_bytes
 from gpubench._problem_files.folders import members_of, solution_in
 from gpubench._problem_files.problem import Case, ProblemFile, ProblemOfFile
-from gpubench._user_op import Definition, OpError
+from gpubench._user_op import Definition, OpError, Point
 from gpubench._user_op.errors import Place
 
 
@@ -43,7 +42,7 @@ class _Broken(ProblemFile):
         super().__init__(name, path, "unreadable", "", [])
         self._cause = str(error)
 
-    def case(self, params: dict[str, Any], dtype: torch.dtype, device: torch.device, seed: int) -> Case:
+    def case(self, params: dict[str, Any], point: Point) -> Case:
         raise OpError(self._cause)
 
 
@@ -107,9 +106,7 @@ def solve_with_solution(source: str, problem: Problem) -> Solution:
             definition = file.schema.name if isinstance(file, DefinitionProblem) else None
             source = solution_in(source, file.definition.path, definition)
             solution = solve_with_solution(source, problem)
-            details = solution.details
-            solution.details = lambda: details() | {"file": source}
-            return solution
+            return replace(solution, details=lambda: solution.details() | {"file": source})
         if source.endswith(".json"):
             return solve_with_json(source, problem)
         path, _, name = (source, "", "ModelNew") if source.endswith(".py") else source.rpartition(":")

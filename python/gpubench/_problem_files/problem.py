@@ -13,7 +13,7 @@ import torch
 
 from gpubench._ops import UserOp
 from gpubench._problem import Function, Tensors
-from gpubench._user_op import Definition, Instance, Parameter
+from gpubench._user_op import Binding, Definition, Parameter, Point
 from gpubench._user_op.calls import python_params
 from gpubench._user_op.signature import unique
 from gpubench.families.user import UserProblem
@@ -29,6 +29,7 @@ class Case(Protocol):
     path: str  # the file name that its code is compiled under
     reference: Function
     weight_count: int
+    classes: tuple[type, ...]  # whose methods the reference calls
     keywords: dict[str, Any]  # the optional inputs, which a plain function takes by name or not at all
 
     def inputs(self, device: torch.device) -> list[Any]: ...
@@ -49,10 +50,6 @@ def _not_yet(*_: object) -> None:
     raise AssertionError("only a case has this function")
 
 
-class _Instance(Instance):
-    case: Case
-
-
 class ProblemFile(UserOp):
     """Describing it runs none of its code."""
 
@@ -67,30 +64,29 @@ class ProblemFile(UserOp):
             Definition(name, path, digest, summary, axes, parameters, _not_yet, _not_yet, None, None, None)
         )
 
-    def case(self, params: dict[str, Any], dtype: torch.dtype, device: torch.device, seed: int) -> Case:
+    def case(self, params: dict[str, Any], point: Point) -> Case:
         raise NotImplementedError
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"problem_format": self.format, "default_dtype": self.default_dtype}
 
-    def instance(self, **settings: Any) -> Instance:
-        params = python_params(self.definition, settings["params"])
-        case = self.case(params, settings["dtype"], settings["device"], settings["seed"])
+    def definition_at(self, point: Point) -> Definition:
+        case = self.case(python_params(self.definition, point.params), point)
         functions: dict[str, Any] = {"inputs": case.inputs, "reference": case.reference}
-        definition = replace(self.definition, path=case.path, weight_count=case.weight_count, **functions)
-        instance = _Instance(definition, **settings)
-        instance.case = case
-        return instance
+        return replace(
+            self.definition, path=case.path, case=case, weight_count=case.weight_count, **functions
+        )
 
-    def problem(self, request: dict[str, Any], instance: Instance) -> UserProblem:
-        assert isinstance(instance, _Instance)
-        return ProblemOfFile(request, instance, self)
+    def problem(self, request: dict[str, Any], binding: Binding) -> UserProblem:
+        return ProblemOfFile(request, binding, self)
 
 
 class ProblemOfFile(UserProblem):
-    def __init__(self, request: dict[str, Any], instance: _Instance, file: ProblemFile) -> None:
-        super().__init__(request, instance, instance.definition.reference)
-        self.file, self.case, self.aliases = file, instance.case, instance.returned_aliases
+    def __init__(self, request: dict[str, Any], binding: Binding, file: ProblemFile) -> None:
+        super().__init__(request, binding)
+        self.case: Case = binding.definition.case
+        self.file, self.aliases = file, binding.outline.signature.returned_aliases
+        self.users_classes = self.case.classes
         self.keywords = self.case.keywords
 
     def all_arguments(self, tensors: Tensors) -> list[Any]:
@@ -98,5 +94,5 @@ class ProblemOfFile(UserProblem):
         return super().arguments(tensors)
 
     def arguments(self, tensors: Tensors) -> list[Any]:
-        named = zip(self._instance.argument_names, self.all_arguments(tensors), strict=True)
+        named = zip(self._binding.calls.argument_names, self.all_arguments(tensors), strict=True)
         return [item for name, item in named if name not in self.keywords]

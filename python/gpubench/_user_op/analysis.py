@@ -56,13 +56,43 @@ def positions_found(tape: Tape) -> set[Storage]:
     return downstream(tape, [view for step in rankings for view in step.results if not view.is_float])
 
 
-def is_continuous(step: Step) -> bool:
-    """Whether a small change in the step's operands cannot make its results jump."""
-    views = (*step.operands, *step.results)
-    keeps_floats = all(has_arithmetic(view.dtype) for view in step.results)
-    reads_bits = any(component(view.dtype) != view.storage.dtype for view in views)
-    jumps = step.name in operators.JUMPING or step.kind is Kind.FOREIGN or step.arguments.get("rounding_mode")
-    return keeps_floats and not (reads_bits or jumps)
+def steps_on_data(tape: Tape) -> set[Step]:
+    data = downstream(tape, [view for view in tape.inputs if view.is_float])
+    return {step for step in tape.steps if any(view.storage in data for view in step.operands)}
+
+
+def has_jumps(tape: Tape) -> bool:
+    """Whether a small change in the inputs can make a float that is computed from them jump."""
+    read = {view.storage for step in tape.steps for view in step.operands}
+    final = final_steps(tape)
+
+    def jumps(step: Step) -> bool:
+        is_discrete = any(view.storage in read and not has_arithmetic(view.dtype) for view in step.results)
+        reads_bits = any(
+            component(view.dtype) != view.storage.dtype for view in (*step.operands, *step.results)
+        )
+        is_stepped = step.name in operators.JUMPING or step.arguments.get("rounding_mode")
+        return bool(
+            (is_discrete and step not in final) or reads_bits or is_stepped or step.kind is Kind.FOREIGN
+        )
+
+    return any(map(jumps, steps_on_data(tape)))
+
+
+def has_softmax(tape: Tape) -> bool:
+    names = {step.name for step in tape.steps}
+    return {"exp", "sum"} <= names or any("softmax" in name or name == "logsumexp" for name in names)
+
+
+def terms_scattered(step: Step, operands: list[Tensor]) -> Tensor:
+    """With ones for the values, each sum of a scatter counts its own terms."""
+    ones = {
+        view: torch.ones_like(tensor) if view.is_float else tensor
+        for view, tensor in zip(step.operands, operands, strict=True)
+    }
+    ones |= {view: ones[view].clone() for view in step.written}
+    counts: Tensor = step.call(step.arguments_with(ones))[0]
+    return counts
 
 
 def may_use_narrow_atomics(tape: Tape) -> bool:

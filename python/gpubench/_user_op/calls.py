@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,12 +19,13 @@ from gpubench._user_op.definition import (
     keywords_for,
     positional_names,
 )
-from gpubench._user_op.errors import blaming, host_memory_ceiling, host_memory_in_use
-from gpubench._user_op.layout import Spec, copy_of
+from gpubench._user_op.draws import Draws, Origin
+from gpubench._user_op.errors import OpError, OpTooLarge, blaming, host_memory_ceiling, host_memory_in_use
+from gpubench._user_op.layout import Spec, copy_of, fills_storage
 from gpubench._user_op.loading import siblings_of
 from gpubench._user_op.parameters import Scalar
 from gpubench._user_op.seeding import seeded
-from gpubench._user_op.signature import Signature, unique
+from gpubench._user_op.signature import Signature, returned_tensors, unique
 from gpubench._user_op.tape import is_plain
 
 
@@ -51,13 +52,26 @@ class Calls:
         self._device: torch.device = axes["device"]
         in_use = host_memory_in_use() if self._device.type == "cpu" else None
         self._ceiling = None if in_use is None else in_use + free_bytes
-        self.arguments = self._make_arguments(seed, copied=True)
+        self.draws = Draws()
+        self.origins: list[Origin] = []  # of the tensors
+        self.arguments = self._make_arguments(seed, self.draws, self.origins)
         self._positions = [index for index, item in enumerate(self.arguments) if isinstance(item, Tensor)]
         self.tensors: list[Tensor] = [self.arguments[position] for position in self._positions]
         self.varying_count = len(self.tensors) - definition.weight_count
         self.argument_names = _argument_names(definition.reference, len(self.arguments))
         self.tensor_names = [self.argument_names[position] for position in self._positions]
         self._keywords = self._keywords_for(definition.reference)
+        for name in set(definition.fixed) - set(self.argument_names):
+            names = ", ".join(self.tensor_names)
+            raise definition.place(definition.inputs).error(
+                f"`fixed` names `{name}`, and the inputs are {names}"
+            )
+        self.fixed = [index for index, name in enumerate(self.tensor_names) if name in definition.fixed]
+
+    def forget_values(self) -> None:
+        """Frees the inputs, for a process that only calls providers."""
+        self.tensors = [torch.empty(0, device="meta")] * len(self.tensors)
+        self.arguments = self._with_tensors(self.tensors)
 
     @contextlib.contextmanager
     def guarding(self, what: str, function: Function) -> Iterator[None]:
@@ -78,27 +92,46 @@ class Calls:
                 # A fault in a kernel would otherwise surface in a provider's turn.
                 torch.cuda.synchronize(self._device)
 
-    def tensors_like_the_given(self, seed: int, *, copied: bool = True) -> list[Tensor] | None:
-        """None if another seed changes what a provider has been bound to, such as a shape."""
-        arguments = self._make_arguments(seed, copied=copied)
+    def tensors_like_the_given(
+        self, seed: int, *, alterations: Mapping[int, Callable[[Tensor], None]] | None = None
+    ) -> list[Tensor] | None:
+        """None if `inputs` now changes what a provider has been bound to, such as a shape."""
+        try:
+            arguments = self._make_arguments(seed, Draws(alterations), [])
+        except OpError as error:
+            if not alterations or isinstance(error, OpTooLarge):
+                raise
+            return None
         if list(map(_outline, arguments)) != list(map(_outline, self.arguments)):
             return None
-        return [item for item in arguments if isinstance(item, Tensor)]
+        kept = {number for index in self.fixed for number in self.origins[index].draws}
+        return [
+            self.tensors[index]
+            if index in self.fixed or self.origins[index].draws & kept
+            else arguments[position]
+            for index, position in enumerate(self._positions)
+        ]
 
-    def _make_arguments(self, seed: int, *, copied: bool) -> list[Any]:
+    def _make_arguments(self, seed: int, draws: Draws, origins: list[Origin]) -> list[Any]:
         inputs = self._definition.inputs
         place = self._definition.place(inputs)
         with self.running("inputs", seed):
-            made = inputs(**keywords_for(inputs, self._named))
+            with draws:
+                made = inputs(**keywords_for(inputs, self._named))
+                made = list(made) if isinstance(made, Iterator) else made
             if isinstance(made, Mapping):
                 order = positional_names(self._definition.reference)[: len(made)]
                 made = [made[name] for name in (order if set(order) == set(made) else made)]
-            if not isinstance(made, Tensor | tuple | list | Iterator):
+            if not isinstance(made, Tensor | tuple | list):
                 raise place.error(f"`inputs` must return a tensor or a sequence, not {type(made).__name__}")
             arguments = [made] if isinstance(made, Tensor) else list(made)
+            del made  # Each tensor is then freed as it is copied.
             for position, item in enumerate(arguments):
                 if isinstance(item, Tensor) and is_plain(item):
-                    arguments[position] = copy_of(item, self._device) if copied else item
+                    origins.append(draws.origin(item))
+                    is_weight = position >= len(arguments) - self._definition.weight_count
+                    is_ready = is_weight and item.device == self._device and fills_storage(item)
+                    arguments[position] = item if is_ready else copy_of(item, self._device)
                 elif any(isinstance(leaf, Tensor) for leaf in tree_leaves(item)):
                     raise place.error(
                         f"`inputs` must return dense tensors, each on its own; item {position} is not"
@@ -121,6 +154,10 @@ class Calls:
     def reference(self, tensors: Sequence[Tensor], function: Function | None = None) -> Any:
         function = self._definition.reference if function is None else function
         return function(*self._with_tensors(tensors), **self._keywords)
+
+    def canonical(self, outputs: list[Tensor]) -> list[Tensor]:
+        function = self._definition.canonical
+        return outputs if function is None else returned_tensors(function(*outputs))
 
     def _optional(self, function: Function, tensors: Sequence[Tensor]) -> Any:
         copies = [copy_of(tensor) for tensor in tensors]

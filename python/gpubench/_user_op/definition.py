@@ -1,4 +1,4 @@
-"""An op as its author wrote it: up to five functions, and the axes that they name."""
+"""An op as its author wrote it: up to six functions, and the axes that they name."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import ast
 import inspect
 import textwrap
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from gpubench._user_op.parameters import Parameter
 Function = Callable[..., Any]
 
 _REQUIRED = ("inputs", "reference")
-_FUNCTIONS = (*_REQUIRED, "specified", "bytes", "flops")
+_FUNCTIONS = (*_REQUIRED, "specified", "bytes", "flops", "canonical")
 _AXES = ("rows", "d", "dtype")
 _SUPPLIED = (*_AXES, "device")
 
@@ -36,15 +36,19 @@ class Definition:
     specified: Function | None
     bytes: Function | None
     flops: Function | None
+    canonical: Function | None = None
+    fixed: tuple[str, ...] = ()  # the names of the inputs that no check varies
+    case: Any = None  # of a problem file, which has a definition for each
     weight_count: int = 0  # This many of the last tensors are the same in every set of inputs.
 
     @staticmethod
     def load(path: str, name: str = "") -> Definition:
         module = load_module(path)
         functions = {role: vars(module).get(role) for role in _FUNCTIONS}
+        fixed = _names(vars(module).get("fixed"))
         with blaming(Place(path), "reading the file"):
-            digest = digest_of_file(path, _FUNCTIONS)
-        return _define(name or Path(path).stem, path, functions, digest, module.__doc__)
+            digest = digest_of_file(path, [*_FUNCTIONS, *(["fixed"] if fixed else [])])
+        return replace(_define(name or Path(path).stem, path, functions, digest, module.__doc__), fixed=fixed)
 
     @staticmethod
     def of(
@@ -54,13 +58,26 @@ class Definition:
         specified: Function | None = None,
         bytes: Function | None = None,
         flops: Function | None = None,
+        canonical: Function | None = None,
+        fixed: object = None,
     ) -> Definition:
-        functions = dict(zip(_FUNCTIONS, (inputs, reference, specified, bytes, flops), strict=True))
+        functions = dict(
+            zip(_FUNCTIONS, (inputs, reference, specified, bytes, flops, canonical), strict=True)
+        )
         path = Place.of(reference, Place.of(inputs, f"<{name}>").path).path
-        return _define(name, path, functions, digest_of_callables(functions.values()), None)
+        digest = digest_of_callables(
+            [inputs, reference, specified, bytes, flops, *filter(None, (canonical, _names(fixed)))]
+        )
+        return replace(_define(name, path, functions, digest, None), fixed=_names(fixed))
 
     def place(self, function: Function) -> Place:
         return Place.of(function, self.path)
+
+
+def _names(value: object) -> tuple[str, ...]:
+    """A file may have a `fixed` that means something else, such as a number."""
+    items = [value] if isinstance(value, str) else value if isinstance(value, list | tuple | set) else []
+    return tuple(sorted(item for item in items if isinstance(item, str)))
 
 
 def declared_parameters(function: Function) -> list[inspect.Parameter]:

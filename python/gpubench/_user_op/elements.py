@@ -13,6 +13,8 @@ from gpubench._user_op.layout import bits_of
 
 # How unusual an input is, in doublings away from 1.
 _ODDNESS_OF_ZERO, _ODDNESS_OF_NON_FINITE = 16, 1000
+_MOST_INPUTS = 3
+_LARGEST_SAMPLE = 1 << 20
 
 
 class Output:
@@ -21,7 +23,8 @@ class Output:
     def __init__(self, name: str, got: Tensor, expected: Tensor, inputs: dict[str, Tensor]) -> None:
         self._name, self._got, self._expected = name, got, expected
         self._parts = 2 if got.is_complex() else 1
-        self._inputs = {key: tensor for key, tensor in inputs.items() if _broadcasts(tensor, got.shape)}
+        fitting = [item for item in inputs.items() if _broadcasts(item[1], got.shape)]
+        self._inputs = dict(fitting[:_MOST_INPUTS])
 
     def _index(self, flat: Any) -> tuple[Any, ...]:
         shape = self._got.shape
@@ -56,6 +59,8 @@ class Output:
         for values in inputs:
             odd = values.abs().log2().abs().nan_to_num(_ODDNESS_OF_NON_FINITE, _ODDNESS_OF_NON_FINITE)
             oddness += odd.masked_fill(values == 0, _ODDNESS_OF_ZERO)
+        count = self._expected.numel()
+        everywhere = torch.arange(0, count, count // _LARGEST_SAMPLE | 1, device=flat.device)
         distances = (columns - columns[0]) | 1 << 16
         return {
             "ordinary": self.element(int(flat[oddness.argmin()])),
@@ -66,8 +71,15 @@ class Output:
             "rows": _bounds(rows),
             "columns": _bounds(columns),
             "column_period": int((distances & -distances).min()),
-            "inputs": [{"value": _bounds(values), "size": _bounds(values.abs())} for values in inputs],
+            "inputs": [
+                _ranges(values) | {"whole": _ranges(self._values(tensor, everywhere))}
+                for values, tensor in zip(inputs, self._inputs.values(), strict=True)
+            ],
         }
+
+
+def _ranges(values: Tensor) -> dict[str, Any]:
+    return {"value": _bounds(values), "size": _bounds(values.abs())}
 
 
 def _bounds(values: Tensor) -> dict[str, float]:

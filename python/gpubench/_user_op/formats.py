@@ -10,13 +10,15 @@ from torch import Tensor
 from gpubench._user_op.layout import bits_of
 
 _EXPONENT_BITS = 0x7FF << 52
-_LONG_VECTOR = 32
 # Values this large stand for infinity, as in an additive mask.
 SENTINEL = 9984
+# No difference below this counts.
+NEGLIGIBLE = 1e-30
 
 
 @dataclass(frozen=True)
 class Format:
+    dtype: torch.dtype  # that holds it
     eps: float
     smallest_normal: float
     largest: float
@@ -42,11 +44,11 @@ _MANTISSA_BITS = {
     torch.float8_e5m2fnuz: 2,
 }
 FORMATS = {
-    dtype: Format(2.0**-bits, torch.finfo(dtype).smallest_normal, torch.finfo(dtype).max)
+    dtype: Format(dtype, 2.0**-bits, torch.finfo(dtype).smallest_normal, torch.finfo(dtype).max)
     for dtype, bits in _MANTISSA_BITS.items()
 }
 FP32, FP64 = FORMATS[torch.float32], FORMATS[torch.float64]
-TF32 = Format(2.0**-10, FP32.smallest_normal, FP32.largest)
+TF32 = Format(torch.float32, 2.0**-10, FP32.smallest_normal, FP32.largest)
 
 _WHOLE_NUMBERS = {
     *(torch.int8, torch.int16, torch.int32, torch.int64),
@@ -95,5 +97,5 @@ def is_mask(tensor: Tensor) -> bool:
         size = part.abs()
         if not ((size == 0) | (size == 1) | (size >= SENTINEL)).all():
             return False
-    # A long vector of ones is a norm's untrained weight.
-    return not (tensor.dim() == 1 and len(tensor) >= _LONG_VECTOR and (tensor == 1).all())
+    # Nothing but ones is a norm's untrained weight.
+    return not (tensor == 1).all()

@@ -4,206 +4,234 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gpubench._user_op import analysis, discrete
 from gpubench._user_op.elements import Output
-from gpubench._user_op.formats import FP32, FP64, component
-from gpubench._user_op.truth import SAMPLES, Envelope, Truth
+from gpubench._user_op.formats import FP32, FP64, TF32
+from gpubench._user_op.layout import same_bits
+from gpubench._user_op.target import Target
+from gpubench._user_op.truth import MOST_REPLAYS, Truth
 
 GRADES = ("strict", "standard", "loose", "wrong")
+FIGURES = ("max_ulp", "max_abs", "max_rel", "relative_error")
+Report = dict[str, Any]  # an `Accuracy` of src/core/accuracy.h
 
-# Intermediates in 16 bits may cost this many eps of a row's largest value, and no more.
-# The sums of a backward pass cancel more.
-_NARROW_CAP, _NARROW_CAP_BACKWARD = 2, 8
-_TOO_FEW_FOR_A_CAP = 16
-# A constant that is rounded to the dtype moves every element by up to half an eps.
-_HONEST_BIAS = 0.6
-# Another formula may round a value as large as an outlier, and exp makes that error a relative one.
-_AMPLIFICATION = 1024
-# No further sample would clear this many elements that are this far out.
-_GROSS_SAMPLES, _GROSS_COUNT, _GROSS_FACTOR = 6, 32, 8
+# No further replay would clear this many elements that are this far out.
+_GROSS_COUNT, _GROSS_FACTOR = 32, 4
+# These are enough for a figure, or for a grade that decides no verdict.
+_FEW_REPLAYS = 4
 _LOOSE_FACTOR = 4
 _LOOSE_ABSOLUTE = 1e-3
+_TF32_HINT = (
+    "its errors are no larger than TF32's, which the reference's matrix products do not use; "
+    'tl.dot does, unless it is given input_precision="ieee"'
+)
 
 
-@dataclass(frozen=True)
-class Rules:
-    tolerance: tuple[float, float] | None
-    is_backward: bool
-    is_derived: bool
-    # Large values amplify any rounding, so the size of a row is then no measure of an honest error.
-    is_enlarged: bool
+@dataclass
+class Miss:
+    """Why an output does not earn a grade."""
+
+    elements: Tensor | None = None  # a mask of those that are too far off
+    remark: str = ""  # on the errors as a whole
 
 
-class _Verdict:
-    """The grade of one output, and the flat indices of the elements that miss each better grade."""
+@dataclass
+class Verdict:
+    """The grade of one output."""
 
-    def __init__(self, truth: Truth, index: int, got: Tensor, rules: Rules) -> None:
-        self._truth, self._index, self._rules = truth, index, rules
-        self.target, self.got = truth.targets[index], got
-        self._error = self.target.error(got)
-        self._measure()
-        self.misses: dict[str, Tensor] = {}
-        self.grade = self._decide()
-        del self._error, self._ulps
+    target: Target
+    got: Tensor
+    error: Tensor
+    grade: str = "strict"
+    misses: dict[str, Miss] = field(default_factory=dict)
 
-    def output(self, inputs: dict[str, Tensor]) -> Output:
-        return Output(self.target.name, self.got, self.target.truth, inputs)
-
-    def _measure(self) -> None:
-        target, error = self.target, self._error
+    def __post_init__(self) -> None:
+        target, error = self.target, self.error
         if error.max().isinf():
             # Where the reference overflows in the case's dtype, a provider may too.
             error.masked_fill_(error.isinf() & target.repeats_reference(self.got), 0)
-        self._ulps = error / target.ulp
-        max_ulp, worst = self._ulps.view(-1).max(0)
+        max_ulp, worst = (error / target.ulp).view(-1).max(0)
         size = target.magnitude.clamp(min=target.format.smallest_normal if target.format else 1)
-        figures = torch.stack([max_ulp, error.max(), torch.div(error, size, out=size).max(), worst.double()])
-        self.max_ulp, self.max_abs, self.max_rel, worst_index = figures.tolist()
-        self.worst = int(worst_index)
-
-    def _decide(self) -> str:
-        target, tolerance = self.target, self._rules.tolerance
-        strict_ulps = 1 if target.format else 0
-        if self.max_ulp <= strict_ulps and tolerance is None:
-            return "strict"
-        beyond_strict = self.misses["strict"] = _indices(self._ulps > strict_ulps)
-        if tolerance is not None and target.format:
-            beyond = _indices(self._error > target.magnitude * tolerance[0] + tolerance[1])
-            beyond = self._beyond(beyond, "standard") if self._rules.is_derived else beyond
-            if beyond.numel():
-                self.misses = dict.fromkeys(GRADES[:3], beyond)
-                return "wrong"
-            return "standard" if beyond_strict.numel() else "strict"
-        if not beyond_strict.numel():
-            return "strict"
-        suspects = _indices(self._ulps > self._standard_ulps)
-        beyond = self.misses["standard"] = self._beyond(suspects, "standard")
-        if not beyond.numel():
-            if not self._is_biased():
-                return "standard"
-            self.misses["standard"] = beyond_strict
-            return "loose"
-        beyond = self.misses["loose"] = self._beyond(beyond, "loose")
-        return "wrong" if beyond.numel() else "loose"
-
-    @property
-    def _standard_ulps(self) -> int:
-        if self.target.format is None:
-            return 0
-        return {1: 1, 2: 2}.get(component(self.got.dtype).itemsize, 4)
-
-    def _envelopes(self, grade: str) -> list[Envelope]:
-        format = self.target.format
-        is_narrow = format is not None and format.eps > FP32.eps
-        if is_narrow or (grade == "loose" and format is FP32):
-            return [self._truth.all_narrow, self._truth.as_written]
-        return [self._truth.as_written]
-
-    def _beyond(self, suspects: Tensor, grade: str) -> Tensor:
-        """Those of `suspects` that miss the grade. Samples are drawn only while they could clear one."""
-        envelopes = self._envelopes(grade)
-        while suspects.numel():
-            error = self._error.take(suspects)
-            allowance = self._allowance(suspects, grade, envelopes)
-            missing = _indices(error > allowance)
-            suspects, excess = suspects[missing], (error / allowance)[missing]
-            if self._can_tell_gross_errors(envelopes):
-                is_gross = excess > _GROSS_FACTOR
-                if is_gross.sum() >= _GROSS_COUNT:
-                    return torch.cat([suspects[is_gross], suspects[~is_gross]])
-            if not (error[missing].isfinite().any() and _draw(envelopes)):
-                break
-        return suspects
-
-    def _can_tell_gross_errors(self, envelopes: list[Envelope]) -> bool:
-        """A few samples show the size of a smooth function's errors, but not whether a decision may flip."""
-        model = self._truth.model
-        has_samples = all(envelope.samples >= _GROSS_SAMPLES for envelope in envelopes)
-        return has_samples and model is not None and model.is_continuous
-
-    def _allowance(self, at: Tensor, grade: str, envelopes: list[Envelope]) -> Tensor:
-        target, format = self.target, self.target.format
-        own_error = target.reference_error.take(at).nan_to_num_(0, 0, 0)
-        spread = self._truth.as_written.widths[self._index].take(at)
-        if format is None:
-            return torch.maximum(spread, own_error)
-        spread = torch.maximum(spread, 2 * own_error)
-        if not self._truth.is_explained:
-            # With no tape to say how the errors grow, the row's size must do.
-            share = 2 * format.eps if format.eps > FP32.eps else 64 * format.eps
-            spread = torch.maximum(spread, min(share, 2.0**-6) * target.row_largest.take(at))
-        if self._rules.is_enlarged:
-            amplified = _AMPLIFICATION * self._truth.working.eps * target.magnitude.take(at)
-            spread = torch.maximum(spread, amplified)
-        if self._truth.all_narrow in envelopes:
-            narrow = self._truth.all_narrow.widths[self._index].take(at)
-            if not self._rules.is_enlarged and target.truth.numel() >= _TOO_FEW_FOR_A_CAP:
-                size = target.row_largest.take(at).clamp_(min=target.typical_largest)
-                cap = _NARROW_CAP_BACKWARD if self._rules.is_backward else _NARROW_CAP
-                narrow = torch.minimum(narrow, cap * self._truth.narrow.eps * size)
-            spread = torch.maximum(spread, narrow if format.eps > FP32.eps else narrow / _LOOSE_FACTOR)
-        standard = spread + self._standard_ulps * target.ulp.take(at)
-        if grade == "standard":
-            return standard
-        relative = 1e-6 if format is FP64 else max(2e-3, 2.048 * format.eps)
-        absolute = (relative * target.row_largest.take(at)).clamp_(max=_LOOSE_ABSOLUTE)
-        usual = absolute + relative * target.magnitude.take(at)
-        return torch.maximum(usual, standard * (1 if target.real.element_size() == 1 else _LOOSE_FACTOR))
-
-    def _is_biased(self) -> bool:
-        """Whether the errors lean one way, by more than roundings do. Each may still be small."""
-        target, format = self.target, self.target.format
-        if not (self._truth.checks_bias and format and format.eps > FP32.eps):
-            return False
-        limit = format.eps * (_HONEST_BIAS + 2 / math.sqrt(target.truth.numel()))
-        excess = float(target.bias(self.got)) - limit
-        if excess <= 0 or not self._truth.is_explained:
-            return False
-        excess -= 2 * float(target.bias(target.real))
-        envelopes = self._envelopes("standard")
-        while all(excess > float(envelope.biases[self._index]) for envelope in envelopes):
-            if not _draw(envelopes):
-                return True
-        return False
+        norm = torch.linalg.vector_norm
+        relative = (norm(error) / norm(target.magnitude)).nan_to_num(0, math.inf)
+        figures = [max_ulp, error.max(), torch.div(error, size, out=size).max(), relative, worst.double()]
+        self.max_ulp, self.max_abs, self.max_rel, self.relative_error, index = torch.stack(figures).tolist()
+        self.worst = int(index)
 
 
-def _indices(mask: Tensor) -> Tensor:
-    return mask.reshape(-1).nonzero().view(-1)
+def _verdict(
+    truth: Truth, index: int, got: Tensor, needed: str, tolerance: tuple[float, float] | None
+) -> Verdict:
+    target = truth.targets[index]
+    error = target.error(got)
+    if truth.is_varied and truth.is_quantised(index) and index in truth.sources:
+        dtypes = [truth.targets[at].real.dtype for at in truth.codes]
+        error.masked_fill_(discrete.is_floor(got, target.truth, dtypes), 0)
+    verdict = Verdict(target, got, error)
+    # A code is right only if it is the nearest, but for the error of fp32.
+    strict_ulps = 0 if not target.format else 1 if got.element_size() > 1 else 0.5001
+    if tolerance is not None and target.format:
+        beyond = error > target.magnitude * tolerance[0] + tolerance[1]
+        if truth.is_varied and beyond.any():
+            unexplained = _miss(truth, index, verdict, "standard", MOST_REPLAYS).elements
+            beyond &= False if unexplained is None else unexplained
+        if beyond.any():
+            verdict.grade, verdict.misses = "wrong", dict.fromkeys(GRADES[:3], Miss(beyond))
+            return verdict
+    if verdict.max_ulp <= strict_ulps:
+        return verdict
+    verdict.grade = "standard"
+    if needed == "strict":
+        verdict.misses["strict"] = Miss(error > strict_ulps * target.ulp)
+    if (tolerance is not None and target.format) or same_bits(got, target.real):
+        return verdict
+    for grade, next_grade in (("standard", "loose"), ("loose", "wrong")):
+        miss = _miss(
+            truth, index, verdict, grade, MOST_REPLAYS if grade in ("standard", needed) else _FEW_REPLAYS
+        )
+        if miss.elements is None and not miss.remark:
+            break
+        verdict.grade, verdict.misses[grade] = next_grade, miss
+    if verdict.grade == "loose" and _looks_like_tf32(truth, verdict):
+        verdict.misses["standard"].remark = _TF32_HINT
+    return verdict
 
 
-def _draw(envelopes: list[Envelope]) -> bool:
-    """Adds a sample to the envelope that has the fewest, unless all are complete."""
-    envelope = min(envelopes, key=lambda item: item.samples)
-    if envelope.samples == SAMPLES:
-        return False
-    envelope.draw()
-    return True
+def _miss(truth: Truth, index: int, verdict: Verdict, grade: str, most_replays: int) -> Miss:
+    """Replays are drawn only while they could clear the output."""
+    target, error = verdict.target, verdict.error
+    replays = truth.replays(
+        is_narrow=truth.may_be_narrow(index) or (grade == "loose" and target.format is FP32)
+    )
+    spread = replays.spreads[index]
+    while True:
+        allowance = spread.allowance()
+        if grade == "loose":
+            allowance = _loosened(allowance, target, is_narrow=truth.may_be_narrow(index))
+        beyond = error > allowance
+        if not target.format and index not in truth.sources and allowance.any():
+            beyond = _misplaced(truth, index, verdict.got, allowance, beyond)
+        miss, is_hopeless = Miss(beyond if beyond.any() else None), math.isinf(verdict.max_abs)
+        if miss.elements is not None:
+            gross = int((error > allowance.mul_(_GROSS_FACTOR)).count_nonzero())
+            # A decision that flips can move a whole row.
+            is_hopeless |= replays.count >= _FEW_REPLAYS and gross >= max(
+                _GROSS_COUNT, truth.has_jumps * error.numel() / 4
+            )
+        elif grade == "standard" and (target.format or target.is_code):
+            excess, remark = spread.fault_of_the_whole(target.deviation(verdict.got).mul_(error > 0))
+            miss.remark = remark if excess > 1 else ""
+            is_hopeless = replays.count >= _FEW_REPLAYS and excess > _GROSS_FACTOR
+        del allowance, beyond
+        if (miss.elements is None and not miss.remark) or is_hopeless:
+            return miss
+        if replays.count >= most_replays or not replays.draw():
+            return miss
 
 
-def grade(
-    truth: Truth, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: Rules
-) -> dict[str, Any]:
-    verdicts = [_Verdict(truth, index, tensor, rules) for index, tensor in enumerate(got) if tensor.numel()]
-    failing = [verdict for verdict in verdicts if GRADES.index(verdict.grade) > GRADES.index(needed)]
-    worst = max(verdicts, key=lambda verdict: verdict.max_ulp, default=None)
-    inputs = dict(zip(input_names, truth.values, strict=True))
-    report = {
-        "grade": max((verdict.grade for verdict in verdicts), key=GRADES.index, default="strict"),
-        "max_ulp": worst.max_ulp if worst else 0.0,
-        "max_abs": max((verdict.max_abs for verdict in verdicts), default=0.0),
-        "max_rel": max((verdict.max_rel for verdict in verdicts), default=0.0),
-        "worst": worst.output(inputs).element(worst.worst) if worst and worst.max_ulp else None,
-        "first_bad": None,
-        "bad_elements": sum(verdict.misses[needed].numel() for verdict in failing),
+def _loosened(allowance: Tensor, target: Target, *, is_narrow: bool) -> Tensor:
+    if target.is_code:
+        return torch.maximum(allowance, target.ulp)
+    if target.format is None:
+        return allowance
+    relative = 1e-6 if target.format is FP64 else max(2e-3, 2.048 * target.format.eps)
+    usual = torch.add(
+        (relative * target.row_largest).clamp_(max=_LOOSE_ABSOLUTE), target.magnitude, alpha=relative
+    )
+    return torch.maximum(usual, allowance * (_LOOSE_FACTOR if is_narrow else 1), out=usual)
+
+
+def _misplaced(truth: Truth, index: int, got: Tensor, allowance: Tensor, beyond: Tensor) -> Tensor:
+    """For ids that are computed from a ranking's positions. Two that tie need not be near each other."""
+    if truth.tape.outputs[index].storage not in analysis.positions_found(truth.tape) or not got.dim():
+        return beyond
+    expected = truth.targets[index].truth
+    lowest, highest = expected.aminmax()
+    is_plausible = (got >= lowest.clamp(max=0)) & (~beyond | (got <= highest))
+
+    def repeats(ids: Tensor) -> Tensor:
+        ids = ids.sort()[0]
+        return ((ids.diff() == 0) & (ids[..., 1:] >= 0)).any(-1, keepdim=True)
+
+    if not repeats(expected).any():
+        is_plausible &= ~repeats(got)
+    return torch.where(allowance > 0, ~is_plausible & (got != expected), beyond)
+
+
+def _looks_like_tf32(truth: Truth, verdict: Verdict) -> bool:
+    has_products = any(step.flops and not step.may_use_tf32 for step in truth.tape.steps)
+    return (
+        has_products
+        and truth.narrow is TF32
+        and verdict.target.format is FP32
+        and verdict.relative_error > 1e-5
+    )
+
+
+def verdicts(
+    truth: Truth,
+    got: Sequence[Tensor],
+    needed: str,
+    tolerance: tuple[float, float] | None,
+    indices: Sequence[int],
+) -> list[Verdict]:
+    """Positions and scales come first. What depends on them is graded by those that the provider stored."""
+    indices = [index for index in indices if got[index].numel()]
+    found = {
+        index: _verdict(truth, index, got[index], needed, tolerance)
+        for index in indices
+        if index in truth.sources
     }
-    if failing:
-        output, misses = failing[0].output(inputs), failing[0].misses[needed]
-        report |= {"first_bad": output.element(int(misses[0])), "failures": output.failures(misses)}
-    for target, tensor in zip(truth.targets, got, strict=True):
-        target.zero_unspecified(tensor)
-    return report
+    if any(verdict.grade == "wrong" for verdict in found.values()):
+        return list(found.values())
+    dependents = {at for source in truth.sources.values() for at in source.dependents}
+    for index in (index for index in indices if index not in found):
+        own = truth.conditioned_on(got) if index in dependents else truth
+        found[index] = _verdict(own, index, got[index], needed, tolerance)
+    return [found[index] for index in indices]
+
+
+def report(found: Sequence[Verdict], inputs: dict[str, Tensor], needed: str) -> Report:
+    failing = [verdict for verdict in found if GRADES.index(verdict.grade) > GRADES.index(needed)]
+    worst = max(found, key=lambda verdict: verdict.max_ulp, default=None)
+    misses = [verdict.misses[needed] for verdict in failing]
+
+    def output(verdict: Verdict) -> Output:
+        return Output(verdict.target.name, verdict.got, verdict.target.truth, inputs)
+
+    result: Report = {
+        "grade": max((verdict.grade for verdict in found), key=GRADES.index, default="strict"),
+        **{name: max((getattr(verdict, name) for verdict in found), default=0.0) for name in FIGURES},
+        "worst": output(worst).element(worst.worst) if worst and worst.max_ulp else None,
+        "first_bad": None,
+        "bad_elements": sum(
+            int(miss.elements.count_nonzero()) for miss in misses if miss.elements is not None
+        ),
+        "remark": misses[0].remark if misses else "",
+    }
+    if misses and misses[0].elements is not None:
+        flat, first = misses[0].elements.reshape(-1).nonzero().view(-1), output(failing[0])
+        result |= {"first_bad": first.element(int(flat[0])), "failures": first.failures(flat)}
+    return result
+
+
+def fails(report: Report, needed: str) -> bool:
+    return GRADES.index(report["grade"]) > GRADES.index(needed)
+
+
+def resolution(truth: Truth, index: int) -> float:
+    """About the smallest relative error of this whole output that would miss `standard`."""
+    if any(index in source.dependents for source in truth.sources.values()) and index not in truth.sources:
+        truth = truth.conditioned_on([target.real for target in truth.targets])
+    if isinstance(truth.targets[index], discrete.Choice):
+        return 0.0
+    replays = truth.replays(is_narrow=truth.may_be_narrow(index))
+    while replays.count < _FEW_REPLAYS and replays.draw():
+        pass
+    return replays.spreads[index].resolution()

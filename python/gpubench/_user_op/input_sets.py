@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from gpubench._user_op.calls import Calls
 from gpubench._user_op.formats import FORMATS, SENTINEL, components, has_arithmetic, is_mask
 from gpubench._user_op.layout import copy_of, distinct
 
@@ -20,10 +23,7 @@ class Derivation:
     # The next is tried when one takes the reference out of its range.
     intensities: tuple[float, ...]
     main_inputs_only: bool = False
-
-    @property
-    def enlarges(self) -> bool:
-        return self.intensities[0] > 1
+    alters_draws: bool = True  # False for values that no draw could have
 
 
 def _scaled(values: Tensor, rms: float, _: torch.Generator) -> Tensor:
@@ -70,6 +70,20 @@ def _uniform(shape: Sequence[int], like: Tensor, generator: torch.Generator) -> 
     return torch.rand(shape, generator=generator, dtype=torch.float32, device=like.device)
 
 
+def _zero_rows(values: Tensor, _: float, __: torch.Generator) -> Tensor:
+    """The last row, and every fourth before it."""
+    rows = _rows(values)
+    rows[(len(rows) - 1) % 4 :: 4] = 0
+    return rows.view(values.shape)
+
+
+def _masked_start(values: Tensor, _: float, __: torch.Generator) -> Tensor:
+    """In every second row, so that a kernel's first blocks see nothing else."""
+    rows = _rows(values)
+    rows[::2, : rows.shape[1] * 3 // 4] = -math.inf
+    return rows.view(values.shape)
+
+
 DERIVATIONS = {
     "tiny": Derivation("tiny values", _scaled, (2.0**-10,)),
     "minute": Derivation("values near 1e-6", _scaled, (2.0**-20,), main_inputs_only=True),
@@ -80,35 +94,138 @@ DERIVATIONS = {
     "scattered": Derivation("scattered outliers", _scattered_outliers, (480, 120, 30), main_inputs_only=True),
     "signs": Derivation("flipped signs", _flipped, (1,)),
     "negative": Derivation("large negative values", _negative, (64, 16, 4), main_inputs_only=True),
+    "zeros": Derivation("rows of zeros", _zero_rows, (1,), main_inputs_only=True, alters_draws=False),
+    "masked": Derivation(
+        "rows that start with -inf", _masked_start, (1,), main_inputs_only=True, alters_draws=False
+    ),
 }
 INPUT_SETS = {
     "given": "the given inputs",
     "fresh": "fresh inputs",
     **{name: derivation.words for name, derivation in DERIVATIONS.items()},
+    "constants": "random values in its constant inputs",
+    "unread": "NaN in elements that the reference never reads",
 }
+HARD_SETS = ("masked", "unread")  # Only a full check has these.
+# A draw that `inputs` exponentiates is made no larger than this.
+_LARGEST_EXPONENT = 4
 
 
-def alterable(values: Sequence[Tensor]) -> list[int]:
-    return [
-        index for index, tensor in enumerate(values) if has_arithmetic(tensor.dtype) and not is_mask(tensor)
-    ]
+def is_constant(tensor: Tensor) -> bool:
+    if not (tensor.numel() and has_arithmetic(tensor.dtype) and tensor.is_floating_point()):
+        return False
+    first = tensor[(0,) * tensor.dim()]
+    # The last element nearly always settles it.
+    return bool(first.abs() < SENTINEL and tensor[(-1,) * tensor.dim()] == first and (tensor == first).all())
 
 
-def derive(
-    derivation: Derivation, intensity: float, values: Sequence[Tensor], indices: Sequence[int], seed: int
-) -> list[Tensor]:
-    """`values`, with altered copies of those at `indices`."""
-    if derivation.main_inputs_only:
+def vary_constant(tensor: Tensor, seed: int) -> None:
+    """Puts each element within half of the constant, or between 0 and 0.5 in place of 0. No device differs."""
+    elements = distinct(tensor)
+    value = float(elements[(0,) * elements.dim()])
+    generator = torch.Generator("cpu").manual_seed(seed % 2**63)
+    shares = torch.rand(elements.shape, generator=generator, dtype=torch.float32, device="cpu")
+    elements.copy_(value * (0.5 + shares) if value else shares / 2)
+
+
+class Variation:
+    """Which inputs of a case may be altered, and how.
+
+    Noise is altered as it is. Any other tensor is made again by `inputs`, from altered normal draws, so that a
+    table or a set of probabilities stays one.
+    """
+
+    def __init__(self, calls: Calls, *, is_safe: bool) -> None:
+        self._calls = calls
+        draws, origins, tensors = calls.draws, calls.origins, calls.tensors[: calls.varying_count]
+        frozen = draws.indexing.union(*(origins[index].draws for index in calls.fixed))
+        floats = [
+            index
+            for index, tensor in enumerate(tensors if is_safe else ())
+            if has_arithmetic(tensor.dtype) and index not in calls.fixed and not origins[index].draws & frozen
+        ]
+        uses = [0] * len(draws.sizes)
+        for tensor, origin in zip(tensors, origins, strict=False):
+            for number in origin.draws:
+                uses[number] += distinct(tensor).numel() if origin.is_noise else draws.sizes[number] + 1
+        tied = {number for number, count in enumerate(uses) if count > draws.sizes[number]}
+        undrawn = [index for index in floats if not origins[index].draws]
+        self.constants = [
+            index
+            for index in undrawn
+            if is_constant(tensors[index])
+            and not re.search("mask|keep|valid", calls.tensor_names[index].lower())
+        ]
+        # Where PyTorch drew no floats, the data has come from elsewhere. Otherwise what it did not draw is a table.
+        is_foreign = not any(origin.is_noise or origin.draws & draws.normal for origin in origins)
+        self.noise = [
+            index
+            for index in floats
+            if (origins[index].is_noise and not origins[index].draws & tied)
+            or (
+                is_foreign
+                and index in undrawn
+                and not (is_mask(tensors[index]) or is_constant(tensors[index]))
+            )
+        ]
+        self._derived = [index for index in floats if origins[index].draws & tied & draws.normal]
+
+    def chosen(self, derivation: Derivation, values: Sequence[Tensor]) -> list[int]:
+        indices = sorted([*self.noise, *(self._derived if derivation.alters_draws else ())])
+        if not (derivation.main_inputs_only and indices):
+            return indices
         # The data has more dimensions than the weights, or else comes first.
         main = max((values[index] for index in indices), key=lambda tensor: min(tensor.dim(), 2))
-        indices = [index for index in indices if values[index].shape == main.shape]
-    generator = torch.Generator(values[0].device).manual_seed(seed)
-    derived = list(values)
-    for index in indices:
-        derived[index] = copy_of(values[index])
-        elements = components(distinct(derived[index]))
-        old = elements.to(torch.promote_types(elements.dtype, torch.float32))
-        largest = FORMATS[elements.dtype].largest
-        new = derivation.alter(old, intensity, generator).clamp_(-largest, largest)
-        elements.copy_(torch.where((old != 0) & (old.abs() < SENTINEL), new, old))
-    return derived
+        return [index for index in indices if values[index].shape == main.shape]
+
+    def derive(
+        self, derivation: Derivation, intensity: float, values: Sequence[Tensor], seed: int, *, redraws: bool
+    ) -> list[Tensor] | None:
+        """`values`, with altered copies of some. None if there is nothing to alter, or `inputs` refuses."""
+        indices = [index for index in self.chosen(derivation, values) if redraws or index in self.noise]
+        derived, origins = list(values), self._calls.origins
+        for index in filter(self.noise.__contains__, indices):
+            derived[index] = copy_of(values[index])
+            _alter(derivation, intensity, seed + index, derived[index])
+        numbers = {number for index in indices if index not in self.noise for number in origins[index].draws}
+        if not (numbers := numbers & self._calls.draws.normal):
+            return derived if indices else None
+        exponents = {number for origin in origins if not origin.is_linear for number in origin.draws}
+        alterations = {
+            number: functools.partial(
+                _alter,
+                derivation,
+                min(intensity, _LARGEST_EXPONENT) if number in exponents else intensity,
+                seed + number,
+            )
+            for number in numbers
+        }
+        again = self._calls.tensors_like_the_given(seed, alterations=alterations)
+        for index in (index for index, origin in enumerate(origins) if origin.draws & numbers):
+            if again is None or _nonfinite_count(again[index]) > _nonfinite_count(values[index]):
+                return None
+            derived[index] = again[index]
+        return derived
+
+    def with_varied_constants(self, values: Sequence[Tensor], seed: int) -> list[Tensor] | None:
+        derived = list(values)
+        for index in self.constants:
+            derived[index] = copy_of(values[index])
+            vary_constant(derived[index], seed + index)
+        return derived if self.constants else None
+
+
+def _nonfinite_count(tensor: Tensor) -> int:
+    return int((~tensor.float().isfinite()).count_nonzero()) if tensor.dtype in FORMATS else 0
+
+
+def _alter(derivation: Derivation, intensity: float, seed: int, tensor: Tensor) -> None:
+    """Zeros, and what stands for infinity, stay as they are."""
+    if not tensor.numel():
+        return
+    elements = components(distinct(tensor))
+    old = elements.to(torch.promote_types(elements.dtype, torch.float32))
+    largest = FORMATS[elements.dtype].largest
+    new = derivation.alter(old, intensity, torch.Generator(tensor.device).manual_seed(seed % 2**63))
+    new = new.where(new.isinf(), new.clamp(-largest, largest))
+    elements.copy_(torch.where((old != 0) & (old.abs() < SENTINEL), new, old))

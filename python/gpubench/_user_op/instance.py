@@ -1,9 +1,9 @@
-"""One case of a user's op: its tensors, its counts, its inputs and its grades."""
+"""One case of a user's op: what its providers need of it, and the judge that holds its truth."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,71 +12,123 @@ from torch import Tensor
 from gpubench._user_op import grading
 from gpubench._user_op.calls import Calls, python_params
 from gpubench._user_op.definition import Definition, Function
-from gpubench._user_op.input_sets import DERIVATIONS
+from gpubench._user_op.errors import OpError, OpTooLarge
+from gpubench._user_op.footprint import Footprint, footprints
 from gpubench._user_op.large import LargeOracle
-from gpubench._user_op.layout import Spec
-from gpubench._user_op.oracle import WholeOracle
+from gpubench._user_op.layout import Spec, bits_of, copy_of, distinct
+from gpubench._user_op.oracle import Oracle, Rules, WholeOracle
 from gpubench._user_op.parameters import Scalar
-from gpubench._user_op.pieces import choose_cut
-from gpubench._user_op.runs import Runner
-from gpubench._user_op.signature import OnTensors, find_gradients, survey, unique
+from gpubench._user_op.pieces import choose_cut, cut_into_rows
+from gpubench._user_op.runs import Run, Runner
+from gpubench._user_op.signature import OnTensors, Signature, find_gradients, survey, unique
 
 # A backward pass does about twice the arithmetic of its forward pass.
 _FLOPS_OVER_FORWARD = {"fwd": 1, "bwd": 2, "fwd_bwd": 3}
 
 
-class Instance:
-    def __init__(
-        self,
-        definition: Definition,
-        *,
-        rows: int,
-        d: int,
-        dtype: torch.dtype,
-        params: Mapping[str, Scalar],
-        mode: str,
-        device: torch.device,
-        seed: int,
-        free_bytes: int,
-        tolerance: tuple[float, float] | None,
-    ) -> None:
-        self.definition, self._mode, self._tolerance = definition, mode, tolerance
-        self.params = python_params(definition, params)
-        axes = {"rows": rows, "d": d, "dtype": dtype, "device": device}
-        self._calls = calls = Calls(definition, self.params, axes, seed, free_bytes)
-        self.arguments, self.argument_names = calls.arguments, calls.argument_names
+@dataclass(frozen=True)
+class Point:
+    """A case as the engine asks for it."""
+
+    rows: int
+    d: int
+    dtype: torch.dtype
+    params: Mapping[str, Scalar]
+    mode: str
+    device: torch.device
+    seed: int
+    free_bytes: int
+    tolerance: tuple[float, float] | None = None
+    is_varied: bool = True  # False under `--check given`
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What running the reference has shown of a case. It gives nothing of the truth away."""
+
+    signature: Signature
+    inputs: list[Spec]
+    outputs: list[Spec]
+    read_bytes: int
+    write_bytes: int
+    flops: int
+    remark: str = ""  # how the truth falls short of the usual one
+    random_launches: int = 0
+
+    @property
+    def graded(self) -> list[Spec]:
+        return [*self.outputs, *(spec for spec in self.inputs if spec.in_place)]
+
+
+class Binding:
+    """Calls the op's functions with a case's arguments. Whoever makes one gives it its outline."""
+
+    outline: Outline
+
+    def __init__(self, definition: Definition, point: Point) -> None:
+        self.definition, self.params = definition, python_params(definition, point.params)
+        axes = {"rows": point.rows, "d": point.d, "dtype": point.dtype, "device": point.device}
+        self.calls = Calls(definition, self.params, axes, point.seed, point.free_bytes)
+
+    def forward(
+        self, function: OnTensors, tensors: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        """Runs under autograd. Gives all results, those with a dy, and the leaves with a gradient."""
+        return self.outline.signature.forward(function, tensors[: len(self.calls.tensors)])
+
+    def call_reference(self, tensors: Sequence[Tensor], function: Function | None = None) -> Any:
+        return self.calls.reference(tensors, function)
+
+
+class Instance(Binding):
+    def __init__(self, definition: Definition, point: Point) -> None:
+        super().__init__(definition, point)
+        self._point, self._mode, seed = point, point.mode, point.seed
         self._survey()
-        self.changed, self.returned_aliases = self._signature.changed, self._signature.returned_aliases
         inputs, outputs = self._describe_tensors()
         graded = [*outputs, *(spec for spec in inputs if spec.in_place)]
-        runner = Runner(definition, calls, self._signature, graded, mode=mode, device=device)
-        given = runner.run(calls.tensors, seed)
-        cut = choose_cut(runner, given, free_bytes)
-        self._oracle = LargeOracle(runner, given, seed, cut) if cut else WholeOracle(runner, given, seed)
-        self.remark = self._oracle.remark
-        self._graded = [(spec.dtype, spec.shape) for spec in graded]
+        runner = Runner(definition, self.calls, self._signature, graded, mode=point.mode, device=point.device)
+        given = runner.run(self.calls.tensors, seed)
+        counts = self._count(inputs, outputs, given)
+        is_random = runner.is_random(given, seed)
+        cut = None if is_random else choose_cut(runner, given, point.free_bytes)
+        self._runner = runner
+        self._oracle: Oracle = (
+            LargeOracle(runner, given, seed, cut)
+            if cut
+            else WholeOracle(runner, given, seed, is_random=is_random)
+        )
         partial = {name for name, mask in zip(runner.names, given.specified, strict=True) if mask is not None}
-        self.inputs = [replace(spec, partly_specified=spec.name in partial) for spec in inputs]
-        self.outputs = [replace(spec, partly_specified=spec.name in partial) for spec in outputs]
-        self._count(given.tape.flops)
-        self._chosen = "given"
+        inputs, outputs = (
+            [replace(spec, partly_specified=spec.name in partial) for spec in side]
+            for side in (inputs, outputs)
+        )
+        self.outline = Outline(
+            self._signature, inputs, outputs, *counts, self._oracle.remark, self._oracle.random_launches
+        )
+        self._chosen: str | None = "given"
+        self._launches: list[list[Tensor]] = []
 
     def _survey(self) -> None:
-        calls, place = self._calls, self.definition.place(self.definition.reference)
+        calls, place = self.calls, self.definition.place(self.definition.reference)
         with calls.running("reference"):
             self._signature = survey(calls.reference, calls.tensors, calls.tensor_names, place)
+            # A weight that the forward pass changes is a running statistic, which has no gradient.
+            frozen = [index for index in self._signature.changed if index >= calls.varying_count]
             reason = (
-                "" if self._mode == "fwd" else find_gradients(self._signature, calls.reference, calls.tensors)
+                ""
+                if self._mode == "fwd"
+                else find_gradients(self._signature, calls.reference, calls.tensors, frozen)
             )
         if reason:
             raise NotImplementedError(reason)
 
     def _describe_tensors(self) -> tuple[list[Spec], list[Spec]]:
-        signature, calls = self._signature, self._calls
+        signature, calls = self._signature, self.calls
         inputs = [Spec.of(*pair) for pair in zip(calls.tensor_names, calls.tensors, strict=True)]
         if self._mode == "fwd":
-            inputs = [replace(spec, in_place=index in self.changed) for index, spec in enumerate(inputs)]
-            outputs = signature.results[: len(signature.results) - len(self.changed)]
+            inputs = [replace(spec, in_place=index in signature.changed) for index, spec in enumerate(inputs)]
+            outputs = signature.results[: len(signature.results) - len(signature.changed)]
         else:
             results = [
                 replace(spec, name=f"{spec.name}_out") if spec.name in calls.tensor_names else spec
@@ -91,56 +143,91 @@ class Instance:
         specs = [replace(spec, name=name) for spec, name in zip(specs, names, strict=True)]
         return specs[: len(inputs)], specs[len(inputs) :]
 
-    def _count(self, counted_flops: int) -> None:
-        """`bytes` and `flops` describe the forward pass. Other modes are scaled to match."""
-        self.read_bytes = _bytes(self.inputs)
-        self.write_bytes = _bytes([*self.outputs, *(spec for spec in self.inputs if spec.in_place)])
-        if (stated := self._calls.count("bytes")) is not None:
-            usual = self.read_bytes + self.write_bytes
-            forward = _bytes([*self.inputs[: len(self._calls.tensors)], *self._signature.results])
-            total = stated if self._mode == "fwd" else stated * usual // max(forward, 1)
-            self.read_bytes = total * self.read_bytes // max(usual, 1)
-            self.write_bytes = total - self.read_bytes
-        stated = self._calls.count("flops")
-        self.flops = counted_flops if stated is None else stated * _FLOPS_OVER_FORWARD[self._mode]
+    def _count(self, inputs: list[Spec], outputs: list[Spec], given: Run) -> tuple[int, int, int]:
+        """The bytes read and written, and the FLOPs. `bytes` and `flops` describe the forward pass."""
+        stated = self.calls.count("bytes")
+        with self.calls.guarding("counting the bytes", self.definition.reference):
+            touched = footprints(given.tape, given.values) if stated is None else [None] * len(inputs)
+        pairs = list(zip(inputs, touched, strict=True))
+        read = sum(_bytes_touched(spec, footprint, "read") for spec, footprint in pairs)
+        written = _bytes(outputs) + sum(
+            _bytes_touched(*pair, "written") for pair in pairs if pair[0].in_place
+        )
+        if stated is not None:
+            forward = _bytes([*inputs[: len(self.calls.tensors)], *self._signature.results])
+            total = stated if self._mode == "fwd" else stated * (read + written) // max(forward, 1)
+            read = total * read // max(read + written, 1)
+            written = total - read
+        flops = self.calls.count("flops")
+        return read, written, given.tape.flops if flops is None else flops * _FLOPS_OVER_FORWARD[self._mode]
 
     @property
     def values(self) -> list[Tensor]:
         return self._oracle.values
 
-    def forward(
-        self, function: OnTensors, tensors: Sequence[Tensor]
-    ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
-        """Runs under autograd. Gives all results, those with a dy, and the leaves with a gradient."""
-        return self._signature.forward(function, tensors[: len(self._calls.tensors)])
-
-    def call_reference(self, tensors: Sequence[Tensor], function: Function | None = None) -> Any:
-        return self._calls.reference(tensors, function)
-
     def choose(self, input_set: str) -> bool:
-        """Makes `values` and the truth those of the set. If it does not apply, they are the given ones."""
-        if input_set == self._chosen:
-            return True
-        self._chosen = "given"
-        if not self._oracle.choose(input_set):
-            return False
-        self._chosen = input_set
-        return True
+        """Makes `values` and the truth those of the set, if it applies. If not, another must be chosen."""
+        if input_set != self._chosen:
+            self._chosen = None
+            self._chosen = input_set if self._oracle.choose(input_set) else None
+        return self._chosen is not None
 
-    def grade(self, got: Sequence[Tensor], needed: str) -> dict[str, Any]:
+    def observe(self, got: Sequence[Tensor], launch: int) -> None:
+        """Keeps one of the launches that `grade` takes together, if the reference is random."""
+        del self._launches[launch:]
+        self._launches.append([copy_of(tensor) for tensor in self._canonical(got)])
+
+    def grade(self, got: Sequence[Tensor], needed: str) -> grading.Report:
         """Grades the outputs, followed by the in-place inputs. Then it zeroes their unspecified elements."""
-        if [(tensor.dtype, tensor.shape) for tensor in got] != self._graded:
-            raise ValueError(f"the graded tensors must be {self._graded}")
-        derivation = DERIVATIONS.get(self._chosen)
-        rules = grading.Rules(
-            tolerance=self._tolerance,
-            is_backward=self._mode != "fwd",
-            is_derived=derivation is not None,
-            is_enlarged=derivation is not None and derivation.enlarges,
+        graded = [(spec.dtype, spec.shape) for spec in self.outline.graded]
+        if [(tensor.dtype, tensor.shape) for tensor in got] != graded:
+            raise ValueError(f"the graded tensors must be {graded}")
+        launches, self._launches = self._launches, []
+        if len(launches) + 1 != self.outline.random_launches:
+            launches = []  # A provider that failed on the way has left them.
+        # A model's weights say little about one element of its output.
+        shown = self.outline.inputs[: self.calls.varying_count if self.definition.weight_count else None]
+        rules = Rules(needed, self._point.tolerance, [spec.name for spec in shown])
+        with self.calls.guarding("grading", self.definition.reference), torch.no_grad():
+            report = self._oracle.grade([*launches, self._canonical(got)], rules)
+            for tensor, mask in zip(got, self._oracle.specified, strict=True):
+                if mask is not None:
+                    bits_of(tensor).masked_fill_(~(mask[..., None] if tensor.is_complex() else mask), 0)
+        return report
+
+    def _canonical(self, got: Sequence[Tensor]) -> list[Tensor]:
+        if self.definition.canonical is None:
+            return list(got)
+        try:
+            return self._runner.canonical([copy_of(tensor) for tensor in got])
+        except OpTooLarge:
+            raise
+        except OpError:  # It took the reference's outputs, so the provider's are to blame.
+            return list(got)
+
+    def resolution(self) -> tuple[float, str]:
+        return self._oracle.resolution()
+
+    def row_axes(self) -> dict[str, list[int | None]]:
+        """The dimension of each input and output that counts independent rows, if there is one."""
+        if self.outline.random_launches or not self.choose("given"):
+            return {}
+        cut = cut_into_rows(
+            self._runner, self._runner.run(self.calls.tensors, self._point.seed), self._point.rows
         )
-        with self._calls.guarding("grading", self.definition.reference), torch.no_grad():
-            return self._oracle.grade([spec.name for spec in self.inputs], got, needed, rules)
+        if cut is None:
+            return {}
+        inputs = [cut.dim if index in cut.inputs else None for index in range(len(self.outline.inputs))]
+        return {"inputs": inputs, "outputs": [cut.dim] * len(self.outline.outputs)}
 
 
 def _bytes(specs: Sequence[Spec]) -> int:
     return sum(spec.distinct_bytes for spec in specs)
+
+
+def _bytes_touched(spec: Spec, footprint: Footprint | None, how: str) -> int:
+    if footprint is None:
+        return spec.distinct_bytes
+    return min(
+        int(distinct(getattr(footprint, how)).count_nonzero()) * spec.dtype.itemsize, spec.distinct_bytes
+    )

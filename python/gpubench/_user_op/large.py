@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
-from gpubench._user_op import grading, input_sets
-from gpubench._user_op.input_sets import Derivation
+from gpubench._user_op import grading
+from gpubench._user_op.input_sets import DERIVATIONS, Derivation
 from gpubench._user_op.layout import bits_of, copy_of, distinct, same_bits
-from gpubench._user_op.oracle import FRESH_SEED, Oracle
+from gpubench._user_op.oracle import FRESH_SEED, Oracle, Rules
 from gpubench._user_op.pieces import Cut, truth_of_piece
 from gpubench._user_op.runs import Run, Runner
 from gpubench._user_op.truth import Truth
@@ -25,7 +24,7 @@ class LargeOracle(Oracle):
 
     def __init__(self, runner: Runner, given: Run, seed: int, cut: Cut) -> None:
         with runner.guarding("the truth in fp64"):
-            first = truth_of_piece(runner, given, cut, 0, checks_bias=True)
+            first = truth_of_piece(runner, given, cut, 0)
         super().__init__(runner, given, first, seed)
         parts = (functools.partial(cut.of_outputs, start=start) for start in cut.starts)
         runner.require_determinism(given, seed, parts, is_explained=first.is_explained)
@@ -41,14 +40,14 @@ class LargeOracle(Oracle):
 
     def _use(self, run: Run | None, *, is_given: bool = False) -> None:
         self._run, self._is_given = run, is_given
-        self._own_report: dict[str, Any] | None = None  # for the reference's own output
+        self._own_report: grading.Report | None = None  # for the reference's own output
         self.values = run.values if run else []
 
     def _load(self, seed: int) -> bool:
         calls = self._runner.calls
         self._use(None)
         self._unaltered = []
-        tensors = calls.tensors_like_the_given(seed, copied=False)
+        tensors = calls.tensors_like_the_given(seed)
         while tensors:  # Each is freed as it is copied.
             _overwrite(calls.tensors[len(tensors) - 1], tensors.pop())
         is_given = seed == self._seed
@@ -61,19 +60,26 @@ class LargeOracle(Oracle):
         self._varied = None
         if input_set == "fresh" and self._load(self._seed + FRESH_SEED):
             return True
-        if input_set not in ("given", "fresh"):
+        if input_set in DERIVATIONS:
             self._varied = self._derived(input_set)
-        if self._varied is None and not self._is_given:
+        if self._varied:
+            self._note(self._varied, is_other=True)
+        elif not self._is_given and input_set in ("given", "fresh"):
             self._load(self._seed)
         return self._varied is not None or input_set in ("given", "fresh")
 
     def _altered(self, derivation: Derivation, intensity: float) -> Truth | None:
         cut, tensors = self._cut, self._runner.calls.tensors
-        self._use(None)
         if not self._unaltered:
-            self._unaltered = [copy_of(tensor) for tensor in cut.of_inputs(tensors, 0)]
-        piece = input_sets.derive(derivation, intensity, self._unaltered, self._alterable, self._seed)
-        for index in self._alterable:
+            pieces = enumerate(cut.of_inputs(tensors, 0))
+            self._unaltered = [
+                copy_of(item) if index in self._variation.noise else item for index, item in pieces
+            ]
+        piece = self._variation.derive(derivation, intensity, self._unaltered, self._seed, redraws=False)
+        if piece is None:
+            return None
+        self._use(None)
+        for index in self._variation.noise:
             if index not in cut.inputs:
                 _overwrite(tensors[index], piece[index])
                 continue
@@ -81,48 +87,54 @@ class LargeOracle(Oracle):
                 held = cut.narrow(tensors[index], start)
                 _overwrite(held, piece[index].narrow(cut.dim, 0, held.shape[cut.dim]))
         self._use(self._run_if_defined(tensors, self._seed))
-        return truth_of_piece(self._runner, self._run, cut, 0, checks_bias=False) if self._run else None
+        return self._piece(self._run, 0, is_varied=True) if self._run else None
 
-    def grade(
-        self, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: grading.Rules
-    ) -> dict[str, Any]:
+    def _piece(self, run: Run, start: int, *, is_varied: bool = False) -> Truth:
+        return truth_of_piece(
+            self._runner, run, self._cut, start, is_varied=is_varied, is_trusted=self._is_explained
+        )
+
+    @property
+    def specified(self) -> Sequence[Tensor | None]:
         assert self._run is not None
-        cut = self._cut
+        return self._run.specified
+
+    def grade(self, launches: Sequence[Sequence[Tensor]], rules: Rules) -> grading.Report:
+        assert self._run is not None
+        got = launches[-1]
         if self._varied:
-            report = grading.grade(self._varied, input_names, cut.of_outputs(got, 0), needed, rules)
-            _place_in_whole(report, cut.dim, 0)
-        elif any(mask is not None for mask in self._run.specified) or not all(
+            return self._grade_piece(self._varied, got, 0, rules)
+        if any(mask is not None for mask in self._run.specified) or not all(
             map(same_bits, got, self._run.real)
         ):
-            report = self._grade_pieces(self._run, input_names, got, needed, rules)
-        else:
-            report = self._own_report or self._grade_pieces(self._run, input_names, got, needed, rules)
-            self._own_report = report
+            return self._grade_pieces(self._run, got, rules)
+        self._own_report = self._own_report or self._grade_pieces(self._run, got, rules)
+        return self._own_report
+
+    def _grade_piece(self, truth: Truth, got: Sequence[Tensor], start: int, rules: Rules) -> grading.Report:
+        piece = self._cut.of_outputs(got, start)
+        found = grading.verdicts(truth, piece, rules.needed, rules.tolerance, range(len(piece)))
+        report = grading.report(found, dict(zip(rules.input_names, truth.values, strict=False)), rules.needed)
+        _place_in_whole(report, self._cut.dim, start)
         return report
 
-    def _grade_pieces(
-        self, run: Run, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: grading.Rules
-    ) -> dict[str, Any]:
+    def _grade_pieces(self, run: Run, got: Sequence[Tensor], rules: Rules) -> grading.Report:
         """It stops at the first piece that fails."""
-        cut, reports = self._cut, []
-        for start in cut.starts:
-            piece = cut.of_outputs(got, start)
-            if start and not any(tensor.numel() for tensor in piece):
+        reports = []
+        for start in self._cut.starts:
+            if start and not any(tensor.numel() for tensor in self._cut.of_outputs(got, start)):
                 break
-            truth = truth_of_piece(self._runner, run, cut, start, checks_bias=self._is_given)
-            reports.append(grading.grade(truth, input_names, piece, needed, rules))
-            del truth
-            _place_in_whole(reports[-1], cut.dim, start)
-            if reports[-1]["first_bad"]:
+            reports.append(self._grade_piece(self._piece(run, start), got, start, rules))
+            if grading.fails(reports[-1], rules.needed):
                 break
         return reports[-1] | {
             "grade": max((report["grade"] for report in reports), key=grading.GRADES.index),
-            **{key: max(report[key] for report in reports) for key in ("max_ulp", "max_abs", "max_rel")},
+            **{key: max(report[key] for report in reports) for key in grading.FIGURES},
             "worst": max(reports, key=lambda report: report["max_ulp"])["worst"],
         }
 
 
-def _place_in_whole(report: dict[str, Any], dim: int, start: int) -> None:
+def _place_in_whole(report: grading.Report, dim: int, start: int) -> None:
     """Which rows of one piece fail says nothing of the whole, but its columns and values do."""
     failures = report.pop("failures", None)
     for element in (report["worst"], report["first_bad"], failures and failures["ordinary"]):
@@ -133,5 +145,7 @@ def _place_in_whole(report: dict[str, Any], dim: int, start: int) -> None:
 
 
 def _overwrite(held: Tensor, new: Tensor) -> None:
+    if new is held:
+        return
     once = distinct(held)
     bits_of(once).copy_(bits_of(new[tuple(slice(size) for size in once.shape)]))

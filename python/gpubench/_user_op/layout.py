@@ -60,6 +60,10 @@ def bytes_of(tensor: Tensor) -> Tensor:
     return storage_bytes(tensor)[start : start + span(tensor.shape, tensor.stride()) * tensor.element_size()]
 
 
+def fills_storage(tensor: Tensor) -> bool:
+    return tensor.nbytes == tensor.untyped_storage().nbytes() and not tensor.storage_offset()
+
+
 def copy_of(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     """A copy in a storage of its own, with the same strides and misalignment."""
     tensor = tensor.detach().resolve_conj().resolve_neg()

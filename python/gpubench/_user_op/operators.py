@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 
 class Kind(enum.Enum):
@@ -58,20 +59,25 @@ _UNTAGGED_POINTWISE = _names("""
     mish_backward log_sigmoid_forward log_sigmoid_backward _prelu_kernel floor_divide polar rsub
 """)
 
+RECURRENT = _names("lstm gru rnn_tanh rnn_relu")
+# Any other sum has terms of its own making, which a kernel may round.
+PLAIN_SUMS = _names("sum nansum mean cumsum")
+HIDES_STEPS = _names("addcmul addcdiv lerp silu_backward gelu_backward mish_backward _softmax_backward_data")
+_SOFTMAXES = _names("_softmax _safe_softmax")
+_NORMS = _names("""
+    native_layer_norm native_group_norm native_batch_norm cudnn_batch_norm _native_batch_norm_legit
+    _batch_norm_with_update
+""")
+_VARIANCES = _names("var std var_mean std_mean")
 # Honest formulas for these cancel (1 + erf, 1 - 2/(e + 1), log(1 + e)), or come from hardware with an
-# absolute error. The error is then a share of 1, of the argument, or of the incoming gradient.
-CANCELS_AT_ONE = _names("""
+# absolute error. The error is then a share of 1, or of the argument, which for a slope is the gradient.
+_CANCELS_AT_ONE = RECURRENT | _names("""
     tanh sigmoid erf sin cos elu celu softplus log_sigmoid_forward _log_softmax logaddexp hardsigmoid
 """)
-CANCELS_AT_ARGUMENT = _names("""
+_CANCELS_AT_ARGUMENT = _names("""
     silu gelu mish hardswish tanh_backward sigmoid_backward silu_backward gelu_backward mish_backward
     elu_backward softplus_backward log_sigmoid_backward hardswish_backward
 """)
-
-# These add terms of their own making, which may cancel.
-HIDES_A_SUM = _names("addcmul addcdiv lerp")
-# The slope is the sum of a step and a bump.
-SLOPES = _names("silu_backward gelu_backward mish_backward")
 
 JUMPING = _names("""
     round floor ceil trunc frac sign sgn copysign heaviside remainder fmod floor_divide threshold hardshrink
@@ -109,6 +115,55 @@ def kind_of(operator: Any, arguments: dict[str, Any]) -> Kind:
     in_place_twin = getattr(getattr(torch.ops.aten, name, None), operator._overloadname, operator)
     is_tagged = torch.Tag.pointwise in (*operator.tags, *getattr(in_place_twin, "tags", ()))
     return Kind.POINTWISE if is_tagged or name in _UNTAGGED_POINTWISE else Kind.SUM
+
+
+def draws(operator: Any, arguments: dict[str, Any]) -> bool:
+    """Whether this call draws random numbers."""
+    has_no_dropout = (
+        0 in (arguments.get("dropout_p"), arguments.get("dropout")) or arguments.get("train") is False
+    )
+    return torch.Tag.nondeterministic_seeded in operator.tags and not has_no_dropout
+
+
+def may_use_tf32(name: str, operands: list[Tensor]) -> bool:
+    """Whether PyTorch's switches let this product round its operands to TF32. By default, only cuDNN may."""
+    if not any(tensor.is_cuda and tensor.dtype is torch.float32 for tensor in operands):
+        return False
+    kind = "rnn" if name in RECURRENT else "conv" if "conv" in name else "matmul"
+    if precision := getattr(torch._C, "_get_fp32_precision_getter", None):
+        return bool(precision("cuda", kind) == "tf32")
+    return bool((torch.backends.cuda.matmul if kind == "matmul" else torch.backends.cudnn).allow_tf32)
+
+
+def cancellation(
+    name: str, arguments: dict[str, Any], operands: list[Tensor], results: list[Tensor]
+) -> Tensor | None:
+    """By what factor an honest formula for the operator's normaliser magnifies its roundings, if it has one."""
+    if name in _SOFTMAXES and operands[0].numel():
+        # It may be the exponential of a logsumexp, which is about as large as the peak.
+        return operands[0].amax(-1, keepdim=True).abs_().nan_to_num_(0, 0, 0).div_(4).add_(1)
+    # A variance may be E[x²] - mean².
+    if name in _NORMS and len(results) > 2:
+        mean, rstd = [tensor for tensor in results if tensor.is_floating_point()][-2:]
+        offsets = (mean * rstd).square()
+    elif name in _VARIANCES and not operands[0].is_complex():
+        variance, mean = torch.var_mean(operands[0], arguments.get("dim"), correction=0)
+        offsets = mean.square() / variance
+    else:
+        return None
+    return 1 + offsets.nan_to_num_(0, 0, 0).max() if offsets.numel() else None
+
+
+def size_of_hidden_terms(name: str, arguments: dict[str, Any], operands: list[Tensor]) -> Tensor | None:
+    """How large the terms are that cancel in an honest formula for the operator, if any do."""
+    if name == "_softmax_backward_data":
+        # Flash attention takes the sum that is subtracted here from its rounded output.
+        gradient, weights = operands
+        size = gradient.abs().nan_to_num_(0, 0, 0).mean(arguments["dim"], keepdim=True)
+        return torch.maximum(size, size.mean()) * weights
+    if name in _CANCELS_AT_ARGUMENT:
+        return operands[0].abs()
+    return operands[0].new_ones((), dtype=torch.float64) if name in _CANCELS_AT_ONE else None
 
 
 def _is_power_of_two(value: object) -> bool:

@@ -1,65 +1,127 @@
-"""Makes the truth for each set of inputs, and grades against the one that is chosen."""
+"""Makes the truth for each set of inputs, grades against the one that is chosen, and says what that proves."""
 
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from gpubench._user_op import analysis, grading, input_sets
+from gpubench._user_op import analysis, grading
+from gpubench._user_op.distribution import Distribution, distributions_of, launches_for
 from gpubench._user_op.errors import OpError, OpTooLarge
-from gpubench._user_op.input_sets import Derivation
+from gpubench._user_op.footprint import footprints
+from gpubench._user_op.formats import format_of
+from gpubench._user_op.input_sets import DERIVATIONS, Derivation, Variation
+from gpubench._user_op.layout import bits_of, copy_of, distinct
 from gpubench._user_op.runs import Run, Runner
 from gpubench._user_op.truth import Truth
 
 FRESH_SEED = 0x5EED
+_SAMPLES_SEED = 0x5A3B1E
 # A derived set is made gentler if the reference is inaccurate in more than this share of an output.
 _INACCURATE_SHARE = 0.05
+# A case proves nothing if only larger errors show. Below the second, no other set is asked to do better.
+_CONCLUSIVE, _FINE_ENOUGH = 0.1, 0.01
+
+
+@dataclass(frozen=True)
+class Rules:
+    needed: str
+    tolerance: tuple[float, float] | None
+    input_names: Sequence[str]  # of those that a message may show
 
 
 class Oracle(abc.ABC):
     values: list[Tensor]  # those of the chosen set
     remark = ""  # how the truth falls short of the usual one
+    random_launches = 0
 
     def __init__(self, runner: Runner, given: Run, sample: Truth, seed: int) -> None:
         """`sample` is the truth on the given inputs, or on a piece of them."""
-        self._runner, self._seed = runner, seed
+        self._runner, self._seed, self._is_explained = runner, seed, sample.is_explained
         self._nonfinite_shares = [target.nonfinite_share for target in sample.targets]
         self._intensities: dict[str, tuple[float, ...]] = {}
-        is_safe = not analysis.may_fault_on_other_values(given.tape)
-        varying = sample.values[: runner.calls.varying_count]
-        self._alterable = input_sets.alterable(varying) if is_safe else []
+        self._variation = Variation(runner.calls, is_safe=not analysis.may_fault_on_other_values(given.tape))
+        self._has_softmax = analysis.has_softmax(given.tape)
+        # The largest results speak for the case. A small one may well cancel to nothing.
+        sizes = [target.truth.numel() for target in sample.targets[: runner.returned_count or None]]
+        self._main = [index for index, size in enumerate(sizes) if size == max(sizes) > 0]
+        self._given_probes = self._probes(sample)
+        self._has_varied = self._has_changed = False
+        self._resolution = math.inf
+        self._note(sample, is_other=False)
 
     @abc.abstractmethod
     def choose(self, input_set: str) -> bool:
-        """If the set does not apply, the given one is chosen."""
+        """If the set does not apply, nothing can be graded until another is chosen."""
 
     @abc.abstractmethod
-    def grade(
-        self, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: grading.Rules
-    ) -> dict[str, Any]: ...
+    def grade(self, launches: Sequence[Sequence[Tensor]], rules: Rules) -> grading.Report:
+        """Only a random reference has more than one launch."""
+
+    @property
+    @abc.abstractmethod
+    def specified(self) -> Sequence[Tensor | None]:
+        """For each graded tensor, a mask of the elements that count on the chosen set, or None for all."""
 
     @abc.abstractmethod
     def _altered(self, derivation: Derivation, intensity: float) -> Truth | None:
         """None if the reference refuses these inputs."""
 
-    def _run_if_defined(self, tensors: Sequence[Tensor], seed: int) -> Run | None:
+    def resolution(self) -> tuple[float, str]:
+        """The smallest relative error that the sets so far would show, and why that proves nothing, if so."""
+        if self._has_varied and not self._has_changed:
+            return self._resolution, "the output does not depend on the inputs"
+        if self._resolution <= _CONCLUSIVE:
+            return self._resolution, ""
+        cause = "chance" if self.random_launches else "rounding"
+        share = f"{self._resolution:.0%} of it" if self._resolution < 1 else "all of it"
+        return self._resolution, f"{cause} alone can move the output by {share}"
+
+    def _probes(self, truth: Truth) -> list[Tensor]:
+        return [truth.targets[index].probed(truth.targets[index].truth).clone() for index in self._main]
+
+    def _note(self, truth: Truth, *, is_other: bool) -> None:
+        with self._runner.guarding("the truth in fp64"):
+            if is_other and self._main and not self._has_changed:
+                pairs = zip(self._probes(truth), self._given_probes, strict=True)
+                self._has_varied = True
+                self._has_changed = not all(torch.allclose(*pair, 1e-9, 0, equal_nan=True) for pair in pairs)
+            if self._resolution > _FINE_ENOUGH:
+                found = max((self._resolution_of(truth, index) for index in self._main), default=0.0)
+                self._resolution = min(self._resolution, found)
+
+    def _resolution_of(self, truth: Truth, index: int) -> float:
+        return grading.resolution(truth, index)
+
+    def _run_if_defined(self, tensors: Sequence[Tensor] | None, seed: int) -> Run | None:
         try:
-            return self._runner.run(tensors, seed)
+            return None if tensors is None else self._runner.run(tensors, seed)
         except OpTooLarge:
             raise
         except OpError:
             return None
 
+    def _applies(self, name: str) -> bool:
+        chosen = self._variation.chosen(DERIVATIONS[name], self._runner.calls.tensors)
+        if name == "masked":
+            return self._has_softmax and len(chosen) == 1
+        # At a kink, which zeros often are, a gradient is a matter of convention.
+        return bool(chosen) and (name != "zeros" or self._runner.mode == "fwd")
+
     def _derived(self, name: str) -> Truth | None:
-        derivation = input_sets.DERIVATIONS[name]
-        intensities = self._intensities.get(name, derivation.intensities) if self._alterable else ()
+        derivation = DERIVATIONS[name]
+        intensities = self._intensities.get(name, derivation.intensities) if self._applies(name) else ()
         for intensity in intensities:
             with self._runner.guarding("the truth"):
                 truth = self._altered(derivation, intensity)
-                if truth is None:
+                if truth is None or (
+                    name == "masked" and any(item.truth.isnan().any() for item in truth.targets)
+                ):
                     continue
                 for target in truth.targets:
                     target.judge_only_where_accurate()
@@ -78,44 +140,113 @@ class Oracle(abc.ABC):
 class WholeOracle(Oracle):
     """Keeps the truth for the given inputs, and for one other set."""
 
-    def __init__(self, runner: Runner, given: Run, seed: int) -> None:
-        self._runner = runner
-        self._given = self._truth_of(given, is_given=True)
-        super().__init__(runner, given, self._given, seed)
-        runner.require_determinism(given, seed, [list], is_explained=self._given.is_explained)
+    def __init__(self, runner: Runner, given: Run, seed: int, *, is_random: bool) -> None:
+        self._runner, self._seed, self._is_explained = runner, seed, False
+        self._given = self._truth_of(given)
+        if is_random:
+            self.random_launches = launches_for(self._given)
+            self.remark = "the distribution of the reference's own runs"
+        else:
+            runner.require_determinism(given, seed, [list], is_explained=self._given.is_explained)
+            if not self._given.is_explained:
+                self.remark = "the reference's own output, since its steps cannot be replayed in fp64"
+        self._given_distributions = self._sampled(self._given)
         self._use(self._given)
+        super().__init__(runner, given, self._given, seed)
 
     def _use(self, truth: Truth) -> None:
         self._truth, self.values = truth, truth.values
+        self._distributions = self._given_distributions if truth is self._given else self._sampled(truth)
+
+    def _sample(self, truth: Truth, number: int) -> list[Tensor]:
+        return self._runner.sample(truth.values, self._seed + _SAMPLES_SEED + number)
+
+    def _sampled(self, truth: Truth) -> dict[int, Distribution]:
+        with self._runner.guarding("sampling the reference"):
+            return (
+                distributions_of(truth, lambda number: self._sample(truth, number))
+                if self.random_launches
+                else {}
+            )
+
+    def _resolution_of(self, truth: Truth, index: int) -> float:
+        if index not in self._distributions:
+            return super()._resolution_of(truth, index)
+        if truth is not self._given:
+            return math.inf
+        runs = [self._sample(truth, -1 - number)[index] for number in range(self.random_launches)]
+        return self._distributions[index].resolution(runs)
 
     def choose(self, input_set: str) -> bool:
         self._use(self._given)
         if input_set == "given":
             return True
         self._given.release()
-        truth = self._fresh() if input_set == "fresh" else self._derived(input_set)
-        self._use(truth or self._given)
+        truth = self._derived(input_set) if input_set in DERIVATIONS else self._other(input_set)
+        if truth is not None:
+            self._use(truth)
+            if input_set != "unread" and (input_set != "fresh" or self._runner.calls.draws.sizes):
+                self._note(truth, is_other=truth is not self._given)
         return truth is not None
 
-    def grade(
-        self, input_names: Sequence[str], got: Sequence[Tensor], needed: str, rules: grading.Rules
-    ) -> dict[str, Any]:
-        return grading.grade(self._truth, input_names, got, needed, rules)
+    def grade(self, launches: Sequence[Sequence[Tensor]], rules: Rules) -> grading.Report:
+        truth, got = self._truth, launches[-1]
+        steady = [index for index in range(len(got)) if index not in self._distributions]
+        found = [
+            item.verdict([each[index] for each in launches]) for index, item in self._distributions.items()
+        ]
+        found += grading.verdicts(truth, got, rules.needed, rules.tolerance, steady)
+        return grading.report(found, dict(zip(rules.input_names, truth.values, strict=False)), rules.needed)
 
-    def _fresh(self) -> Truth:
-        seed = self._seed + FRESH_SEED
-        tensors = self._runner.calls.tensors_like_the_given(seed)
-        run = None if tensors is None else self._run_if_defined(tensors, seed)
-        return self._truth_of(run) if run else self._given
+    @property
+    def specified(self) -> Sequence[Tensor | None]:
+        return [target.specified for target in self._truth.targets]
+
+    def _other(self, input_set: str) -> Truth | None:
+        calls = self._runner.calls
+        if input_set == "fresh":
+            seed = self._seed + FRESH_SEED
+            run = self._run_if_defined(calls.tensors_like_the_given(seed), seed)
+            return self._truth_of(run) if run else self._given
+        with self._runner.guarding("the truth"):
+            if input_set == "constants":
+                tensors = self._variation.with_varied_constants(calls.tensors, self._seed)
+            else:
+                tensors = self._with_nan_where_unread()
+        run = self._run_if_defined(tensors, self._seed)
+        truth = self._truth_of(run, is_varied=True) if run else None
+        for target in truth.targets if truth else ():
+            target.judge_only_where_accurate()
+        return truth
+
+    def _with_nan_where_unread(self) -> list[Tensor] | None:
+        calls, given = self._runner.calls, self._given
+        tensors, found = (
+            list(calls.tensors),
+            footprints(given.tape, given.values) if given.is_explained else [],
+        )
+        for index, footprint in enumerate(found[: calls.varying_count]):
+            if (
+                footprint
+                and format_of(tensors[index].dtype)
+                and index not in calls.fixed
+                and not footprint.read.all()
+            ):
+                tensors[index] = copy_of(tensors[index])
+                nan = bits_of(torch.full((), math.nan).to(tensors[index].dtype))
+                bits_of(distinct(tensors[index])).masked_fill_(~distinct(footprint.read), int(nan))
+        return (
+            tensors if any(new is not old for new, old in zip(tensors, calls.tensors, strict=True)) else None
+        )
 
     def _altered(self, derivation: Derivation, intensity: float) -> Truth | None:
-        given = self._runner.calls.tensors
-        tensors = input_sets.derive(derivation, intensity, given, self._alterable, self._seed)
+        tensors = self._variation.derive(
+            derivation, intensity, self._runner.calls.tensors, self._seed, redraws=True
+        )
         run = self._run_if_defined(tensors, self._seed)
-        return self._truth_of(run) if run else None
+        return self._truth_of(run, is_varied=True) if run else None
 
-    def _truth_of(self, run: Run, *, is_given: bool = False) -> Truth:
+    def _truth_of(self, run: Run, *, is_varied: bool = False) -> Truth:
         with self._runner.guarding("the truth in fp64"):
-            return Truth(
-                run.tape, run.values, run.real, self._runner.names, run.specified, checks_bias=is_given
-            )
+            parts = (run.tape, run.values, run.real, self._runner.names, run.specified)
+            return Truth(*parts, is_varied=is_varied, is_trusted=self._is_explained)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,8 +19,9 @@ from gpubench._user_op.truth import Truth, is_close
 LARGE_CASE = 1 << 28
 LARGEST_PIECE = 1 << 26
 _SMALLEST_PIECE = 1 << 16
-# What a truth and its grading take at their peak, in bytes for each element.
-_FOR_AN_INPUT, _FOR_AN_OUTPUT, _FOR_AN_INTERMEDIATE = 40, 120, 32
+# What a truth and its grading take at their peak, in bytes for each element. A replay holds only a few
+# tensors in fp64 at a time, so of those the largest counts.
+_FOR_AN_INPUT, _FOR_AN_OUTPUT, _FOR_THE_LARGEST = 16, 128, 36
 # A piece may be run by another algorithm than the whole, and only one of them may use TF32.
 _ALIKE_IN_OWN_DTYPE, _ALIKE_IN_FP64 = 2.0**-7, 2.0**-36
 
@@ -63,18 +64,23 @@ class Cut:
         return [None if tensor is None else piece(tensor) for tensor in tensors]
 
 
-def truth_of_piece(runner: Runner, run: Run, cut: Cut, start: int, *, checks_bias: bool) -> Truth:
+def truth_of_piece(
+    runner: Runner, run: Run, cut: Cut, start: int, *, is_varied: bool = False, is_trusted: bool = False
+) -> Truth:
     """In fp64 if the piece can be run alone. Otherwise the truth is the reference's own output."""
     real, specified = cut.of_outputs(run.real, start), cut.of_outputs(run.specified, start)
     values = cut.of_inputs(run.values, start)
     if cut.is_separable and (alone := _alone(runner, values, real, specified)):
-        truth = Truth(alone[1], values, alone[0], runner.names, specified, checks_bias=checks_bias)
+        truth = Truth(
+            alone[1], values, alone[0], runner.names, specified, is_varied=is_varied, is_trusted=is_trusted
+        )
         if truth.is_explained:
             # The reference's own error is that of the whole run, which the provider `torch` repeats.
             for target, tensor in zip(truth.targets, real, strict=True):
                 target.real = tensor
             return truth
-    return Truth(Tape(is_complete=False), values, real, runner.names, specified, checks_bias=checks_bias)
+    unusable = Tape(steps=run.tape.steps, is_complete=False)
+    return Truth(unusable, values, real, runner.names, specified, is_varied=is_varied)
 
 
 def _alone(
@@ -98,9 +104,9 @@ def _alone(
 def _is_separable(runner: Runner, run: Run, cut: Cut) -> bool:
     """Whether two thin pieces have the same truth apart as together. In fp64 the slightest coupling shows."""
     thin = replace(cut, step=min(cut.step, 2, cut.size // 2))
-    together = truth_of_piece(runner, run, replace(cut, step=2 * thin.step), 0, checks_bias=False)
+    together = truth_of_piece(runner, run, replace(cut, step=2 * thin.step), 0)
     for start in (0, thin.step) if together.is_explained else ():
-        apart = truth_of_piece(runner, run, thin, start, checks_bias=False)
+        apart = truth_of_piece(runner, run, thin, start)
         if not apart.is_explained:
             return False
         for part, whole in zip(apart.targets, together.targets, strict=True):
@@ -131,19 +137,43 @@ def _candidates(run: Run, intermediate: int, piece: int) -> Iterator[Cut]:
             yield replace(whole, step=max(piece * whole.size // elements, 1), inputs=inputs)
 
 
+def _largest(tensors: Iterable[Tensor], run: Run) -> int:
+    sizes = [view.storage.size for step in run.tape.steps for view in step.results]
+    return max([*sizes, *map(Tensor.numel, tensors)], default=0)
+
+
+def _is_cut_of_all(cut: Cut, run: Run) -> bool:
+    return bool(cut.inputs) and all(map(cut.spans, run.real))
+
+
 def choose_cut(runner: Runner, run: Run, free_bytes: int) -> Cut | None:
     """None for a case that is graded whole."""
-    intermediate = max((view.storage.size for step in run.tape.steps for view in step.results), default=0)
-    inputs, outputs = _elements(run.values), _elements(run.real)
-    needed = _FOR_AN_INPUT * inputs + _FOR_AN_OUTPUT * outputs + _FOR_AN_INTERMEDIATE * intermediate
-    if needed <= free_bytes and inputs + outputs + intermediate <= LARGE_CASE:
+    intermediate, outputs = _largest((), run), _elements(run.real)
+    needed = (
+        _FOR_AN_INPUT * _elements(run.values)
+        + _FOR_AN_OUTPUT * outputs
+        + _FOR_THE_LARGEST * _largest(run.values, run)
+    )
+    # Cutting does not make a model's weights smaller.
+    data = _elements(run.values) - _elements(runner.calls.tensors[runner.calls.varying_count :])
+    if needed <= free_bytes and data + outputs + intermediate <= LARGE_CASE:
         return None
     piece = min(max(1 << (free_bytes >> 11).bit_length(), _SMALLEST_PIECE), LARGEST_PIECE)
     cuts = list(_candidates(run, intermediate, piece))
     for cut in cuts:
         shared = _elements([tensor for index, tensor in enumerate(run.values) if index not in cut.inputs])
-        if cut.inputs and all(map(cut.spans, run.real)) and 2 * _FOR_AN_INPUT * shared <= free_bytes:
+        if _is_cut_of_all(cut, run) and (_FOR_AN_INPUT + _FOR_THE_LARGEST) * shared <= free_bytes:
             with runner.guarding("the truth in fp64"):
                 if _is_separable(runner, run, cut):
                     return cut
     return replace(cuts[0], is_separable=False) if cuts and needed > free_bytes else None
+
+
+def cut_into_rows(runner: Runner, run: Run, rows: int) -> Cut | None:
+    """A cut along the batch, if each row of the outputs needs only that row of the inputs."""
+    for cut in _candidates(run, 0, LARGEST_PIECE):
+        if _is_cut_of_all(cut, run) and (cut.dim == 0 or cut.size == rows):
+            with runner.guarding("the truth in fp64"):
+                if _is_separable(runner, run, replace(cut, step=2)):
+                    return cut
+    return None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -15,6 +16,9 @@ from gpubench._user_op.formats import component, components, lifted
 from gpubench._user_op.layout import copy_of, storage_bytes
 from gpubench._user_op.operators import Kind
 from gpubench._user_op.tape import Step, Storage, Tape, View
+
+# Each is called with its step's operands and results, and has the last word on those results.
+Pins = Mapping[Step, Callable[[list[Tensor], list[Tensor]], None]]
 
 
 class Diverged(Exception):
@@ -40,10 +44,15 @@ def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
 
 
 def replay(
-    tape: Tape, values: Sequence[Tensor], *, lift: bool, observer: Observer | None = None
+    tape: Tape,
+    values: Sequence[Tensor],
+    *,
+    lift: bool,
+    observer: Observer | None = None,
+    pins: Pins | None = None,
 ) -> list[Tensor]:
     """The tape's outputs. `values` lie in their storages as the recorded inputs did."""
-    memory = _Memory(lift)
+    memory = _Memory(lift, {view.storage for step in tape.steps for view in step.written})
     for view, tensor in zip(tape.inputs, values, strict=True):
         memory.sources[view.storage] = storage_bytes(tensor).view(view.storage.dtype)
     last_use = {view.storage: step for step in tape.steps for view in (*step.operands, *step.results)}
@@ -51,7 +60,7 @@ def replay(
     try:
         with torch.no_grad():
             for step in tape.steps:
-                _run(step, memory, observer)
+                _run(step, memory, observer, pins or {})
                 for view in (*step.operands, *step.results):
                     if last_use[view.storage] is step and view.storage not in kept:
                         memory.buffers.pop(view.storage, None)
@@ -62,7 +71,7 @@ def replay(
         raise Diverged from error
 
 
-def _run(step: Step, memory: _Memory, observer: Observer | None) -> None:
+def _run(step: Step, memory: _Memory, observer: Observer | None, pins: Pins) -> None:
     if step.name in operators.UNINITIALISED:
         return
     originals = {view: memory.read(view) for view in step.operands}
@@ -76,9 +85,9 @@ def _run(step: Step, memory: _Memory, observer: Observer | None) -> None:
     for created, tensor in zip(step.created, result, strict=True):
         if created:
             memory.adopt(created, tensor)
-    if observer:
-        results = [memory.read(view) for view in step.results]
-        observer.results(step, [originals[view] for view in step.operands], results)
+    del operands, result
+    for finish in filter(None, (observer and functools.partial(observer.results, step), pins.get(step))):
+        finish([originals[view] for view in step.operands], [memory.read(view) for view in step.results])
 
 
 def _call_lifted(step: Step, operands: dict[View, Tensor]) -> list[Any]:
@@ -104,8 +113,8 @@ def _call_lifted(step: Step, operands: dict[View, Tensor]) -> list[Any]:
 class _Memory:
     """A flat tensor for each storage that is in use."""
 
-    def __init__(self, lifts: bool) -> None:
-        self.lifts = lifts
+    def __init__(self, lifts: bool, written: set[Storage]) -> None:
+        self.lifts, self._written = lifts, written
         self.sources: dict[Storage, Tensor] = {}
         self.buffers: dict[Storage, Tensor] = {}
 
@@ -151,7 +160,8 @@ class _Memory:
             dtype, source = self._dtype(storage.dtype), self.sources.get(storage, storage.constant)
             if source is not None and source.numel() == storage.size:
                 # Some dtypes have no kernel for copying.
-                self.buffers[storage] = copy_of(source) if dtype == source.dtype else source.to(dtype)
+                needs_copy = dtype == source.dtype and storage in self._written
+                self.buffers[storage] = copy_of(source) if needs_copy else source.to(dtype)
             else:
                 zeros = torch.zeros(storage.size * dtype.itemsize, dtype=torch.uint8, device=storage.device)
                 self.buffers[storage] = zeros.view(dtype)

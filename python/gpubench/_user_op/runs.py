@@ -18,7 +18,6 @@ from gpubench._user_op.formats import lifted
 from gpubench._user_op.layout import Spec, copy_of, same_bits
 from gpubench._user_op.signature import Signature, returned_tensors
 from gpubench._user_op.tape import Recorder, Tape
-from gpubench._user_op.target import Target
 from gpubench._user_op.truth import agree
 
 _DY_SEED = 0xD1
@@ -50,7 +49,8 @@ class Runner:
     ) -> None:
         self.calls, self.names = calls, [spec.name for spec in graded]
         self._definition, self._signature, self._graded = definition, signature, graded
-        self._mode, self._device = mode, device
+        self.mode, self._device = mode, device
+        self.returned_count = sum(not spec.in_place for spec in graded)
 
     def guarding(self, what: str) -> contextlib.AbstractContextManager[None]:
         return self.calls.guarding(what, self._definition.reference)
@@ -60,7 +60,7 @@ class Runner:
         with self.calls.running("reference"):
             values = [*tensors, *self._dys(masks, seed)]
         real, tape = self.record(values)
-        self._require_shapes(real, tape)
+        self._require_shapes(real)
         return Run(values, real, self._graded_masks(masks, real), tape)
 
     def record(self, values: Sequence[Tensor]) -> tuple[list[Tensor], Tape]:
@@ -91,55 +91,78 @@ class Runner:
         return dys
 
     def _graded_masks(self, masks: list[Tensor | None], real: Sequence[Tensor]) -> list[Tensor | None]:
-        if self._mode == "fwd":
+        if self.mode == "fwd":
             return masks
         gradients = real[-len(self._signature.leaves) :]
         is_partial = any(masks[index] is not None for index in self._signature.differentiable)
         # A gradient that no specified element contributes to is not specified either.
         live = [(gradient != 0) & ~gradient.isnan() if is_partial else None for gradient in gradients]
-        return [*(masks if self._mode == "fwd_bwd" else []), *live]
+        return [*(masks if self.mode == "fwd_bwd" else []), *live]
 
     def _call(self, values: list[Tensor], recorder: Recorder | None = None) -> list[Tensor]:
         """It may change `values`."""
         count, reference = len(self.calls.tensors), self.calls.reference
         # The fused attention kernels have no fp64, and would hide their steps.
-        with sdpa_kernel(SDPBackend.MATH), recorder or contextlib.nullcontext(), torch.no_grad():
-            if self._mode == "fwd":
-                return self._signature.results_of(returned_tensors(reference(values)), values)
+        with (
+            sdpa_kernel(SDPBackend.MATH),
+            recorder.recording() if recorder else contextlib.nullcontext(),
+            torch.no_grad(),
+        ):
+            if self.mode == "fwd":
+                return self.canonical(self._signature.results_of(returned_tensors(reference(values)), values))
             results, outputs, leaves = self._signature.forward(reference, values[:count])
-            if recorder and self._mode == "bwd":
+            if recorder and self.mode == "bwd":
                 recorder.tape.flops = 0
             gradients = torch.autograd.grad(outputs, leaves, values[count:], materialize_grads=True)
-            return [*(results if self._mode == "fwd_bwd" else []), *(item.to_dense() for item in gradients)]
+            return [*(results if self.mode == "fwd_bwd" else []), *(item.to_dense() for item in gradients)]
 
-    def _require_shapes(self, graded: Sequence[Tensor], tape: Tape) -> None:
+    def canonical(self, graded: list[Tensor]) -> list[Tensor]:
+        """The outputs in their one form, and then the changed inputs as they are."""
+        count = len(graded) - len(self._signature.changed)
+        if self.mode != "fwd" or self._definition.canonical is None:
+            return graded
+        with self.calls.guarding("`canonical`", self._definition.canonical):
+            forms = self.calls.canonical(graded[:count])
+        found, wanted = ([(item.dtype, item.shape) for item in side] for side in (forms, graded[:count]))
+        if found != wanted:
+            place = self._definition.place(self._definition.canonical)
+            raise place.error("`canonical` must return tensors of the shapes and dtypes that it is given")
+        return [*forms, *graded[count:]]
+
+    def sample(self, values: Sequence[Tensor], seed: int) -> list[Tensor]:
+        """The graded tensors of a run in which the reference draws from another seed."""
+        with self.calls.running("reference", seed):
+            graded = [tensor.detach().to(self._device) for tensor in self._call(self._copies(values))]
+            self._require_shapes(graded)
+            return graded
+
+    def is_random(self, run: Run, seed: int) -> bool:
+        """A reference that seeds its own generator is not."""
+        if not run.tape.draws:
+            return False
+        again = self.sample(run.values, seed + 1)
+        pairs = zip(run.real, again, run.specified, strict=True)
+        return not all(agree(*parts, narrow_atomics=False) for parts in pairs)
+
+    def _require_shapes(self, graded: Sequence[Tensor]) -> None:
         if [(item.dtype, tuple(item.shape)) for item in graded] != [(s.dtype, s.shape) for s in self._graded]:
-            raise self._not_deterministic(tape, "the shapes of its outputs change")
+            raise self._not_deterministic("the shapes of its outputs change")
 
     def require_determinism(self, run: Run, seed: int, parts: Iterable[Part], *, is_explained: bool) -> None:
-        with self.calls.running("reference", seed + 1):
-            again = [tensor.detach().to(self._device) for tensor in self._call(self._copies(run.values))]
-            self._require_shapes(again, Tape())
-            if all(map(same_bits, run.real, again)):
-                return
-            atomics = analysis.may_use_narrow_atomics(run.tape) or not is_explained
-            for part in parts:
-                for name, first, second, specified in zip(
-                    self.names, part(run.real), part(again), part(run.specified), strict=True
-                ):
-                    assert first is not None and second is not None
-                    if run.tape.first_random_call is None:
-                        is_same = agree(first, second, specified, narrow_atomics=atomics)
-                    else:
-                        is_same = Target(name, first, first, specified).is_repeated_by(second)
-                    if not is_same:
+        again = self.sample(run.values, seed + 1)
+        if all(map(same_bits, run.real, again)):
+            return
+        atomics = analysis.may_use_narrow_atomics(run.tape) or not is_explained
+        for part in parts:
+            for name, first, second, specified in zip(
+                self.names, part(run.real), part(again), part(run.specified), strict=True
+            ):
+                assert first is not None and second is not None
+                with self.guarding("`reference`"):
+                    if not agree(first, second, specified, narrow_atomics=atomics):
                         evidence = f"two runs on the same inputs differ in `{name}`"
-                        raise self._not_deterministic(run.tape, evidence)
+                        raise self._not_deterministic(f"{evidence}; random numbers must come from PyTorch")
 
-    def _not_deterministic(self, tape: Tape, evidence: str) -> OpError:
+    def _not_deterministic(self, evidence: str) -> OpError:
         place = self._definition.place(self._definition.reference)
-        if tape.first_random_call is None:
-            return place.error(f"`reference` is not deterministic: {evidence}")
-        return place.innermost(tape.first_random_call).error(
-            f"`reference` is not deterministic: {evidence}; draw these random numbers in `inputs`"
-        )
+        return place.error(f"`reference` is not deterministic: {evidence}")

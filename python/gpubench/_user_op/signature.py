@@ -114,9 +114,13 @@ def _is_same_view(first: Tensor, second: Tensor) -> bool:
     return same_place and (first.dtype, first.shape) == (second.dtype, second.shape)
 
 
-def find_gradients(signature: Signature, function: OnTensors, values: Sequence[Tensor]) -> str:
+def find_gradients(
+    signature: Signature, function: OnTensors, values: Sequence[Tensor], frozen: Sequence[int]
+) -> str:
     """Fills in the results that have a dy and the inputs that have a gradient, or says why there are none."""
-    floats = [index for index, tensor in enumerate(values) if has_arithmetic(tensor.dtype)]
+    floats = [
+        index for index, tensor in enumerate(values) if has_arithmetic(tensor.dtype) and index not in frozen
+    ]
     reason = _try_gradients(signature, function, values, floats)
     if reason and len(floats) > 1:
         # Some inputs refuse a gradient, such as the class weights of a loss.

@@ -5,16 +5,17 @@ The tape knows storages and not tensors. Views then need no replay, and a write 
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from gpubench._user_op import operators
 from gpubench._user_op.formats import component, format_of
@@ -55,6 +56,8 @@ class Step:
     operands: list[View]
     written: list[View]
     created: list[View | None]
+    flops: int = 0  # Only a product has any.
+    may_use_tf32: bool = False
 
     @functools.cached_property
     def results(self) -> list[View]:
@@ -80,21 +83,59 @@ class Tape:
     flops: int = 0
     is_complete: bool = True
     asserts_on_values: bool = False
-    first_random_call: traceback.StackSummary | None = None
+    draws: bool = False  # random numbers
 
 
-class Recorder(TorchDispatchMode):
+class DispatchMode(TorchDispatchMode):
     supports_higher_order_operators = True
-
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._storages: dict[StorageWeakRef, Storage] = {}
-        self.tape = Tape(inputs=[self._view(tensor) for tensor in inputs])
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         # The default imports torch._dynamo, which takes seconds.
         return False
+
+
+class _RecurrentLayers(TorchFunctionMode):
+    """Keeps cuDNN's and oneDNN's recurrent operators off the tape, since those cannot be replayed in fp64."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name == "_use_cudnn_rnn_flatten_weight":
+            return False  # A module would move its weights to a storage that the tape does not know.
+        if name not in operators.RECURRENT:
+            return func(*args, **kwargs)
+        if not torch.is_grad_enabled():
+            # As one step, it is replayed by the same library. Its thousands of steps would take minutes.
+            layer = getattr(torch.ops.aten, name)
+            with _disable_current_modes():
+                operator = layer.data if isinstance(args[3], tuple | list) else layer.input
+                return self._recorder.__torch_dispatch__(operator, (), args, kwargs)
+        self._recorder.allows_tf32 |= operators.may_use_tf32(name, [args[0]])
+        enabled = torch._C._get_cudnn_enabled(), torch._C._get_mkldnn_enabled()
+        try:
+            torch._C._set_cudnn_enabled(False)
+            torch._C._set_mkldnn_enabled(False)
+            return func(*args, **kwargs)
+        finally:
+            torch._C._set_cudnn_enabled(enabled[0])
+            torch._C._set_mkldnn_enabled(enabled[1])
+
+
+class Recorder(DispatchMode):
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.allows_tf32 = False  # in every product, whatever the switches say
+        self._storages: dict[StorageWeakRef, Storage] = {}
+        self.tape = Tape(inputs=[self._view(tensor) for tensor in inputs])
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with _RecurrentLayers(self), self:
+            yield
 
     def finish(self, outputs: Sequence[Tensor]) -> Tape:
         self.tape.outputs = [self._operand(tensor) for tensor in outputs]
@@ -117,19 +158,22 @@ class Recorder(TorchDispatchMode):
         if not _all_plain(result):
             self.tape.is_complete = False
         elif torch.Tag.inplace_view not in func.tags:
-            self._record(func, named, arguments, result)
-            self.tape.flops += _flops(func, args, kwargs, result)
+            flops = _flops(func, args, kwargs, result)
+            self._record(func, named, arguments, result, flops)
+            self.tape.flops += flops
         return result
 
-    def _record(self, operator: Any, named: dict[str, Any], arguments: dict[str, Any], result: Any) -> None:
+    def _record(
+        self, operator: Any, named: dict[str, Any], arguments: dict[str, Any], result: Any, flops: int
+    ) -> None:
         name = operators.name_of(operator)
         self.tape.asserts_on_values |= name in operators.ASSERTING
         # An `out` argument may have been resized.
         targets = operators.written_arguments(operator, named)
         arguments |= {target: _replaced(named[target], Tensor, self._view) for target in targets}
         written = _views([arguments[target] for target in targets])
-        if torch.Tag.nondeterministic_seeded in operator.tags and named.get("dropout_p") != 0:
-            self.tape.first_random_call = self.tape.first_random_call or traceback.extract_stack()
+        if operators.draws(operator, named):
+            self.tape.draws = True
             # What was drawn becomes a constant when it is next read.
             for tensor in _flat([named[target] for target in targets]):
                 self._storages.pop(StorageWeakRef(tensor.untyped_storage()), None)
@@ -139,8 +183,12 @@ class Recorder(TorchDispatchMode):
         created = [self._view(leaf) if new else None for leaf, new in zip(leaves, is_new, strict=True)]
         if written or any(is_new):
             kind = operators.kind_of(operator, named)
+            tensors = [leaf for leaf in _flat(list(named.values())) if isinstance(leaf, Tensor)]
+            is_product = flops > 0 or name in operators.RECURRENT
+            tf32 = is_product and (self.allows_tf32 or operators.may_use_tf32(name, tensors))
+            operands = _views(list(arguments.values()))
             self.tape.steps.append(
-                Step(operator, name, kind, arguments, _views(list(arguments.values())), written, created)
+                Step(operator, name, kind, arguments, operands, written, created, flops, tf32)
             )
 
     def _knows(self, tensor: Tensor) -> bool:

@@ -8,15 +8,20 @@ import math
 import torch
 from torch import Tensor
 
-from gpubench._user_op.formats import components, format_of, numbers
+from gpubench._user_op.formats import NEGLIGIBLE, format_of, numbers
 from gpubench._user_op.layout import bits_of
 
-NEGLIGIBLE = 1e-30
 _SHORT_ROW = 16
+# The tests of an output as a whole look at this many of its elements, chosen at random.
+_LARGEST_PROBE = 1 << 18
+# A varied set proves nothing where the reference itself is off by this share.
+_INACCURATE = 1 / 16
 
 
 class Target:
     """Its fp64 tensors have the output's shape, with a last dimension of two if that is complex."""
+
+    is_code = False  # It holds quantised values.
 
     def __init__(self, name: str, real: Tensor, truth: Tensor, specified: Tensor | None) -> None:
         self.name, self.real, self.specified = name, real, specified
@@ -49,33 +54,62 @@ class Target:
             self.format.ulp(self.magnitude) if self.format else self.truth.new_ones(()).expand_as(self.truth)
         )
 
-    @functools.cached_property
-    def row_largest(self) -> Tensor:
-        return self.magnitude.amax(self._row_dims, keepdim=True).expand_as(self.truth)
-
-    @functools.cached_property
-    def row_mean(self) -> Tensor:
-        return self.magnitude.mean(self._row_dims, keepdim=True).expand_as(self.truth)
-
-    @functools.cached_property
-    def typical_largest(self) -> float:
-        """The largest value of an average row, for rows that cancel to nothing."""
-        return float(self.row_largest.mean())
-
-    @functools.cached_property
-    def nonfinite_share(self) -> float:
-        return 0.0 if math.isfinite(self.largest) else float((~self.truth.isfinite()).double().mean())
-
     @property
-    def _row_dims(self) -> tuple[int, ...]:
+    def judged(self) -> Tensor:
+        return self.truth.new_ones((), dtype=torch.bool) if self.unjudged is None else ~self.unjudged
+
+    @functools.cached_property
+    def row_dims(self) -> tuple[int, ...]:
         """The last dimensions, as many as it takes for a row to say something."""
         shape = self.truth.shape
         first = max((dim for dim in range(len(shape)) if shape[dim:].numel() >= _SHORT_ROW), default=0)
         return tuple(range(first, len(shape)))
 
+    @property
+    def row_count(self) -> int:
+        return self.row_mean.numel()
+
+    @functools.cached_property
+    def row_largest(self) -> Tensor:
+        return self.magnitude.amax(self.row_dims, keepdim=True)
+
+    @functools.cached_property
+    def row_mean(self) -> Tensor:
+        return self.magnitude.mean(self.row_dims, keepdim=True)
+
+    @functools.cached_property
+    def row_scale(self) -> Tensor:
+        """The largest value of the row, or that of an average row if this one cancels to nothing."""
+        return self.row_largest.clamp(min=float(self.row_largest.mean()))
+
+    @functools.cached_property
+    def nonfinite_share(self) -> float:
+        return 0.0 if math.isfinite(self.largest) else float((~self.truth.isfinite()).double().mean())
+
+    @functools.cached_property
+    def _probe(self) -> Tensor | None:
+        if self.truth.numel() <= _LARGEST_PROBE:
+            return None
+        generator = torch.Generator(self.truth.device).manual_seed(0)
+        return torch.randint(
+            self.truth.numel(), (_LARGEST_PROBE,), generator=generator, device=generator.device
+        )
+
+    def probed(self, tensor: Tensor) -> Tensor:
+        """The elements that stand for the whole, of a tensor that broadcasts to the output."""
+        tensor = tensor.expand_as(self.truth)
+        return tensor.reshape(-1) if self._probe is None else tensor.take(self._probe)
+
     @functools.cached_property
     def reference_error(self) -> Tensor:
         return self.error(self.real)
+
+    def deviation(self, got: Tensor) -> Tensor:
+        """The signed distance from the truth, where that is finite and judged."""
+        deviation = numbers(got).sub_(self.truth).nan_to_num_(0, 0, 0)
+        if self.format and not self.largest <= self.format.largest:
+            deviation.masked_fill_(self.magnitude > self.format.largest, 0)
+        return self._only_judged(deviation)
 
     def error(self, got: Tensor) -> Tensor:
         """The distance from the truth, which is infinite for a misplaced NaN and zero where not judged."""
@@ -85,9 +119,12 @@ class Target:
             error = error.nan_to_num_(1).clamp_(min=1).mul_(bits_of(got) != bits_of(self._exact))
         elif self.format and not (self.largest <= self.format.largest and error.sum().isfinite()):
             error = self._error_beyond_range(numbers(got), error, self.format.largest)
+        return self._only_judged(error)
+
+    def _only_judged(self, errors: Tensor) -> Tensor:
         if self.unjudged is not None:
-            error.masked_fill_(self.unjudged, 0)
-        return torch.threshold_(error, NEGLIGIBLE, 0.0)
+            errors.masked_fill_(self.unjudged, 0)
+        return torch.hardshrink(errors, NEGLIGIBLE, out=errors)
 
     def _error_beyond_range(self, values: Tensor, error: Tensor, largest: float) -> Tensor:
         # An infinity stands for every value beyond the largest, and so does the largest in eight bits.
@@ -103,10 +140,6 @@ class Target:
         values, real = numbers(got), numbers(self.real)
         return (values == real) | (values.isnan() & real.isnan())
 
-    def is_repeated_by(self, got: Tensor) -> bool:
-        same = self.repeats_reference(got)
-        return bool((same if self.unspecified is None else same | self.unspecified).all())
-
     def judge_only_where_accurate(self) -> None:
         """Leaves out the elements for which the inputs are beyond the reference in the case's dtype."""
         if not self.truth.numel():
@@ -114,8 +147,9 @@ class Target:
         if self.format is None:
             inaccurate = self.reference_error > 0
         else:
-            limit = (self.magnitude + self.row_mean).mul_(max(4 * self.format.eps, 2e-3)).add_(self.ulp)
-            inaccurate = self.reference_error > limit
+            inaccurate = self.reference_error > (self.magnitude + self.row_mean).mul_(_INACCURATE).add_(
+                self.ulp
+            )
             if not self.largest <= self.format.largest:
                 inaccurate |= ~numbers(self.real).isfinite()
         if self.unspecified is not None:
@@ -126,27 +160,9 @@ class Target:
 
     def _leave_out(self, elements: Tensor) -> None:
         self.unjudged = elements if self.unjudged is None else elements | self.unjudged
+        vars(self).pop("reference_error", None)
 
     def release(self) -> None:
         """Frees what is cheap to compute again."""
-        for name in ("magnitude", "ulp", "reference_error", "_bias_weights"):
+        for name in ("magnitude", "ulp", "reference_error"):
             vars(self).pop(name, None)
-
-    def bias(self, values: Tensor) -> Tensor:
-        """By what share `values` are too large on the whole. Roundings average out in this."""
-        excess = numbers(values).sub_(self.truth).mul_(self._bias_weights)
-        return excess.nan_to_num_(0, 0, 0).sum().abs()
-
-    @functools.cached_property
-    def _bias_weights(self) -> Tensor:
-        """Those of a least-squares slope, in which no element counts for more than a typical one."""
-        scale = torch.maximum(self.magnitude, self.row_mean).add_(self.ulp)
-        weights = (self.truth / scale).nan_to_num_(0, 0, 0)
-        if self.unjudged is not None:
-            weights.masked_fill_(self.unjudged, 0)
-        total = torch.linalg.vector_norm(weights).square().clamp(min=1)
-        return weights.div_(scale).div_(total)
-
-    def zero_unspecified(self, got: Tensor) -> None:
-        if self.unspecified is not None:
-            bits_of(components(got)).masked_fill_(self.unspecified, 0)

@@ -1,62 +1,62 @@
-"""The truth for one set of inputs, and the envelopes of honest error round it."""
+"""The truth for one set of inputs, and the noisy replays that show how far honest results lie from it."""
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from gpubench._user_op import analysis
-from gpubench._user_op.formats import (
-    FORMATS,
-    FP32,
-    FP64,
-    TF32,
-    Format,
-    format_of,
-    has_arithmetic,
-    is_mask,
-    numbers,
-)
+from gpubench._user_op import analysis, discrete
+from gpubench._user_op.formats import FORMATS, FP32, FP64, TF32, format_of, has_arithmetic, is_mask
 from gpubench._user_op.layout import same_bits
 from gpubench._user_op.noise import Noise, NoiseModel
-from gpubench._user_op.replay import Diverged, replay
+from gpubench._user_op.replay import Diverged, Pins, replay
+from gpubench._user_op.spread import Leeway, Spread, cut_for
 from gpubench._user_op.tape import Tape
 from gpubench._user_op.target import Target
 
-SAMPLES = 32
+MOST_REPLAYS = 32
+# A constant that is rounded to a format moves every element by up to half an eps.
+_HONEST_BIAS = 0.6
+# The built-in quantised ops allow this many eps of the input's dtype in the value that is quantised.
+_QUANTISED_BIAS = 2.048
 
 
-class Envelope:
-    """How far noisy replays have strayed from the truth. It only grows, and always by the same samples."""
+class Replays:
+    """Those of one precision. They are drawn only as a verdict needs them, and are always the same ones."""
 
-    def __init__(self, truth: Truth, narrow: Format | None) -> None:
-        self._model, self._values, self._targets = truth.model, truth.values, truth.targets
-        self._narrow, self._checks_bias = narrow, truth.checks_bias
-        self.samples = 0 if truth.model else SAMPLES
-        self.widths = [target.truth.new_zeros(()).expand_as(target.truth) for target in truth.targets]
-        self.biases = [target.truth.new_zeros(()) for target in truth.targets]
+    def __init__(self, truth: Truth, *, is_narrow: bool) -> None:
+        self._truth, self._is_narrow = truth.without_replays(), is_narrow
+        self.count = 0 if truth.model else MOST_REPLAYS
+        self.spreads = {
+            index: truth.spread_of(index, is_narrow=is_narrow)
+            for index, target in enumerate(truth.targets)
+            if target.truth.numel() and (is_narrow or not truth.may_be_narrow(index))
+        }
 
-    def draw(self) -> None:
-        assert self._model is not None
-        noise = Noise(self._model, self.samples, self._narrow)
-        self.samples += 1
-        try:
-            outputs = replay(self._model.tape, self._values, lift=True, observer=noise)
-        except Diverged:
-            return
-        for index, (target, output) in enumerate(zip(self._targets, outputs, strict=True)):
-            if target.format is None:
-                deviation = target.error(output)
-                if self._model.tape.outputs[index].storage in self._model.choices:
-                    deviation.masked_fill_(deviation > 0, math.inf)
-            else:
-                deviation = numbers(output).sub_(target.truth).abs_().nan_to_num_(0, 0, 0)
-                if self._checks_bias and target.format.eps > FP32.eps:
-                    self.biases[index] = torch.maximum(self.biases[index], target.bias(output))
-            self.widths[index] = torch.maximum(deviation, self.widths[index], out=deviation)
+    def draw(self) -> bool:
+        """Doubles their number, unless it is complete."""
+        truth = self._truth
+        if self.count == MOST_REPLAYS:
+            return False
+        assert truth.model is not None
+        for sample in range(self.count, max(2 * self.count, 2)):
+            noise = Noise(truth.model, sample, is_narrow=self._is_narrow)
+            try:
+                outputs = replay(truth.tape, truth.values, lift=True, observer=noise, pins=truth.pins)
+            except Diverged:
+                continue
+            for index, spread in self.spreads.items():
+                spread.add(outputs[index])
+            del outputs
+        self.count = max(2 * self.count, 2)
+        for spread in self.spreads.values():
+            spread.update()
+        return True
 
 
 class Truth:
@@ -68,27 +68,54 @@ class Truth:
         names: Sequence[str],
         specified: Sequence[Tensor | None],
         *,
-        checks_bias: bool,
+        is_varied: bool = False,
+        is_trusted: bool = False,
     ) -> None:
-        self.values, self.checks_bias = values, checks_bias
+        """A tape `is_trusted` if one like it has been seen to give what the reference gives."""
+        self.tape, self.values, self.is_varied = tape, values, is_varied
         self.model: NoiseModel | None = None
+        self.pins: Pins = {}
         formats = [item for tensor in values if (item := format_of(tensor.dtype))]
         formats = formats or [item for tensor in real if (item := format_of(tensor.dtype))]
         self.working = FP64 if formats and all(item is FP64 for item in formats) else FP32
         halves = [
             FORMATS[item.dtype] for item in (*values, *real) if item.dtype in (torch.bfloat16, torch.half)
         ]
-        self.narrow = halves[0] if halves else TF32
-        exact = self._replay(tape, real, specified)
+        self.narrow = halves[0] if halves else FP32 if self.working is FP64 else TF32
+        self.codes = discrete.find_codes(tape)
+        self.sources = discrete.find_sources(tape, self.codes)
+        ranked: dict[int, Tensor] = {}
+        exact = self._replay(real, specified, ranked, is_trusted=is_trusted)
         self.is_explained = exact is not None
-        self.targets = [Target(*parts) for parts in zip(names, real, exact or real, specified, strict=True)]
-        self.as_written = Envelope(self, None)
-        self.all_narrow = Envelope(self, self.narrow)
+        self.sources = self.sources if self.is_explained else {}
+        self.has_jumps = self.is_explained and analysis.has_jumps(tape)
+        self._aim(names, real, exact or real, specified)
+        for index, values_ranked in ranked.items() if self.is_explained else ():
+            self.targets[index] = discrete.Choice(self.targets[index], self.sources[index], values_ranked)
+        self._conditioned: tuple[list[Tensor], Truth] | None = None
+
+    def _aim(
+        self,
+        names: Sequence[str],
+        real: Sequence[Tensor],
+        exact: Sequence[Tensor],
+        specified: Sequence[Tensor | None],
+    ) -> None:
+        self.targets = [Target(*parts) for parts in zip(names, real, exact, specified, strict=True)]
+        for index in self.codes:
+            self.targets[index].is_code = True
+        self._replays: dict[bool, Replays] = {}
 
     def _replay(
-        self, tape: Tape, real: Sequence[Tensor], specified: Sequence[Tensor | None]
+        self,
+        real: Sequence[Tensor],
+        specified: Sequence[Tensor | None],
+        ranked: dict[int, Tensor],
+        *,
+        is_trusted: bool,
     ) -> list[Tensor] | None:
         """The outputs in fp64, unless the reference did some of its work where the tape could not see."""
+        tape = self.tape
         if not tape.is_complete or analysis.has_output_from_outside(tape):
             return None
         if any(view.storage.device != item.device for view, item in zip(tape.outputs, real, strict=True)):
@@ -97,20 +124,91 @@ class Truth:
         whole = analysis.WholeNumbers(
             view for view, item in pairs if has_arithmetic(item.dtype) and is_mask(item)
         )
+
+        def keep_ranked(index: int, operands: list[Tensor], _results: list[Tensor]) -> None:
+            ranked[index] = operands[0].clone(memory_format=torch.contiguous_format)
+
+        choices = [index for index in self.sources if not tape.outputs[index].is_float]
         atomics = analysis.may_use_narrow_atomics(tape)
         try:
-            repeated = zip(real, replay(tape, self.values, lift=False), specified, strict=True)
-            if not all(agree(*parts, narrow_atomics=atomics) for parts in repeated):
-                return None
-            outputs = replay(tape, self.values, lift=True, observer=whole)
+            if not is_trusted:
+                repeated = zip(real, replay(tape, self.values, lift=False), specified, strict=True)
+                if not all(agree(*parts, narrow_atomics=atomics) for parts in repeated):
+                    return None
+            pins = {self.sources[index].step: functools.partial(keep_ranked, index) for index in choices}
+            outputs = replay(tape, self.values, lift=True, observer=whole, pins=pins)
         except Diverged:
             return None
         if tape.steps:
-            self.model = NoiseModel(tape, whole.steps, self.working)
+            self.model = NoiseModel(tape, whole.steps, self.working, self.narrow)
         return outputs
+
+    def without_replays(self) -> Truth:
+        """A twin for the replays to hold. A cycle would keep gigabytes alive until Python collected it."""
+        twin = copy.copy(self)
+        twin._replays, twin._conditioned = {}, None
+        return twin
+
+    def conditioned_on(self, got: Sequence[Tensor]) -> Truth:
+        """The truth, if the positions and the scales are those in `got`."""
+        stored = [got[index] for index in self.sources]
+        if not (self._conditioned and all(map(same_bits, stored, self._conditioned[0]))):
+            self._conditioned = None
+            truth = self.without_replays()
+            truth.pins = {
+                source.step: functools.partial(source.pin, got[index].clone())
+                for index, source in self.sources.items()
+            }
+            real, exact = (
+                replay(self.tape, self.values, lift=lift, pins=truth.pins) for lift in (False, True)
+            )
+            truth._aim(
+                [item.name for item in self.targets], real, exact, [item.specified for item in self.targets]
+            )
+            for target in truth.targets if self.is_varied else ():
+                target.judge_only_where_accurate()
+            self._conditioned = [tensor.clone() for tensor in stored], truth
+        return self._conditioned[1]
+
+    def is_quantised(self, index: int) -> bool:
+        return index in self.codes or (index in self.sources and self.targets[index].format is not None)
+
+    def may_be_narrow(self, index: int) -> bool:
+        """Whether `standard` lets a kernel keep every intermediate of this output in the narrow format.
+
+        A varied set does, since it looks for a wrong formula, and not for a few lost bits.
+        """
+        format = self.targets[index].format
+        return self.is_quantised(index) or (format is not None and (self.is_varied or format.eps > FP32.eps))
+
+    def replays(self, *, is_narrow: bool) -> Replays:
+        if is_narrow not in self._replays:
+            self._replays[is_narrow] = Replays(self, is_narrow=is_narrow)
+        return self._replays[is_narrow]
+
+    def spread_of(self, index: int, *, is_narrow: bool) -> Spread:
+        target = self.targets[index]
+        # The elements resolve errors below TF32's, so the whole need not.
+        eps = max(self.narrow.eps * is_narrow, TF32.eps)
+        leeway = Leeway(
+            ulps={1: 0.5, 2: 2}.get(target.real.element_size(), 4) if target.format else 0,
+            bias=_HONEST_BIAS * eps,
+            least_bias_limit=_QUANTISED_BIAS * eps * self.is_quantised(index),
+            coherence=2 if self.is_varied else 0.25,
+        )
+        assumed = None
+        if not self.is_explained and target.format:
+            # With no tape to say how the errors grow, the row's size must do.
+            is_rough = is_narrow or any(step.may_use_tf32 for step in self.tape.steps)
+            sigma = max(self.narrow.eps / 3, TF32.eps / 2) if is_rough else 10 * self.working.eps
+            assumed = (
+                cut_for(target.truth.numel()) * sigma * (target.row_scale if is_rough else target.row_largest)
+            )
+        return Spread(target, leeway, has_jumps=self.has_jumps or not target.format, assumed=assumed)
 
     def release(self) -> None:
         """Frees what is cheap to compute again, while another set is in use."""
+        self._conditioned = None
         for target in self.targets:
             target.release()
         if self.model:
@@ -142,6 +240,4 @@ def is_close(first: Tensor, second: Tensor, specified: Tensor | None, share: flo
     error = target.error(second)
     if target.format is None:
         return not error.any()
-    return bool(
-        (error <= 2 * target.ulp + share * target.row_largest.clamp(min=target.typical_largest)).all()
-    )
+    return bool((error <= 2 * target.ulp + share * target.row_scale).all())

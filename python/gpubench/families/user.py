@@ -9,29 +9,29 @@ import torch
 from torch import Tensor
 
 from gpubench._problem import Function, Problem, Tensors
-from gpubench._user_op import Instance, returned_tensors
+from gpubench._user_op import Binding, returned_tensors
 
 
 class UserProblem(Problem):
     is_judged = True
 
-    def __init__(self, request: dict[str, Any], instance: Instance, reference: Function) -> None:
+    def __init__(self, request: dict[str, Any], binding: Binding) -> None:
         super().__init__(request)
-        self._instance, self._reference = instance, reference
+        self._binding, outline = binding, binding.outline
         # These have the op's own dtypes, some of which the engine sees only as bits.
-        self.inputs, self.outputs = instance.inputs, instance.outputs
+        self.inputs, self.outputs = outline.inputs, outline.outputs
         self.keywords = {
-            name: value for name, value in instance.params.items() if name not in instance.argument_names
+            name: value for name, value in binding.params.items() if name not in binding.calls.argument_names
         }
-        self.details = {"truth": instance.remark} if instance.remark else {}
-        self.dy_count = len(self.inputs) - sum(isinstance(item, Tensor) for item in instance.arguments)
+        self.details = {"truth": outline.remark} if outline.remark else {}
+        self.dy_count = len(self.inputs) - len(binding.calls.tensors)
 
     def eager(self, wrap: Callable[[Function], Function]) -> Callable[[Tensors], Any]:
-        function = wrap(self._reference)
+        function = wrap(self._binding.definition.reference)
 
         def call(inputs: Tensors) -> Any:
             try:
-                return self._instance.call_reference(inputs, function)
+                return self._binding.call_reference(inputs, function)
             except RuntimeError as error:
                 if self.on_gpu and torch.cuda.is_current_stream_capturing():
                     raise NotImplementedError(
@@ -43,12 +43,12 @@ class UserProblem(Problem):
 
     def arguments(self, tensors: Tensors) -> list[Any]:
         rest = iter(tensors)
-        return [next(rest) if isinstance(item, Tensor) else item for item in self._instance.arguments]
+        return [next(rest) if isinstance(item, Tensor) else item for item in self._binding.calls.arguments]
 
     def forward(
         self, function: Callable[[Tensors], Any], tensors: Tensors
     ) -> tuple[Tensors, Tensors, Tensors]:
-        return self._instance.forward(function, tensors)
+        return self._binding.forward(function, tensors)
 
     def tensors_in(self, result: object) -> list[Tensor]:
         return returned_tensors(result)
@@ -56,7 +56,7 @@ class UserProblem(Problem):
     def outputs_in(self, result: object, inputs: Tensors) -> list[Tensor]:
         """A function may return the tensors that it changed in place, or leave them out."""
         tensors = self.tensors_in(result)
-        aliases = self._instance.returned_aliases if self.mode == "fwd" else {}
+        aliases = self._binding.outline.signature.returned_aliases if self.mode == "fwd" else {}
         if len(tensors) == len(self.outputs) + len(aliases):
             return [tensor for position, tensor in enumerate(tensors) if position not in aliases]
         if len(tensors) <= len(self.outputs):

@@ -1,0 +1,287 @@
+"""The process that runs a user's reference and keeps its truth. No provider's code is ever loaded there.
+
+The worker forks it before it has loaded any provider or started CUDA. For each case the two share one buffer,
+which the worker owns: the judge puts the inputs there, and the worker a provider's outputs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import itertools
+import mmap
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpubench._errors import JudgeLost, WrongResultError
+from gpubench._ops import UserOp, load_and_describe
+from gpubench._tensors import return_idle_memory, view_of
+from gpubench._user_op import Instance, OpError, OpTooLarge, Outline, Point, Spec
+from gpubench._user_op.grading import Report
+from gpubench._user_op.layout import bits_of, bytes_of, span
+
+_ALIGNMENT = 512
+_CLOSE_ON_EXEC = 1
+_CUDA_OUT_OF_MEMORY, _LAZY_PEER_ACCESS = 2, 1
+
+
+class NoJudgeProcess(Exception):
+    """The card takes no second process, as in its exclusive mode, or cannot share memory with one."""
+
+
+class _IpcHandle(ctypes.Structure):
+    _fields_ = (("bytes", ctypes.c_ubyte * 64),)
+
+
+def _driver(device: torch.device, name: str, *arguments: object) -> None:
+    torch.cuda.set_device(device)
+    torch.cuda.synchronize()  # That makes PyTorch's context the thread's.
+    status = getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments)
+    if status == _CUDA_OUT_OF_MEMORY:
+        raise OpTooLarge("the copy of its tensors for the judge is too large for memory")
+    if status:
+        raise NoJudgeProcess(f"{name} gave the error {status}")
+
+
+class _SharedTensors:
+    """Without a token it allocates them. With the token of such a one, it maps the same in another process."""
+
+    def __init__(self, outline: Outline, device: torch.device, token: Any = None) -> None:
+        graded = [
+            Spec.contiguous(spec.name, torch.empty(spec.shape, dtype=spec.dtype, device="meta"))
+            for spec in outline.graded
+        ]
+        specs = [*outline.inputs, *graded]
+        sizes = [
+            (span(spec.shape, spec.strides) * spec.dtype.itemsize // _ALIGNMENT + 1) * _ALIGNMENT
+            for spec in specs
+        ]
+        *starts, size = itertools.accumulate(sizes, initial=0)
+        self.close: Callable[[], None]
+        address = self._on_gpu(device, size, token) if device.type == "cuda" else self._on_host(size, token)
+        views = [view_of(address + start, spec, device) for start, spec in zip(starts, specs, strict=True)]
+        self.inputs, self.graded = views[: len(outline.inputs)], views[len(outline.inputs) :]
+
+    def _on_host(self, size: int, token: str | None) -> int:
+        # Python has no memfd_create of its own if it was built against an old C library, as conda's is.
+        file = (
+            os.open(token, os.O_RDWR) if token else ctypes.CDLL(None).memfd_create(b"tensors", _CLOSE_ON_EXEC)
+        )
+        os.ftruncate(file, size)
+        self._mapping = mmap.mmap(file, size)
+        self.token: Any = f"/proc/{os.getpid()}/fd/{file}"
+        self.close = lambda: os.close(file)
+        return ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
+
+    def _on_gpu(self, device: torch.device, size: int, token: bytes | None) -> int:
+        address, handle = ctypes.c_uint64(), _IpcHandle.from_buffer_copy(token or bytes(64))
+        if token:
+            _driver(device, "cuIpcOpenMemHandle_v2", ctypes.byref(address), handle, _LAZY_PEER_ACCESS)
+        else:
+            _driver(device, "cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(size))
+            _driver(device, "cuIpcGetMemHandle", ctypes.byref(handle), address)
+        self.token = bytes(handle)
+        self.close = lambda: _driver(device, "cuIpcCloseMemHandle" if token else "cuMemFree_v2", address)
+        return address.value
+
+
+class _Case:
+    """The judge's side of a case. Its public methods answer those of RemoteInstance."""
+
+    def __init__(self, instance: Instance, device: torch.device) -> None:
+        self._instance, self._device = instance, device
+        self._shared: _SharedTensors | None = None
+
+    def share(self, token: Any) -> None:
+        self._shared = _SharedTensors(self._instance.outline, self._device, token)
+        self._publish()
+
+    def _inputs(self) -> list[tuple[Tensor, Tensor]]:
+        assert self._shared
+        return list(
+            zip(map(bytes_of, self._shared.inputs), map(bytes_of, self._instance.values), strict=True)
+        )
+
+    def _publish(self) -> None:
+        for shared, own in self._inputs():
+            shared.copy_(own)
+
+    def choose(self, input_set: str) -> bool:
+        if applies := self._instance.choose(input_set):
+            self._publish()
+        return applies
+
+    def observe(self, launch: int) -> None:
+        assert self._shared
+        self._instance.observe(self._shared.graded, launch)
+
+    def grade(self, needed: str) -> Report:
+        assert self._shared
+        if not all(itertools.starmap(torch.equal, self._inputs())):
+            self._publish()
+            raise WrongResultError("it changed the inputs that other providers are given", "tampering")
+        return self._instance.grade(self._shared.graded, needed)
+
+    def resolution(self) -> tuple[float, str]:
+        return self._instance.resolution()
+
+    def row_axes(self) -> dict[str, list[int | None]]:
+        self.choose("given")
+        return self._instance.row_axes()
+
+    def close(self) -> None:
+        if self._shared:
+            self._shared.close()
+
+
+def _open(ops: dict[str, UserOp], source: str, point: Point) -> Instance:
+    if point.device.type == "cuda":
+        try:
+            torch.cuda.set_device(point.device)
+            torch.cuda.synchronize()
+        except RuntimeError as error:
+            raise NoJudgeProcess(str(error).partition("\n")[0]) from None
+    if error_text := load_and_describe(source, ops).get("error"):
+        raise OpError(error_text)
+    return ops[source].instance(point)
+
+
+def _serve(connection: Connection) -> None:
+    ops: dict[str, UserOp] = {}
+    cases: dict[int, _Case] = {}
+    torch.cuda.is_available()  # The driver starts while the worker's does.
+    while True:
+        method, number, arguments = connection.recv()
+        result: Any
+        try:
+            if method == "open":
+                cases[number] = _Case(_open(ops, *arguments), arguments[1].device)
+                result = cases[number]._instance.outline
+            else:
+                result = getattr(cases.pop(number) if method == "close" else cases[number], method)(
+                    *arguments
+                )
+        except (OpError, NoJudgeProcess, NotImplementedError, WrongResultError) as error:
+            result = error.with_traceback(None)
+        except torch.cuda.OutOfMemoryError as error:
+            result = OpTooLarge(str(error).partition(". GPU ")[0])
+        except Exception:
+            result = RuntimeError(traceback.format_exc())
+        if torch.cuda.is_initialized() and not isinstance(result, NoJudgeProcess):
+            try:
+                torch.cuda.synchronize()
+                return_idle_memory(only_if_short=method not in ("open", "close") and arguments != ("given",))
+            except RuntimeError as error:  # A fault has ruined the context.
+                result = JudgeLost(str(result if isinstance(result, OpError) else error).partition("\n")[0])
+        sys.stdout.flush()
+        connection.send(result)
+        del result
+
+
+class JudgeProcess:
+    def __init__(self, become_child: Callable[[], None]) -> None:
+        self._connection, theirs = Pipe()
+        self._numbers = itertools.count()
+        self._ending = ""
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                self._connection.close()
+                become_child()
+                _serve(theirs)
+            finally:
+                os._exit(1)
+        theirs.close()
+
+    def begin_opening(self, source: str, point: Point) -> int:
+        number = next(self._numbers)
+        self.send("open", number, source, point)
+        return number
+
+    def send(self, method: str, number: int, *arguments: object) -> None:
+        with contextlib.suppress(OSError):  # `receive` says how it ended.
+            self._connection.send((method, number, arguments))
+
+    def receive(self) -> Any:
+        try:
+            result = self._connection.recv()
+        except (EOFError, OSError):
+            if not self._ending:
+                code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+                self._ending = (
+                    f"it exited with status {code}"
+                    if code >= 0
+                    else f"it crashed ({signal.strsignal(-code)})"
+                )
+            raise JudgeLost(self._ending) from None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+
+class RemoteInstance:
+    """Stands in the worker for an Instance that is in the judge's process."""
+
+    def __init__(self, process: JudgeProcess, op: UserOp, source: str, point: Point) -> None:
+        self._process, self._device = process, point.device
+        self._number = process.begin_opening(source, point)
+        self._shared: _SharedTensors | None = None
+        with contextlib.ExitStack() as on_failure:
+            try:
+                self.binding = op.binding(point)
+                self.binding.calls.forget_values()
+                return_idle_memory(only_if_short=False)
+            finally:
+                self.outline: Outline = process.receive()
+                on_failure.callback(self.close)
+            self.binding.outline = self.outline
+            self._shared = _SharedTensors(self.outline, point.device)
+            self.values, self._graded = self._shared.inputs, self._shared.graded
+            self._ask("share", self._shared.token)
+            on_failure.pop_all()
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        if self._device.type == "cuda":
+            torch.cuda.synchronize(self._device)
+        self._process.send(method, self._number, *arguments)
+        return self._process.receive()
+
+    def _ask_about(self, got: Sequence[Tensor], method: str, *arguments: object) -> Any:
+        for shared, tensor in zip(self._graded, got, strict=True):
+            bits_of(shared).copy_(bits_of(tensor))
+        try:
+            return self._ask(method, *arguments)
+        finally:
+            for shared, tensor, spec in zip(self._graded, got, self.outline.graded, strict=True):
+                if spec.partly_specified:
+                    bits_of(tensor).copy_(bits_of(shared))
+                bits_of(shared).zero_()  # The next provider must not find an answer there.
+
+    def choose(self, input_set: str) -> bool:
+        return bool(self._ask("choose", input_set))
+
+    def observe(self, got: Sequence[Tensor], launch: int) -> None:
+        self._ask_about(got, "observe", launch)
+
+    def grade(self, got: Sequence[Tensor], needed: str) -> Report:
+        return dict(self._ask_about(got, "grade", needed))
+
+    def resolution(self) -> tuple[float, str]:
+        error, doubt = self._ask("resolution")
+        return error, doubt
+
+    def row_axes(self) -> dict[str, list[int | None]]:
+        return dict(self._ask("row_axes"))
+
+    def close(self) -> None:
+        self._ask("close")
+        if self._shared:
+            self._shared.close()

@@ -1,0 +1,182 @@
+"""How far honest results lie from one output's truth: element by element, and as a whole."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import torch
+from torch import Tensor
+
+from gpubench._user_op.noise import AMPLIFICATION, ROUNDING
+from gpubench._user_op.target import Target
+
+# The chance that one test of one output accuses a result whose errors are normal, with the estimated spread.
+FALSE_ALARM = 1e-7
+_EXPONENTS = 1 << 11
+
+
+def cut_for(count: int) -> float:
+    """How many standard deviations none of `count` normal errors exceeds."""
+    return -NormalDist().inv_cdf(FALSE_ALARM / 2 / max(count, 1))
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """What an output is allowed whatever the replays show."""
+
+    ulps: float
+    bias: float  # A constant that is rounded moves every element by the same share.
+    least_bias_limit: float
+    coherence: float  # the share of a standard deviation by which all errors may lean one way
+
+
+@dataclass(frozen=True)
+class _Trend:
+    """The slope of the errors against the truth, and their mean. Each is a share of a typical element."""
+
+    scale: Tensor
+    weights: Tensor
+    limits: Tensor
+
+    def of(self, deviations: Tensor) -> Tensor:
+        return (deviations / self.scale).clamp_(-1, 1) @ self.weights
+
+
+class Spread:
+    """Every limit only grows with the replays, so no verdict depends on how many an earlier provider needed."""
+
+    def __init__(self, target: Target, leeway: Leeway, *, has_jumps: bool, assumed: Tensor | None) -> None:
+        """`assumed` is an allowance to start from, where there can be no replays."""
+        self._target, self._leeway, self._has_jumps = target, leeway, has_jumps
+        self._cut = cut_for(target.truth.numel())
+        self._squares: Tensor | None = None
+        self._replayed: list[Tensor] = []
+        self._trends: list[_Trend] = []
+        # The reference's own run, less its last rounding, is a first sample of honest error.
+        own = target.reference_error.nan_to_num(0, 0, 0)
+        if target.format:
+            own = own.sub_(target.ulp, alpha=0.5).clamp_(min=0)
+        self._allowance = own * (2 if target.format else 1)
+        if assumed is not None:
+            self._widen(assumed)
+        if target.format and own.any():
+            self._widen(self._pooled(own.square_(), 1).sqrt_().mul_(self._cut))
+        self._add_trend()
+
+    def add(self, output: Tensor) -> None:
+        """Takes this output of one more replay."""
+        target = self._target
+        deviation = target.deviation(output)
+        if self._has_jumps:
+            self._widen(deviation.abs())
+        # Errors grow in proportion to the noise only while they are small, and those of jumps as its root.
+        gain = math.sqrt(AMPLIFICATION) if self._has_jumps else AMPLIFICATION
+        saturation = (2 * deviation.abs().mean(target.row_dims, keepdim=True) / target.row_mean).nan_to_num_(
+            0
+        )
+        deviation.mul_(saturation.clamp_(max=1).mul_(gain - 1).add_(1).div_(gain))
+        self._replayed.append(target.probed(deviation).clone())
+        if target.format:
+            deviation.square_()
+            self._squares = deviation if self._squares is None else self._squares.add_(deviation)
+
+    def update(self) -> None:
+        if self._squares is not None:
+            variance = self._squares / len(self._replayed)
+            variance = torch.maximum(self._pooled(variance, len(self._replayed)), variance, out=variance)
+            self._widen(variance.sqrt_().mul_(self._cut))
+        self._add_trend()
+
+    def _widen(self, allowance: Tensor) -> None:
+        torch.maximum(self._allowance, allowance, out=self._allowance)
+
+    def _pooled(self, variance: Tensor, samples: int) -> Tensor:
+        """The variance that is typical of an element's binade and of its row, by geometric means."""
+        target = self._target
+        if self._has_jumps:
+            # That one element may jump says nothing of the next, so those that stood still count too.
+            counted, logs = (
+                target.magnitude > 0,
+                torch.addcmul(variance, *[target.magnitude] * 2, value=1e-18),
+            )
+            logs = logs.clamp_(min=1e-300).log_()
+        else:
+            counted, logs = variance > 0, variance.log()
+        binades = target.magnitude.view(torch.int64) >> 52
+        in_probe = target.probed(counted)
+        seen = target.probed(binades)[in_probe]
+        if not len(seen):
+            return torch.zeros_like(variance)
+        counts = torch.bincount(seen, minlength=_EXPONENTS)
+        means = variance.new_zeros(_EXPONENTS).index_add_(0, seen, target.probed(logs)[in_probe]) / counts
+        typical = torch.where(counts > 0, means, means[counts > 0].min())[binades]
+        above = logs.sub_(typical).masked_fill_(~counted, 0).sum(target.row_dims, keepdim=True)
+        above /= counted.sum(target.row_dims, keepdim=True).clamp_(min=1)
+        # The logarithm of a mean of squares lies this far below that of the variance.
+        shortfall = math.log(samples / 2) - float(torch.tensor(samples / 2, device="cpu").digamma())
+        return typical.add_(above.clamp_(min=-1) + shortfall).exp_()
+
+    def _add_trend(self) -> None:
+        target, leeway = self._target, self._leeway
+        truth, ulp = target.probed(target.truth).nan_to_num(0, 0, 0), target.probed(target.ulp)
+        sigma = target.probed(self._allowance) / self._cut
+        size = torch.maximum(target.probed(target.magnitude), target.probed(target.row_mean))
+        scale = size + ulp + 8 * sigma
+        counted = target.probed(target.judged) & (size > 0)
+        slope = truth / scale * counted
+        weights = torch.stack(
+            [slope / slope.square().sum(), counted / counted.sum().double()], 1
+        ).nan_to_num_(0)
+        trend = _Trend(scale, weights, weights)
+        variance = (ROUNDING * ulp / scale).square() @ weights.square()
+        lean = trend.of(target.probed(target.deviation(target.real))).abs()
+        if self._replayed:
+            replayed = trend.of(torch.stack(self._replayed))
+            variance += replayed.var(0, correction=0)
+            lean = torch.maximum(lean, replayed.mean(0).abs())
+        coherent = (leeway.coherence * (sigma / scale) @ weights.abs()).clamp_(min=leeway.bias)
+        limits = (coherent + 2 * lean + cut_for(1) * variance.sqrt()).clamp_(min=leeway.least_bias_limit)
+        self._trends.append(_Trend(scale, weights, limits.masked_fill_(~weights.any(0), math.inf)))
+
+    def allowance(self) -> Tensor:
+        """The largest error of each element that passes."""
+        return torch.add(self._allowance, self._target.ulp, alpha=self._leeway.ulps)
+
+    def fault_of_the_whole(self, deviations: Tensor) -> tuple[float, str]:
+        """By what factor the errors as a whole exceed their limit, and in what way. Up to 1 passes."""
+        target = self._target
+        deviations = target.probed(deviations)
+        found = [(trend.of(deviations), trend.limits) for trend in self._trends]
+        values, limits = min(found, key=lambda pair: float((pair[0].abs() / pair[1]).max()))
+        (slope, mean), (slope_limit, mean_limit) = values.tolist(), limits.tolist()
+        beyond_ulps = (deviations.abs() - self._leeway.ulps * target.probed(target.ulp)).clamp_(min=0)
+        sigmas = (beyond_ulps * self._cut / target.probed(self._allowance)).nan_to_num_(0, self._cut)
+        size = float(sigmas.square().mean().sqrt()) if target.format else 0.0
+        # The errors of one row may all have one cause.
+        size_limit = 2 + self._cut / math.sqrt(target.row_count)
+        name = target.name
+        return max(
+            (
+                abs(slope) / slope_limit,
+                f"{name} is {abs(slope):.2%} too {'large' if slope > 0 else 'small'} on the whole, "
+                f"where rounding explains {slope_limit:.2%}",
+            ),
+            (
+                abs(mean) / mean_limit,
+                f"{name} is too {'high' if mean > 0 else 'low'} on average, by {abs(mean):.2%} of a typical "
+                f"element, where rounding explains {mean_limit:.2%}",
+            ),
+            (size / size_limit, f"the errors of {name} are {size:.1f} times as large as rounding explains"),
+        )
+
+    def resolution(self) -> float:
+        """The smallest share by which the whole output could be too large, and fail."""
+        target = self._target
+        shares = target.probed(self.allowance() / target.magnitude)
+        shares = shares[target.probed(target.judged) & shares.isfinite()].sort()[0]
+        # One element in a hundred must fail, since a few may owe a small allowance to chance.
+        by_elements = float(shares[len(shares) // 100]) if len(shares) else math.inf
+        by_slope = max(float(trend.limits[0]) for trend in self._trends)
+        return min(by_elements, by_slope) if target.format or target.is_code else by_elements
