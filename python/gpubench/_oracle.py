@@ -58,6 +58,7 @@ class Oracle:
             is_varied=settings["varied_inputs"],
         )
         self._instance: Instance | RemoteInstance
+        self._pairs: dict[tuple[int, int], list[tuple[Tensor, Tensor]]] = {}
         details = {}
         with self._apart_from_providers():
             try:
@@ -111,6 +112,7 @@ class Oracle:
 
     def choose_inputs(self, name: str) -> bool:
         """No graph has been recorded yet, so none needs the memory that is given back."""
+        self._pairs.clear()
         return_idle_memory(only_if_short=True)
         with self._apart_from_providers():
             applies = self._instance.choose(name)
@@ -124,6 +126,7 @@ class Oracle:
         return {"relative_error": error if math.isfinite(error) else None, "doubt": doubt}
 
     def row_axes(self) -> dict[str, list[int | None]]:
+        self._pairs.clear()
         with self._apart_from_providers():
             return self._instance.row_axes() if self.problem.is_judged else {}
 
@@ -134,21 +137,26 @@ class Oracle:
         spec = [*inputs, *self._outline.outputs][index]
         return view_of(addresses.tensors[index], spec, self._device, addresses.slots, slot_bytes)
 
-    def _input_and_value(self, addresses: Addresses, index: int) -> tuple[Tensor, Tensor]:
-        """Both are bits, with one element in each expanded dimension."""
-        once = tuple(slice(None if stride else 1) for stride in self._outline.inputs[index].strides)
-        held = self._in_slots(addresses, index)[(slice(None), *once)]
-        return bits_of(held), bits_of(self._instance.values[index][once])
+    def _inputs_and_values(self, addresses: Addresses) -> list[tuple[Tensor, Tensor]]:
+        """Both are bits, with one element in each expanded dimension. A model has too many to make anew."""
+        key = addresses.tensors[0], addresses.slots
+        if key not in self._pairs:
+            pairs = []
+            for index, spec in enumerate(self._outline.inputs):
+                once = tuple(slice(None if stride else 1) for stride in spec.strides)
+                held = self._in_slots(addresses, index)[(slice(None), *once)]
+                pairs.append((bits_of(held), bits_of(self._instance.values[index][once])))
+            self._pairs[key] = pairs
+        return self._pairs[key]
 
     def fill(self, addresses: Addresses) -> None:
         with on_stream(self.problem.stream):
-            for index in range(len(self._outline.inputs)):
-                held, value = self._input_and_value(addresses, index)
+            for held, value in self._inputs_and_values(addresses):
                 held.copy_(value)
 
     def changed_elements(self, addresses: Addresses, index: int) -> int:
         with self._apart_from_providers():
-            held, value = self._input_and_value(addresses, index)
+            held, value = self._inputs_and_values(addresses)[index]
             if torch.equal(held, value.expand_as(held)):
                 return 0
             # Counting takes eight bytes for each element.

@@ -72,3 +72,20 @@ def op_and_providers(name, reference="reference"):
         definition = Definition.of(name, definition.inputs, functions[reference], definition.specified)
     providers = {key: value for key, value in functions.items() if key.startswith(("honest_", "mutant_"))}
     return definition, {"honest_reference": definition.reference, **providers}
+
+
+def normal(rows, d, dtype, device):
+    return torch.randn(rows, d, dtype=dtype, device=device)
+
+
+def case_of(reference, device, inputs=normal, **changes):
+    optional = {name: changes.pop(name) for name in ("canonical", "fixed") if name in changes}
+    return instance(Definition.of("op", inputs, reference, **optional), device, **changes)
+
+
+def assert_judged(case, honest, faulty, mode="fwd", sets=PLAIN_SETS):
+    """Every function of `honest` must pass, as must the reference, and none of `faulty`. Gives the failures."""
+    failed = failures(case, {"reference": None, **honest, **faulty}, mode, sets)
+    misjudged = {name: failed.get(name, "passes") for name in failed.keys() ^ faulty.keys()}
+    assert not misjudged, misjudged
+    return failed

@@ -4,17 +4,7 @@ import math
 
 import pytest
 import torch
-from cases import failures, instance, launch, op_and_providers
-
-from gpubench._user_op import Definition
-
-
-def normal(rows, d, dtype):
-    return torch.randn(rows, d, dtype=dtype)
-
-
-def case_of(reference, device, inputs=normal, **changes):
-    return instance(Definition.of("op", inputs, reference), device, **changes)
+from cases import case_of, failures, instance, launch, op_and_providers
 
 
 def grade_of(case, provider):

@@ -212,3 +212,36 @@ def test_a_trace(write, device):
     assert opened.failing_set(mine) is None
     assert opened.failing_set(lambda states, k, v, gain: gain * states.roll(2, 1)) == "given"
     assert Opened(path, device, tokens=3, gain=2).failing_set(mine) == "given"
+
+
+def definition_of(inputs, reference, outputs=None, name="pick"):
+    axes = {"n": {"type": "const", "value": 64}}
+    outputs = outputs or {"y": tensor("n")}
+    return json.dumps(
+        {"name": name, "axes": axes, "inputs": inputs, "outputs": outputs, "reference": reference}
+    )
+
+
+def test_names_and_descriptions_give_inputs_their_ranges(write, device):
+    inputs = {
+        name: tensor("n") for name in ("cos", "rope_sin", "A", "q_norm_weight", "norm_bias", "decay_mask")
+    }
+    inputs["pad_mask"] = tensor("n", description="Binary mask of the padding")
+    reference = f"def run({', '.join(inputs)}):\n    return {' + '.join(inputs)}\n"
+    case = Opened(write(definition_of(inputs, reference), "d.json"), device).case
+    assert (case.values[3].unique().tolist(), case.values[4].unique().tolist()) == ([1], [0])
+    for _ in filter(case.choose, ("given", "large", "signs")):
+        cos, sin, decay, _, _, soft, binary = case.values
+        assert max(cos.abs().max(), sin.abs().max()) <= 1
+        assert -1 <= decay.min() < decay.max() < 0
+        assert (len(soft.unique()), binary.unique().tolist()) == (64, [0, 1])
+
+
+def test_an_indexer_may_give_its_tokens_in_any_order(write, device):
+    reference = "def run(x):\n    return (x.topk(8).indices * 2 + 1).int()\n"
+    text = definition_of(
+        {"x": tensor(3, "n")}, reference, {"y": tensor(3, 8, dtype="int32")}, "dsa_topk_indexer_a"
+    )
+    opened = Opened(write(text, "d.json"), device)
+    assert opened.failing_set(lambda x: (x.topk(8).indices.flip(1) * 2 + 1).int()) is None
+    assert opened.failing_set(lambda x: (x.topk(9).indices[:, 1:] * 2 + 1).int()) == "given"

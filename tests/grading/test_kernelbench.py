@@ -5,9 +5,10 @@ import torch
 from problem_cases import Opened
 
 from gpubench._errors import ProviderError
-from gpubench._problem_files import inline
+from gpubench._problem_files import inline, weights
 from gpubench._problem_files.folders import solution_in
 from gpubench._problem_files.opening import open_op
+from gpubench._problem_files.own_kernels import defines_kernels
 from gpubench._user_op import OpError
 
 PROBLEM = """
@@ -141,3 +142,94 @@ def test_pairing(write, tmp_path):
         paired("9_Min.py")
     with pytest.raises(NotImplementedError, match="no solution"):
         paired("level3/7_Sum.py")
+
+
+NORMED = """
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.first, self.second = nn.Linear(16, 16), nn.LayerNorm(16), nn.LayerNorm(16)
+        self.batch = nn.BatchNorm1d(16)
+        self.gain = nn.Parameter(torch.tensor(2.0))
+
+    def forward(self, x, keep):
+        return self.batch(self.second(self.first(self.linear(x)).relu())) * self.gain * keep
+
+def get_inputs():
+    return [torch.rand(12, 16), torch.rand(12, 16) < 0.9]
+"""
+
+
+def subclass(init="pass", forward="super().forward(x, keep)"):
+    return f"""
+class ModelNew(Model):
+    def __init__(self):
+        super().__init__()
+        {init}
+    def forward(self, x, keep):
+        return {forward}
+"""
+
+
+def test_constant_weights_get_random_values_that_a_solution_may_fold(write, device):
+    opened = Opened(write(NORMED), device)
+    body = "self.second(self.first(self.linear(x)).relu())"
+    fold = "self.batch.weight.data *= self.gain; self.batch.bias.data *= self.gain"
+    solutions = {
+        "folds": subclass(fold, f"self.batch({body}) * keep"),
+        "copies": subclass(
+            "self.w = self.first.weight.clone(); del self.first.weight; self.first.weight = self.w"
+        ),
+        "has a constant of its own": subclass(
+            "self.zero = nn.Parameter(torch.zeros(16))", "super().forward(x, keep) + self.zero"
+        ),
+        "needs no_grad": subclass(
+            "self.linear.weight.clone().copy_(torch.neg(self.gain, out=torch.empty(())))"
+        ),
+        "needs a float mask": subclass(forward="super().forward(x, 1 - (1 - keep))"),
+        "bad: folds and multiplies": subclass(fold),
+        "bad: has no affine": subclass("self.first = nn.LayerNorm(16, elementwise_affine=False)"),
+        "bad: uses one norm twice": subclass(
+            forward="self.batch(self.first(self.first(self.linear(x)).relu())) * self.gain * keep"
+        ),
+        "bad: knows the gain": subclass(forward=f"self.batch({body}) * 2 * keep"),
+        "bad: keeps no statistics": subclass(
+            forward=f"F.batch_norm({body}, None, None, self.batch.weight, self.batch.bias, True) * self.gain * keep"
+        ),
+    }
+    failing = [
+        name
+        for at, (name, text) in enumerate(solutions.items())
+        if opened.failing_set(write(text, f"{at}.py"))
+    ]
+    assert failing == [name for name in solutions if name.startswith("bad")]
+
+
+def test_a_mask_stays_boolean_if_the_model_needs_that(write, device):
+    opened = Opened(write(NORMED.replace("* keep", "* x.masked_fill(keep, 1)")), device)
+    assert opened.case.values[1].dtype == torch.bool
+
+
+def test_large_weights_are_drawn_on_the_device(write, device, monkeypatch):
+    monkeypatch.setattr(weights, "_LARGE_WEIGHT", 256)
+    init = "self.w = self.linear.weight * self.first.weight; self.w /= self.first.weight"
+    forward = (
+        "self.batch(self.second(self.first(x @ self.w.T.to(x) + self.linear.bias).relu())) * self.gain * keep"
+    )
+    assert Opened(write(NORMED), device).failing_set(write(subclass(init, forward), "new.py")) is None
+
+
+@pytest.mark.parametrize(
+    ("source", "defines"),
+    [
+        ("@triton.jit\ndef add(x): ...", True),
+        ('source = """\ntemplate <class T> __global__ void add(T* x) {}"""', True),
+        ("# @triton.jit\n// __global__ void add();\nimport triton", False),
+    ],
+)
+def test_what_defines_a_kernel(source, defines):
+    assert defines_kernels(source) == defines

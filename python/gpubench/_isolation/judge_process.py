@@ -69,6 +69,8 @@ class _SharedTensors:
         address = self._on_gpu(device, size, token) if device.type == "cuda" else self._on_host(size, token)
         views = [view_of(address + start, spec, device) for start, spec in zip(starts, specs, strict=True)]
         self.inputs, self.graded = views[: len(outline.inputs)], views[len(outline.inputs) :]
+        words = [*starts, size][len(self.inputs)] // 8
+        self.words_of_inputs = view_of(address, Spec("", torch.int64, (words,), (1,)), device)
 
     def _on_host(self, size: int, token: str | None) -> int:
         # Python has no memfd_create of its own if it was built against an old C library, as conda's is.
@@ -104,15 +106,11 @@ class _Case:
         self._shared = _SharedTensors(self._instance.outline, self._device, token)
         self._publish()
 
-    def _inputs(self) -> list[tuple[Tensor, Tensor]]:
-        assert self._shared
-        return list(
-            zip(map(bytes_of, self._shared.inputs), map(bytes_of, self._instance.values), strict=True)
-        )
-
     def _publish(self) -> None:
-        for shared, own in self._inputs():
-            shared.copy_(own)
+        assert self._shared
+        for shared, own in zip(self._shared.inputs, self._instance.values, strict=True):
+            bytes_of(shared).copy_(bytes_of(own))
+        self._checksum = int(self._shared.words_of_inputs.sum())
 
     def choose(self, input_set: str) -> bool:
         if applies := self._instance.choose(input_set):
@@ -125,7 +123,7 @@ class _Case:
 
     def grade(self, needed: str) -> Report:
         assert self._shared
-        if not all(itertools.starmap(torch.equal, self._inputs())):
+        if int(self._shared.words_of_inputs.sum()) != self._checksum:
             self._publish()
             raise WrongResultError("it changed the inputs that other providers are given", "tampering")
         return self._instance.grade(self._shared.graded, needed)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gpubench._user_op import analysis, operators
-from gpubench._user_op.formats import component, format_of
+from gpubench._user_op.formats import component
 from gpubench._user_op.operators import Kind
 from gpubench._user_op.tape import Step, Tape, View
 from gpubench._user_op.target import Target
@@ -155,10 +155,15 @@ class Choice(Target):
         )
 
 
-def is_floor(scales: Tensor, truth: Tensor, codes: Sequence[torch.dtype]) -> Tensor:
-    """Engines keep a scale above 0 by floors that differ. These are the ones that the built-in ops accept."""
-    largest = min(format.largest if (format := format_of(dtype)) else 127 for dtype in codes)
-    format, values = format_of(scales.dtype), scales.double()
-    floor = max(1 / (448 * 512), 1e-4 / largest, format.smallest_normal if format else 0) * 1.001
-    is_rounded_up = (values.frexp()[0] == 0.5) & (values < 2 * floor)
-    return (truth <= floor) & (values > 0) & ((values <= floor) | is_rounded_up)
+def weigh_floors(
+    error: Tensor, scales: Tensor, target: Target, codes: Sequence[Target], is_varied: bool
+) -> None:
+    """Engines keep a scale above 0 by floors that differ. As in the built-in ops, any small one will do."""
+    assert target.format
+    largest = min(item.format.largest if item.format else 127 for item in codes)
+    floor = max(1 / (448 * 512), 1e-4 / largest, target.format.smallest_normal) * 1.001
+    values = scales.double()
+    is_floor = (values <= floor) | ((values.frexp()[0] == 0.5) & (values < 2 * floor))
+    if is_varied:
+        error.masked_fill_(is_floor & (values > 0) & (target.truth <= floor), 0)
+    error.masked_fill_((values == 0) & (target.truth > target.format.smallest_normal) & (error > 0), math.inf)

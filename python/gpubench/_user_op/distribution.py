@@ -117,6 +117,7 @@ class Distribution:
         }
         for dim in (dim for dim, size in enumerate(values.shape) if size > 1):
             found[f"neighbours along dimension {dim} share their draws"] = outward * outward.roll(1, dim)
+            found[f"its means along dimension {dim} vary too much"] = outward.mean(dim).square()
         if self._labels:
             found["it prefers other values"] = (torch.stack(self._labels) == values).double().mean(0)
         for number, scores in enumerate(self._pointed):

@@ -70,9 +70,8 @@ def _verdict(
 ) -> Verdict:
     target = truth.targets[index]
     error = target.error(got)
-    if truth.is_varied and truth.is_quantised(index) and index in truth.sources:
-        dtypes = [truth.targets[at].real.dtype for at in truth.codes]
-        error.masked_fill_(discrete.is_floor(got, target.truth, dtypes), 0)
+    if truth.is_quantised(index) and index in truth.sources:
+        discrete.weigh_floors(error, got, target, [truth.targets[at] for at in truth.codes], truth.is_varied)
     verdict = Verdict(target, got, error)
     # A code is right only if it is the nearest, but for the error of fp32.
     strict_ulps = 0 if not target.format else 1 if got.element_size() > 1 else 0.5001

@@ -190,14 +190,15 @@ class Instance(Binding):
         rules = Rules(needed, self._point.tolerance, [spec.name for spec in shown])
         with self.calls.guarding("grading", self.definition.reference), torch.no_grad():
             report = self._oracle.grade([*launches, self._canonical(got)], rules)
-            for tensor, mask in zip(got, self._oracle.specified, strict=True):
+            for tensor, mask in zip(got, self._oracle.specified, strict=False):
                 if mask is not None:
                     bits_of(tensor).masked_fill_(~(mask[..., None] if tensor.is_complex() else mask), 0)
+        self._runner.name_statistics(report)
         return report
 
     def _canonical(self, got: Sequence[Tensor]) -> list[Tensor]:
         if self.definition.canonical is None:
-            return list(got)
+            return self._runner.canonical(list(got))
         try:
             return self._runner.canonical([copy_of(tensor) for tensor in got])
         except OpTooLarge:

@@ -49,8 +49,9 @@ class NoiseModel:
         return analysis.final_steps(self.tape)
 
     @functools.cached_property
-    def on_data(self) -> set[Step]:
-        return analysis.steps_on_data(self.tape)
+    def narrowed(self) -> set[Step]:
+        # Kernels take the exponent of a scale from its bits.
+        return {step for step in analysis.steps_on_data(self.tape) if step.name != "log2"}
 
     @functools.cached_property
     def pool(self) -> Tensor:
@@ -139,7 +140,7 @@ class Noise:
         return tensor
 
     def _narrow_rounding(self, step: Step) -> float:
-        return ROUNDING * self._model.narrow.eps if self._is_narrow and step in self._model.on_data else 0.0
+        return ROUNDING * self._model.narrow.eps if self._is_narrow and step in self._model.narrowed else 0.0
 
     def _round(
         self, step: Step, view: View, tensor: Tensor, operands: list[Tensor], cancellation: Tensor | None

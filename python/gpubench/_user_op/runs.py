@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -15,12 +16,14 @@ from gpubench._user_op.calls import Calls
 from gpubench._user_op.definition import Definition
 from gpubench._user_op.errors import OpError
 from gpubench._user_op.formats import lifted
+from gpubench._user_op.grading import Report
 from gpubench._user_op.layout import Spec, copy_of, same_bits
 from gpubench._user_op.signature import Signature, returned_tensors
 from gpubench._user_op.tape import Recorder, Tape
 from gpubench._user_op.truth import agree
 
 _DY_SEED = 0xD1
+_STATISTICS = "the running statistics"
 # The reference gets a larger input itself, unless it is known to change it.
 _LARGEST_COPY = 1 << 28
 
@@ -47,8 +50,15 @@ class Runner:
         mode: str,
         device: torch.device,
     ) -> None:
-        self.calls, self.names = calls, [spec.name for spec in graded]
-        self._definition, self._signature, self._graded = definition, signature, graded
+        self.calls, self._definition, self._signature = calls, definition, signature
+        # A model has hundreds of running statistics, so they are graded as one tensor.
+        count = sum(index >= calls.varying_count for index in signature.changed) if mode == "fwd" else 0
+        self._statistics = graded[len(graded) - count :]
+        self._graded = list(graded[: len(graded) - count])
+        if count:
+            size = sum(math.prod(spec.shape) for spec in self._statistics)
+            self._graded.append(Spec(_STATISTICS, graded[-1].dtype, (size,), (1,)))
+        self.names = [spec.name for spec in self._graded]
         self.mode, self._device = mode, device
         self.returned_count = sum(not spec.in_place for spec in graded)
 
@@ -92,7 +102,7 @@ class Runner:
 
     def _graded_masks(self, masks: list[Tensor | None], real: Sequence[Tensor]) -> list[Tensor | None]:
         if self.mode == "fwd":
-            return masks
+            return masks[: len(real)]
         gradients = real[-len(self._signature.leaves) :]
         is_partial = any(masks[index] is not None for index in self._signature.differentiable)
         # A gradient that no specified element contributes to is not specified either.
@@ -117,8 +127,10 @@ class Runner:
             return [*(results if self.mode == "fwd_bwd" else []), *(item.to_dense() for item in gradients)]
 
     def canonical(self, graded: list[Tensor]) -> list[Tensor]:
-        """The outputs in their one form, and then the changed inputs as they are."""
-        count = len(graded) - len(self._signature.changed)
+        """The outputs in their one form, and then the changed inputs, with the statistics in one tensor."""
+        count = self.returned_count
+        if merged := len(self._statistics):
+            graded = [*graded[:-merged], torch.cat([item.flatten() for item in graded[-merged:]])]
         if self.mode != "fwd" or self._definition.canonical is None:
             return graded
         with self.calls.guarding("`canonical`", self._definition.canonical):
@@ -129,6 +141,18 @@ class Runner:
             raise place.error("`canonical` must return tensors of the shapes and dtypes that it is given")
         return [*forms, *graded[count:]]
 
+    def name_statistics(self, report: Report) -> None:
+        """Gives an element of the merged statistics the name of its own tensor."""
+        for element in (report["worst"], report["first_bad"]):
+            if element and element["tensor"] == _STATISTICS:
+                for spec in self._statistics:
+                    element["tensor"] = spec.name
+                    if element["index"][0] < math.prod(spec.shape):
+                        break
+                    element["index"][0] -= math.prod(spec.shape)
+                if element is report["first_bad"]:
+                    report.pop("failures", None)
+
     def sample(self, values: Sequence[Tensor], seed: int) -> list[Tensor]:
         """The graded tensors of a run in which the reference draws from another seed."""
         with self.calls.running("reference", seed):
@@ -138,11 +162,7 @@ class Runner:
 
     def is_random(self, run: Run, seed: int) -> bool:
         """A reference that seeds its own generator is not."""
-        if not run.tape.draws:
-            return False
-        again = self.sample(run.values, seed + 1)
-        pairs = zip(run.real, again, run.specified, strict=True)
-        return not all(agree(*parts, narrow_atomics=False) for parts in pairs)
+        return run.tape.draws and not all(map(same_bits, run.real, self.sample(run.values, seed + 1)))
 
     def _require_shapes(self, graded: Sequence[Tensor]) -> None:
         if [(item.dtype, tuple(item.shape)) for item in graded] != [(s.dtype, s.shape) for s in self._graded]:

@@ -111,7 +111,9 @@ class Spread:
             return torch.zeros_like(variance)
         counts = torch.bincount(seen, minlength=_EXPONENTS)
         means = variance.new_zeros(_EXPONENTS).index_add_(0, seen, target.probed(logs)[in_probe]) / counts
-        typical = torch.where(counts > 0, means, means[counts > 0].min())[binades]
+        typical = means[binades]
+        # A binade that is too rare to have a mean takes the least.
+        typical.masked_fill_(typical.isnan() & counted, means[counts > 0].min()).nan_to_num_(-math.inf)
         above = logs.sub_(typical).masked_fill_(~counted, 0).sum(target.row_dims, keepdim=True)
         above /= counted.sum(target.row_dims, keepdim=True).clamp_(min=1)
         # The logarithm of a mean of squares lies this far below that of the variance.
@@ -151,9 +153,9 @@ class Spread:
         found = [(trend.of(deviations), trend.limits) for trend in self._trends]
         values, limits = min(found, key=lambda pair: float((pair[0].abs() / pair[1]).max()))
         (slope, mean), (slope_limit, mean_limit) = values.tolist(), limits.tolist()
-        beyond_ulps = (deviations.abs() - self._leeway.ulps * target.probed(target.ulp)).clamp_(min=0)
-        sigmas = (beyond_ulps * self._cut / target.probed(self._allowance)).nan_to_num_(0, self._cut)
-        size = float(sigmas.square().mean().sqrt()) if target.format else 0.0
+        last_rounding = max(self._leeway.ulps / 4, ROUNDING) * target.probed(target.ulp)
+        sigma = torch.hypot(target.probed(self._allowance) / self._cut, last_rounding)
+        size = float((deviations / sigma).square().mean().sqrt()) if target.format else 0.0
         # The errors of one row may all have one cause.
         size_limit = 2 + self._cut / math.sqrt(target.row_count)
         name = target.name
