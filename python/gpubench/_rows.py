@@ -57,6 +57,12 @@ class Row(TypedDict):
     context_us: float | None
     control_us: float | None
     alone_us: float | None
+    failure: str | None
+    relative_error: float | None
+    resolution: float | None
+    conclusive: bool | None
+    properties: dict[str, bool]
+    kernels: list[str]
 
 
 def _context_name(settings: dict[str, Any]) -> str:
@@ -110,4 +116,10 @@ def flat_row(row: dict[str, Any], results: dict[str, Any]) -> Row:
         context_us=row.get("context_us"),
         control_us=row.get("control_us", {}).get("median"),
         alone_us=row.get("alone_us"),
+        failure=row.get("failure"),
+        relative_error=float(accuracy["relative_error"]) if "relative_error" in accuracy else None,
+        resolution=float(accuracy["resolution"]) if "resolution" in accuracy else None,
+        conclusive=accuracy.get("conclusive"),
+        properties=row.get("properties", {}),
+        kernels=row.get("kernels", []),
     )

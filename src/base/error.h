@@ -80,6 +80,11 @@ struct DeviceLost : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The process that judges a user's op has ended. It is the op's failure, and only a new worker can go on.
+struct JudgeLost : DeviceLost {
+  using DeviceLost::DeviceLost;
+};
+
 std::string errno_text(int code = errno);
 
 }  // namespace gpubench

@@ -21,6 +21,8 @@ void merge(Accuracy& total, const Accuracy& more) {
   if (!total.first_bad) total.first_bad = more.first_bad;
   if (!total.failures) total.failures = more.failures;
   if (total.remark.empty()) total.remark = more.remark;
+  if (!total.resolution) total.resolution = more.resolution;
+  total.relative_error = std::max(total.relative_error, more.relative_error);
   total.bad_elements += more.bad_elements;
   total.grade = std::max(total.grade, more.grade);
   total.max_ulp = std::max(total.max_ulp, more.max_ulp);

@@ -40,10 +40,16 @@ struct Bounds {
   Value highest{};
 };
 
-// The values that one input has at the elements of an output.
-struct InputBounds {
+struct ValueBounds {
   Bounds<double> value;  // NaN is left out, so `lowest` may be above `highest`
   Bounds<double> size;   // of the absolute value
+};
+
+// The values that one input has at the elements of an output.
+struct InputBounds {
+  Bounds<double> value;
+  Bounds<double> size;
+  std::optional<ValueBounds> whole;  // at all its elements; only a user's op says
 };
 
 // What the failing elements of one output have in common. The output is seen as a matrix.
@@ -62,9 +68,11 @@ struct Failures {
 
 // What a case can prove.
 struct CheckResolution {
-  double relative_error =
-      0;              // about the smallest of the whole output that the check catches; may be infinite
+  // About the smallest error of the whole output that the check catches. It may be infinite.
+  double relative_error = 0;
   std::string doubt;  // why passing proves nothing; empty if the verdict is conclusive
+
+  bool conclusive() const { return doubt.empty(); }
 };
 
 // Outputs against the fp64 reference. The errors are infinite where a NaN or an infinity is out of place.
@@ -79,6 +87,8 @@ struct Accuracy {
   std::optional<Failures> failures;  // of the first output that misses it; a row keeps them as its message
   std::string remark;  // on the errors as a whole, such as a bias; a row keeps it in its message
   std::optional<CheckResolution> resolution;
+  std::optional<double>
+      relative_error;  // of a user's op: the error's norm over the truth's, in the worst output
 };
 
 // Makes `total` cover the outputs of `more` as well.

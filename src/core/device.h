@@ -141,6 +141,13 @@ class Device {
     return nothing;
   }
 
+  // These give the kernels that `launch` enqueues, in their order, or throw MachineError. A capture runs none
+  // of them. A trace runs and times them, and needs a token of start_tracing(), which slows launches while it
+  // lives.
+  virtual std::vector<KernelRun> capture_kernels(const std::function<void()>& /*launch*/) { return {}; }
+  virtual std::vector<KernelRun> trace_kernels(const std::function<void()>& /*launch*/) { return {}; }
+  virtual std::shared_ptr<void> start_tracing() { return nullptr; }
+
   // Names the work done while the returned token lives, for a profiler.
   virtual std::shared_ptr<void> profiler_range(const std::string& /*name*/) { return nullptr; }
 

@@ -12,7 +12,8 @@ struct ProviderSpec {
   std::string label;
   std::string source;
   std::vector<std::string> compiler_flags;
-  std::string tuned_from;  // the label of the provider that this is a variant of, if it is one
+  std::string tuned_from;    // the label of the provider that this is a variant of, if it is one
+  FatalTrials fatal_trials;  // on one job; only the supervisor sets them
   bool operator==(const ProviderSpec&) const = default;
 };
 

@@ -27,6 +27,9 @@ struct Launcher {
   bool compiles_at_first_launch = false;  // if so, that launch may take as long as preparing
   bool in_place = false;         // if so, it may overwrite its inputs, and they are restored for each launch
   bool defines_kernels = false;  // if so, it is another harness's solution, and must run a kernel of its own
+  bool always_captures =
+      false;  // if so, a graph names its kernels whatever the timer, which is quicker than CUPTI
+  bool needs_unit_stride = false;  // if so, it was promised a last stride of 1, and no trial gives it another
 
   // The rest are optional, and never timed.
 
@@ -76,6 +79,7 @@ using Provider = std::function<Prepared(const Problem&, Device&)>;
 struct LabelledProvider {
   std::string label;
   Provider provider;
+  FatalTrials fatal_trials;
 };
 
 // Resolves on its first use, and only then: a ProviderError is kept, and repeated for every case.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/accuracy.h"
+#include "core/property.h"
 
 namespace gpubench {
 
@@ -40,7 +41,11 @@ struct Settings {
   double timeout_s = 60;   // how long one step of a provider may take
   bool explain = false;
   ContextKind context = ContextKind::none;
-  std::int64_t hidden = 4096;  // the width on the far side of the context's products
+  std::int64_t hidden = 4096;   // the width on the far side of the context's products
+  bool all_properties = false;  // measure those that are not required too
+  std::vector<Property> required;
+  bool sanitize = false;         // compute-sanitizer also runs the small cases
+  bool under_sanitizer = false;  // this is that run, so CUPTI cannot attach
 
   // "mlp:4096", or "none". Times compare only if this is the same.
   std::string context_name() const {

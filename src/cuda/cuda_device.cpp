@@ -8,6 +8,7 @@
 #include "cuda/batches.h"
 #include "cuda/cublas.h"
 #include "cuda/cuda_device.h"
+#include "cuda/cupti_trace.h"
 #include "cuda/fenced_memory.h"
 #include "cuda/inspection.h"
 #include "cuda/limit.h"
@@ -145,6 +146,16 @@ class CudaDevice : public Device {
   Inspection inspect(const BatchSpec& spec, bool with_counters) override {
     return inspect_launch(info_.id.index, resources_, spec, with_counters);
   }
+
+  std::vector<KernelRun> capture_kernels(const std::function<void()>& launch) override {
+    return kernels_in_capture(stream_, launch);
+  }
+
+  std::vector<KernelRun> trace_kernels(const std::function<void()>& launch) override {
+    return kernels_in_trace(launch);
+  }
+
+  std::shared_ptr<void> start_tracing() override { return attach_cupti(); }
 
   std::shared_ptr<void> profiler_range(const std::string& name) override {
     nvtxRangePushA(name.c_str());

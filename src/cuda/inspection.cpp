@@ -48,6 +48,10 @@ void read_graph(cudaGraph_t graph, Inspection& seen) {
     check(cudaGraphNodeGetType(node, &type), "reading the graph");
     if (type == cudaGraphNodeTypeKernel) seen.kernels.push_back(kernel_of_node(node));
     if (type == cudaGraphNodeTypeMemcpy || type == cudaGraphNodeTypeMemset) ++seen.copies;
+    if (type != cudaGraphNodeTypeGraph) continue;
+    cudaGraph_t child = nullptr;
+    check(cudaGraphChildGraphNodeGetGraph(node, &child), "reading the graph");
+    read_graph(child, seen);
   }
 }
 
@@ -101,6 +105,22 @@ std::int64_t pool_bytes_taken_by(int device, const std::function<void()>& work) 
 }
 
 }  // namespace
+
+std::vector<KernelRun> kernels_in_capture(cudaStream_t stream, const std::function<void()>& launch) {
+  Inspection seen;
+  read_graph(capture_graph(stream, launch).get(), seen);
+  return std::move(seen.kernels);
+}
+
+std::vector<KernelRun> kernels_in_trace(const std::function<void()>& launch) {
+  const auto launch_and_wait = [&] {
+    launch();
+    check(cudaDeviceSynchronize(), "running");
+  };
+  Inspection seen;
+  read_trace(trace_with_cupti(launch_and_wait), seen);
+  return std::move(seen.kernels);
+}
 
 Inspection inspect_launch(int device, const BatchResources& resources, const BatchSpec& spec,
                           bool with_counters) {

@@ -22,7 +22,7 @@ std::string require_ok(const Reply& reply) {
     case ReplyStatus::out_of_memory:
       throw OutOfMemory(text);
     case ReplyStatus::lost:
-      throw DeviceLost(text);
+      throw JudgeLost(text);
     case ReplyStatus::interrupted:
       break;
   }

@@ -32,7 +32,8 @@ class Scratch {
     std::string name = parent / "gpubench-XXXXXX";
     if (mkdtemp(name.data()) == nullptr)
       throw ProviderError(
-          fmt::format("cannot write to {}: {}; set GPUBENCH_CACHE", parent.string(), errno_text()));
+          fmt::format("cannot write to {}: {}; set GPUBENCH_CACHE", parent.string(), errno_text()),
+          FailureKind::compile);
     path_ = name;
   }
   ~Scratch() {
@@ -78,7 +79,8 @@ Words compiler_command(const DeviceInfo& device) {
   const std::optional<fs::path> program = find_compiler(device.id.kind);
   if (!program) {
     throw ProviderError(cuda ? "there is no nvcc on PATH; set CUDACXX to it"
-                             : "there is no C++ compiler on PATH; set CXX to one");
+                             : "there is no C++ compiler on PATH; set CXX to one",
+                        FailureKind::compile);
   }
   // Hidden symbols let two versions of a file use the same names.
   if (!cuda) return {*program, "-std=c++17", "-O3", "-shared", "-fPIC", "-fvisibility=hidden"};
@@ -124,7 +126,9 @@ std::string digest_of_files(const std::string& paths) {
 
 std::string run_compiler(const Words& command) {
   const ProgramRun run = run_program(command);
-  if (!run.succeeded) throw ProviderError("it does not compile:\n" + run.output.substr(0, kMostErrorBytes));
+  if (!run.succeeded)
+    throw ProviderError("it does not compile:\n" + run.output.substr(0, kMostErrorBytes),
+                        FailureKind::compile);
   return run.output;
 }
 
@@ -151,7 +155,7 @@ void store(const fs::path& file, const std::string& text) {
   try {
     Output(file).write(text);
   } catch (const MachineError& error) {
-    throw ProviderError(std::string(error.what()) + "; set GPUBENCH_CACHE");
+    throw ProviderError(std::string(error.what()) + "; set GPUBENCH_CACHE", FailureKind::compile);
   }
 }
 
@@ -235,7 +239,7 @@ Compiled compile_cached(const fs::path& source, const Words& flags, const Device
                     {"-MD", "-MF", scratch.path() / "rule", "-o", scratch.path() / "library.so"});
     const std::string log = run_compiler(building);
     if (digest_of_files(join(sources, "\n")) != before)
-      throw ProviderError("it changed while it was being compiled; run again");
+      throw ProviderError("it changed while it was being compiled; run again", FailureKind::compile);
     store(used, files_used(command, scratch.path() / "rule"));
     store(product(".log"), log);
     fs::rename(scratch.path() / "library.so", product(".so"));

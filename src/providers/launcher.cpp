@@ -30,7 +30,8 @@ Functions functions_called(const Code& code, const std::string& name) {
   if (!found.empty()) return found;
   const std::string others = names_of(code.entries());
   throw ProviderError(fmt::format("it defines no host function or kernel `{}`{}", shortened(name),
-                                  others.empty() ? "" : "; it has " + others));
+                                  others.empty() ? "" : "; it has " + others),
+                      FailureKind::load);
 }
 
 bool is_adapted(const Code& code, const std::string& name) {
@@ -63,7 +64,8 @@ class BareFunctions {
     if (names_of(fitting) != fitting[0]->name) {
       throw ProviderError(
           fmt::format("it has several functions that could be meant: {}; name one, as in {}:{}",
-                      names_of(fitting), fitting[0]->source.filename().string(), fitting[0]->name));
+                      names_of(fitting), fitting[0]->source.filename().string(), fitting[0]->name),
+          FailureKind::load);
     }
     // Of overloads, the one with the fewest doubts.
     const auto best =
@@ -79,7 +81,8 @@ class BareFunctions {
     if (!binding.doubts.empty()) {
       throw ProviderError(
           fmt::format("gpubench cannot tell from `{}` {}. Check these lines, and paste them {}",
-                      function.name, join(binding.doubts, ", or "), to_paste));
+                      function.name, join(binding.doubts, ", or "), to_paste),
+          FailureKind::load);
     }
     Provider& adapted = adapted_[binding.adapter];
     if (!adapted) adapted = lazy_provider([this, &function, binding] { return compile(function, binding); });
@@ -104,7 +107,7 @@ class BareFunctions {
       compiled.details["call"] = binding.call;
       return load_plugin(compiled.library, compiled.details);
     } catch (const ProviderError& error) {
-      throw ProviderError(fmt::format("called as {}, {}", binding.call, error.what()));
+      throw ProviderError(fmt::format("called as {}, {}", binding.call, error.what()), error.failure);
     }
   }
 
@@ -126,7 +129,8 @@ Provider load_sources(const Sources& sources, const DeviceInfo& device) {
   if (is_plugin && !sources.function.empty() && !is_adapted(code, sources.function)) {
     throw ProviderError(
         fmt::format("it has a gpubench_launch or an adapter, which is what would run; leave out `:{}`",
-                    shortened(sources.function)));
+                    shortened(sources.function)),
+        FailureKind::load);
   }
   if (is_plugin || (sources.function.empty() && code.entries().empty()))
     return load_plugin(compiled.library, compiled.details);

@@ -112,8 +112,9 @@ Provider load_plugin(const std::filesystem::path& library, const Details& detail
   const SharedLibrary loaded({std::filesystem::absolute(library)});
   if (!loaded.loaded()) {
     const bool incomplete = loaded.error().find("undefined symbol") != std::string::npos;
-    throw ProviderError("it does not load: " + loaded.error() +
-                        (incomplete ? "; name every source, as in a.cpp+b.cu" : ""));
+    throw ProviderError(
+        "it does not load: " + loaded.error() + (incomplete ? "; name every source, as in a.cpp+b.cu" : ""),
+        FailureKind::load);
   }
   const Plugin plugin{loaded.find<decltype(gpubench_launch)>("gpubench_launch"),
                       loaded.find<decltype(gpubench_workspace_bytes)>("gpubench_workspace_bytes"),
@@ -123,17 +124,20 @@ Provider load_plugin(const std::filesystem::path& library, const Details& detail
   if (version == nullptr || plugin.launch == nullptr) {
     throw ProviderError(
         "it must include <gpubench/plugin.h> and define gpubench_launch, or be a source with a function that "
-        "takes pointers or tensors; `gpubench new OP` prints an example");
+        "takes pointers or tensors; `gpubench new OP` prints an example",
+        FailureKind::load);
   }
   if (version() > GPUBENCH_ABI_VERSION) {
     throw ProviderError(fmt::format("it has plug-in ABI {}, and this gpubench only {}; upgrade gpubench",
-                                    version(), GPUBENCH_ABI_VERSION));
+                                    version(), GPUBENCH_ABI_VERSION),
+                        FailureKind::load);
   }
   return [plugin, details](const Problem& problem, Device& device) -> Prepared {
     return Launcher{.launch = [state = std::make_shared<PluginCase>(plugin, problem, device)](
                                   const Tensors& tensors, Stream stream) { state->launch(tensors, stream); },
                     .dependent_launch = plugin.dependent_launch != nullptr && plugin.dependent_launch() != 0,
                     .in_place = plugin.in_place != nullptr && plugin.in_place() != 0,
+                    .needs_unit_stride = true,
                     .details = [details] { return details; }};
   };
 }

@@ -32,6 +32,7 @@ std::string they_are(const Names& names, const char* what) {
 struct Tally {
   int cases = 0;
   int right = 0;
+  int doubtful = 0;  // of the right ones
   int wrong = 0;
   int failed = 0;  // the wrong ones too
 };
@@ -39,6 +40,7 @@ struct Tally {
 // The providers, by how they fared.
 struct Verdicts {
   Names right;
+  Names doubtful;  // no case failed, but one proves nothing
   Names wrong;
   Names broken;  // by an error or a timeout
   Names absent;
@@ -51,15 +53,17 @@ Verdicts verdicts_of(const std::vector<const Row*>& rows) {
     Tally& tally = tallies[row->provider];
     ++tally.cases;
     tally.right += row->status == Status::ok ? 1 : 0;
+    tally.doubtful += row->doubt().empty() ? 0 : 1;
     tally.wrong += row->status == Status::wrong ? 1 : 0;
     tally.failed += is_failure(row->status) ? 1 : 0;
   }
   Verdicts verdicts;
   for (const auto& [provider, tally] : tallies) {
-    (tally.wrong > 0    ? verdicts.wrong
-     : tally.failed > 0 ? verdicts.broken
-     : tally.right > 0  ? verdicts.right
-                        : verdicts.absent)
+    (tally.wrong > 0      ? verdicts.wrong
+     : tally.failed > 0   ? verdicts.broken
+     : tally.doubtful > 0 ? verdicts.doubtful
+     : tally.right > 0    ? verdicts.right
+                          : verdicts.absent)
         .push_back(provider);
     if (tally.failed > 0 && tally.right > 0)
       verdicts.partly_failed.push_back(
@@ -72,6 +76,9 @@ Names correctness_sentences(const Verdicts& verdicts) {
   Names sentences;
   if (!verdicts.wrong.empty()) sentences.push_back(they_are(verdicts.wrong, "WRONG"));
   if (!verdicts.broken.empty()) sentences.push_back(in_words(verdicts.broken) + " FAILED to run.");
+  if (const Names& names = verdicts.doubtful; !names.empty())
+    sentences.push_back(fmt::format("The check cannot tell whether {} {} right.", in_words(names),
+                                    names.size() == 1 ? "is" : "are"));
   const std::size_t right = verdicts.right.size();
   if (right > 1 && sentences.empty() && verdicts.absent.empty()) {
     sentences.push_back(right == 2 ? "Both providers are right."
@@ -147,7 +154,9 @@ Answer answer_for(const std::vector<const Row*>& rows, const std::set<std::strin
   std::set<std::string> barred(verdicts.wrong.begin(), verdicts.wrong.end());
   barred.insert(verdicts.broken.begin(), verdicts.broken.end());
   const bool failed = !barred.empty();
-  for (const std::string& provider : verdicts.right) {
+  Names passed = verdicts.right;
+  passed.insert(passed.end(), verdicts.doubtful.begin(), verdicts.doubtful.end());
+  for (const std::string& provider : passed) {
     if (!failed_elsewhere.contains(provider)) continue;
     barred.insert(provider);
     suspects.push_back(provider + " (in another table of this op)");
@@ -157,7 +166,8 @@ Answer answer_for(const std::vector<const Row*>& rows, const std::set<std::strin
   Names details;
   const std::optional<Ranking> ranking = rank_providers(rows, barred);
   if (ranking && !ranking->leads.empty()) {
-    headline.insert(headline.begin(), speed_sentence(*ranking, barred.empty() ? "" : " of the right ones"));
+    const char* among = verdicts.doubtful.empty() ? " of the right ones" : " of those that did not fail";
+    headline.insert(headline.begin(), speed_sentence(*ranking, barred.empty() ? "" : among));
     details = speed_details(*ranking);
     if (!ranking->near_zero.empty()) details.push_back(near_zero_sentence(*ranking));
   }
@@ -166,7 +176,7 @@ Answer answer_for(const std::vector<const Row*>& rows, const std::set<std::strin
   const bool op_failed = std::ranges::any_of(rows, &Row::op_error);
   if (op_failed) headline.insert(headline.begin(), "The op's own code FAILED.");
 
-  const bool is_bad = failed || op_failed || verdicts.right.empty();
+  const bool is_bad = failed || op_failed || passed.empty();
   Answer answer{{join(headline, " "), is_bad ? Tone::bad : Tone::plain}};
   if (!details.empty()) answer.details.push_back({join(details, " ")});
   return answer;

@@ -38,10 +38,18 @@ std::string assignments(const Map& map) {
 
 using Fields = std::vector<std::pair<std::string, std::string>>;
 
+std::string properties_field(const Row& row) {
+  std::map<std::string, bool> holds;
+  for (const auto& [property, observation] : row.properties)
+    holds[name_of(property)] = observation.holds == true;
+  return assignments(holds);
+}
+
 Fields fixed_fields(const Results& results, const Row& row) {
   const Case& problem = row.problem;
   const std::optional<Latency> latency = row.timing ? std::optional(row.timing->latency_us) : std::nullopt;
   const bool has_rates = latency && !row.timing->in_context;
+  const std::optional<CheckResolution> resolution = row.accuracy ? row.accuracy->resolution : std::nullopt;
   return {{"id", row.id()},
           {"op", problem.op},
           {"mode", name_of(problem.mode)},
@@ -80,7 +88,14 @@ Fields fixed_fields(const Results& results, const Row& row) {
           {"message", row.message},
           {"warnings", join(row.warnings, "; ")},
           {"op_digest", row.problem.op_digest},
-          {"calls", problem.calls > 0 ? std::to_string(problem.calls) : ""}};
+          {"calls", problem.calls > 0 ? std::to_string(problem.calls) : ""},
+          {"failure", row.failure ? name_of(*row.failure) : ""},
+          {"relative_error",
+           number_of(row.accuracy ? row.accuracy->relative_error : std::nullopt, std::identity())},
+          {"resolution", number_of(resolution, &CheckResolution::relative_error)},
+          {"conclusive", resolution ? to_text(ParamValue(resolution->conclusive())) : ""},
+          {"properties", properties_field(row)},
+          {"kernels", join(row.kernels, " ")}};
 }
 
 Fields context_fields(const Settings& settings, const Row& row) {

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "report/row_groups.h"
 #include "report/shared_notes.h"
@@ -16,6 +17,17 @@ bool is_right_but_inexact(const Row& row) {
 }
 
 }  // namespace
+
+std::vector<Cell> truth_notes(const std::vector<const Row*>& rows) {
+  std::set<std::string> seen;
+  std::vector<Cell> notes;
+  for (const Row* row : rows) {
+    const auto truth = row->details.find(kTruth);
+    if (truth != row->details.end() && seen.insert(truth->second).second)
+      notes.push_back({"truth: " + truth->second});
+  }
+  return notes;
+}
 
 std::vector<Cell> worst_element_notes(const std::vector<const Row*>& rows) {
   SharedNotes notes;
@@ -33,7 +45,8 @@ std::vector<Cell> huge_error_notes(const std::vector<const Row*>& rows) {
   constexpr double kHugeUlp = 1000;
   std::map<std::string, const Row*> worst_of;
   for (const Row* row : rows) {
-    if (!is_right_but_inexact(*row) || row->accuracy->max_ulp < kHugeUlp) continue;
+    if (!is_right_but_inexact(*row) || row->accuracy->max_ulp < kHugeUlp || row->accuracy->relative_error)
+      continue;
     const Row*& worst = worst_of[row->provider];
     if (worst == nullptr || row->accuracy->max_ulp > worst->accuracy->max_ulp) worst = row;
   }

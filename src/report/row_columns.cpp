@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
+#include "report/error_notes.h"
 #include "report/quantities.h"
 #include "results/compare.h"
 #include "results/near_zero.h"
@@ -12,7 +14,7 @@ namespace gpubench {
 namespace {
 
 // The order in which a terminal gives columns up, the last first.
-enum Spare { kNeeded, kSpareShare, kSpareError, kSpareRate, kSpareInput };
+enum Spare { kNeeded, kSpareShare, kSpareError, kSpareRate, kSpareInput, kSpareProperty };
 
 Cell shape_cell(const Row& row, const std::vector<TensorSpec>& tensors, bool pair) {
   const Shape& shape = tensors.empty() ? row.problem.shape : tensors[0].shape;
@@ -49,6 +51,7 @@ Cell speedup_cell(const Row& row, const std::string& baseline, bool has_ratio) {
 Cell correctness_cell(const Row& row) {
   if (row.status != Status::ok)
     return {(is_failure(row.status) ? "NO, " : "") + name_of(row.status), tone_of(row.status)};
+  if (!row.doubt().empty()) return {"cannot tell"};
   return {row.accuracy ? "yes, " + name_of(row.accuracy->grade) : "yes"};
 }
 
@@ -56,6 +59,26 @@ Cell error_cell(const Row& row) {
   if (row.status != Status::ok || !row.accuracy) return {};
   const double ulp = row.accuracy->max_ulp;
   return {ulp < 10 ? fmt::format("{:.2f}", ulp) : fmt::format("{:.3g}", ulp), Tone::plain, ulp};
+}
+
+Cell relative_error_cell(const Row& row) {
+  if (row.status != Status::ok || !row.accuracy || !row.accuracy->relative_error) return {};
+  const double error = *row.accuracy->relative_error;
+  return {error == 0 ? "0" : fmt::format("{:.1e}", error), Tone::plain, error};
+}
+
+RowColumn property_column(Property property, int spare) {
+  constexpr auto kMeanings =
+      name_list("the same bits on every launch.", "a row's bits do not depend on how many rows come with it.",
+                "padded and transposed inputs, and a dy of stride 0, are handled or declined.",
+                "under half of the time is in PyTorch's, cuBLAS's and cuDNN's kernels.");
+  std::string heading = name_of(property);
+  std::ranges::replace(heading, '_', ' ');
+  return {{heading, false, std::string(kMeanings.at(static_cast<std::size_t>(property))), spare},
+          [property](const Row& row) {
+            const auto found = row.properties.find(property);
+            return found == row.properties.end() ? Cell{} : Cell{found->second.holds == true ? "yes" : "no"};
+          }};
 }
 
 class ColumnChooser {
@@ -71,6 +94,7 @@ class ColumnChooser {
       add_comparisons();
     }
     add_correctness();
+    add_properties();
     return std::move(columns_);
   }
 
@@ -183,19 +207,39 @@ class ColumnChooser {
   void add_correctness() {
     const bool wanted = !settings_.timed || is_wanted(Metric::accuracy);
     // A failure shows whichever columns were asked for.
-    if (wanted || any_row([](const Row& row) { return row.status != Status::ok; })) {
+    if (wanted || any_row([](const Row& row) { return row.status != Status::ok || !row.doubt().empty(); })) {
+      const bool other_truth = any_row([](const Row& row) { return row.details.contains(kTruth); });
       columns_.push_back(
           {{"right?", false,
-            "against an fp64 reference, with the best grade earned: strict, then standard, then loose."},
+            fmt::format(
+                "against {}, with the best grade earned: strict, then standard, then loose.",
+                other_truth ? "the truth that a note describes, where there is one" : "an fp64 reference")},
            correctness_cell});
     }
     if (!wanted) return;
+    if (any_row([](const Row& row) { return row.accuracy && row.accuracy->relative_error; })) {
+      columns_.push_back(
+          {{"relative error", true,
+            "the norm of the error over the norm of the truth, in the worst output and set of inputs.",
+            unless_asked(kSpareError)},
+           relative_error_cell});
+      return;
+    }
     columns_.push_back(
         {{"error ULP", true,
           "the worst element's error, in steps of the output's dtype. Steps are tiny near zero, so a "
           "right kernel can be many off there.",
           unless_asked(kSpareError)},
          error_cell});
+  }
+
+  void add_properties() {
+    std::set<Property> measured;
+    for (const Row* row : group_.rows) {
+      for (const auto& [property, observation] : row->properties) measured.insert(property);
+    }
+    for (const Property property : measured)
+      columns_.push_back(property_column(property, settings_.timed ? kSpareProperty : kNeeded));
   }
 
   const RowGroup& group_;

@@ -52,10 +52,16 @@ std::vector<Cell> notes_for(const RowGroup& group, const Settings& settings) {
   for (const Row* row : group.rows) {
     if (row->status != Status::ok)
       remarks.add(*row, name_of(row->status) + ": " + row->message, tone_of(row->status));
+    if (!row->doubt().empty()) remarks.add(*row, "cannot tell: " + row->doubt(), Tone::plain);
+    for (const auto& [property, observation] : row->properties) {
+      if (row->status == Status::ok && observation.holds == false)
+        remarks.add(*row, fmt::format("lacks {}: {}", name_of(property), observation.seen), Tone::plain);
+    }
     for (const std::string& warning : row->warnings) remarks.add(*row, "warning: " + warning, Tone::plain);
     if (row->details.contains(kBestVariant)) remarks.add(*row, "the best variant", Tone::good);
   }
   std::vector<Cell> notes = remarks.cells();
+  std::ranges::move(truth_notes(group.rows), std::back_inserter(notes));
   if (!settings.timed) std::ranges::move(worst_element_notes(group.rows), std::back_inserter(notes));
   std::ranges::move(huge_error_notes(group.rows), std::back_inserter(notes));
   return notes;

@@ -18,14 +18,18 @@ Cell count_cell(int count, Tone tone = Tone::plain) {
 
 Section scores_section(const Results& results) {
   Section section{"All problems", {{"provider"}, {"problems", true}, {"not run", true}, {"right", true}}};
+  const std::vector<Score> scores = scores_of(results);
+  const bool doubts = std::ranges::any_of(scores, [](const Score& score) { return score.inconclusive > 0; });
+  if (doubts) section.columns.insert(section.columns.end() - 1, {"cannot tell", true});
   if (results.settings.timed) section.columns.push_back({"right and faster than the baseline", true});
-  for (const Score& score : scores_of(results)) {
+  for (const Score& score : scores) {
     const auto share = [&](int count) {
       return Cell{fmt::format("{} ({:.0f}%)", count, 100 * score.share(count)), Tone::plain,
                   score.share(count)};
     };
     std::vector<Cell>& cells = section.rows.emplace_back(std::vector<Cell>{
         {score.provider}, count_cell(score.problems), count_cell(score.not_run), share(score.right)});
+    if (doubts) cells.insert(cells.end() - 1, count_cell(score.inconclusive));
     if (!results.settings.timed) continue;
     cells.push_back(score.provider == results.settings.baseline ? Cell{"baseline", Tone::faint}
                                                                 : share(score.right_and_faster));

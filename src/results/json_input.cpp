@@ -167,8 +167,23 @@ Failures failures(const JsonValue& json) {
   Failures read{element(json["ordinary"]), count(json["count"]),        count(json["judged"]),
                 count(json["row_count"]),  count(json["column_count"]), span("rows"),
                 span("columns"),           count(json["column_period"])};
-  for (const JsonValue& input : json["inputs"].items())
-    read.inputs.push_back({bounds(input["value"]), bounds(input["size"])});
+  for (const JsonValue& input : json["inputs"].items()) {
+    InputBounds& added = read.inputs.emplace_back(InputBounds{bounds(input["value"]), bounds(input["size"])});
+    if (const std::optional<JsonValue> whole = input.find("whole"))
+      added.whole = {bounds((*whole)["value"]), bounds((*whole)["size"])};
+  }
+  return read;
+}
+
+// A later release may know more properties.
+std::map<Property, Observation> properties(const JsonValue& row) {
+  std::map<std::string, std::string> notes;
+  read_if(row, "property_notes", notes, text_map);
+  std::map<Property, Observation> read;
+  for (const auto& [name, holds] : row["properties"].members()) {
+    if (const std::optional<Property> property = from_name<Property>(name))
+      read[*property] = {holds.boolean(), notes[name]};
+  }
   return read;
 }
 
@@ -207,6 +222,10 @@ Settings read_settings(const JsonValue& json) {
   read_if(json, "explain", settings.explain, &JsonValue::boolean);
   read_if(json, "context", settings.context, &JsonValue::named<ContextKind>);
   read_if(json, "hidden", settings.hidden, count);
+  read_if(json, "all_properties", settings.all_properties, &JsonValue::boolean);
+  read_if(json, "require", settings.required, list_of(&JsonValue::named<Property>));
+  read_if(json, "sanitize", settings.sanitize, &JsonValue::boolean);
+  read_if(json, "under_sanitizer", settings.under_sanitizer, &JsonValue::boolean);
   read_if(json, "warmup", settings.warmup, count);
   read_if(json, "iters", settings.iters, count);
   read_if(json, "budget_ms", settings.budget_ms, positive);
@@ -253,6 +272,8 @@ Row read_row(const JsonValue& json) {
     json["id"].fail(fmt::format("expected it to end with '/{}'", shortened(row.provider)));
   row.problem.id = id.substr(0, id.size() - row.provider.size() - 1);
   read_if(json, "message", row.message, &JsonValue::text);
+  read_if(json, "failure", row.failure,
+          [](const JsonValue& word) { return from_name<FailureKind>(word.text()); });
   read_if(json, "op_error", row.op_error, &JsonValue::boolean);
   read_if(json, "warnings", row.warnings, texts);
   if (row.status == Status::ok && json.find("latency_us")) {
@@ -264,6 +285,8 @@ Row read_row(const JsonValue& json) {
   read_if(json, "device_state", row.device_state, state);
   read_if(json, "details", row.details, text_map);
   read_if(json, "measurements", row.measurements, measurements);
+  if (json.find("properties")) row.properties = properties(json);
+  read_if(json, "kernels", row.kernels, texts);
   if (json.find("findings")) row.explanation = explanation(json);
   return row;
 }
@@ -295,7 +318,10 @@ Job job_from_json(std::string_view line, Catalogue& catalogue) {
   const JsonDocument document(std::string(line), "job");
   const JsonValue json = document.root();
   const auto provider = [](const JsonValue& item) {
-    return ProviderSpec{item["label"].text(), item["source"].text(), texts(item["compiler_flags"])};
+    ProviderSpec spec{item["label"].text(), item["source"].text(), texts(item["compiler_flags"])};
+    for (const JsonValue& trial : item["fatal_trials"].items())
+      spec.fatal_trials[trial["property"].named<Property>()] = trial["cause"].text();
+    return spec;
   };
   const std::string source = json["op_source"].text();
   return {source.empty() ? catalogue.find(json["op"].text()) : &catalogue.load(source), read_case(json),
@@ -317,6 +343,11 @@ Accuracy accuracy_from_json(const JsonValue& json) {
   read_if(json, "bad_elements", read.bad_elements, count);
   read_if(json, "failures", read.failures, failures);
   read_if(json, "remark", read.remark, &JsonValue::text);
+  read_if(json, "relative_error", read.relative_error, any_number);
+  if (const std::optional<JsonValue> resolution = json.find("resolution")) {
+    read.resolution = {any_number(*resolution)};
+    read_if(json, "doubt", read.resolution->doubt, &JsonValue::text);
+  }
   return read;
 }
 

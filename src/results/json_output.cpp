@@ -84,6 +84,12 @@ Json accuracy_json(const Accuracy& accuracy) {
                {"max_ulp", json_number(accuracy.max_ulp)},
                {"max_abs", json_number(accuracy.max_abs)},
                {"max_rel", json_number(accuracy.max_rel)}};
+  if (accuracy.relative_error) json["relative_error"] = json_number(*accuracy.relative_error);
+  if (const auto& resolution = accuracy.resolution) {
+    json["resolution"] = json_number(resolution->relative_error);
+    json["conclusive"] = resolution->conclusive();
+    if (!resolution->conclusive()) json["doubt"] = resolution->doubt;
+  }
   if (accuracy.worst) json["worst"] = element_json(*accuracy.worst);
   if (accuracy.bad_elements > 0) json["bad_elements"] = accuracy.bad_elements;
   if (accuracy.first_bad) json["first_bad"] = element_json(*accuracy.first_bad);
@@ -150,6 +156,10 @@ Json settings_json(const Settings& settings) {
   if (settings.explain) json["explain"] = true;
   if (settings.context != ContextKind::none)
     json.update({{"context", name_of(settings.context)}, {"hidden", settings.hidden}});
+  if (settings.all_properties) json["all_properties"] = true;
+  for (const Property property : settings.required) json["require"].push_back(name_of(property));
+  if (settings.sanitize) json["sanitize"] = true;
+  if (settings.under_sanitizer) json["under_sanitizer"] = true;
   if (settings.warmup) json["warmup"] = *settings.warmup;
   if (settings.iters) json["iters"] = *settings.iters;
   return json;
@@ -192,6 +202,7 @@ std::string score_line(const Score& score) {
   return json_line({{"provider", score.provider},
                     {"problems", score.problems},
                     {"not_run", score.not_run},
+                    {"inconclusive", score.inconclusive},
                     {"right", score.right},
                     {"right_and_faster", score.right_and_faster},
                     {"share_right", json_number(score.share(score.right))},
@@ -230,6 +241,7 @@ std::string to_json_line(const Row& row) {
   json["provider"] = row.provider;
   json["status"] = name_of(row.status);
   if (row.status != Status::ok) json["message"] = row.message;
+  if (row.failure) json["failure"] = name_of(*row.failure);
   if (row.op_error) json["op_error"] = true;
   json["warnings"] = row.warnings;
   add_tensors(json, row.problem);
@@ -241,6 +253,11 @@ std::string to_json_line(const Row& row) {
                        {"verdict", name_of(speedup->verdict)}};
   }
   if (row.accuracy) json["accuracy"] = accuracy_json(*row.accuracy);
+  for (const auto& [property, observation] : row.properties) {
+    json["properties"][name_of(property)] = observation.holds == true;
+    if (!observation.seen.empty()) json["property_notes"][name_of(property)] = observation.seen;
+  }
+  if (!row.kernels.empty()) json["kernels"] = row.kernels;
   if (const auto& difference = row.baseline_difference) {
     json["baseline_difference"] = {{"elements", difference->elements},
                                    {"max_abs", json_number(difference->max_abs)},
@@ -275,9 +292,13 @@ std::string to_json_line(const Job& job) {
   Json json = {{"op_source", job.op->info().source}};
   add_case(json, job.point, Numbers::typed);
   for (const ProviderSpec& provider : job.providers) {
+    Json trials = Json::array();
+    for (const auto& [property, cause] : provider.fatal_trials)
+      trials.push_back({{"property", name_of(property)}, {"cause", cause}});
     json["providers"].push_back({{"label", provider.label},
                                  {"source", provider.source},
-                                 {"compiler_flags", provider.compiler_flags}});
+                                 {"compiler_flags", provider.compiler_flags},
+                                 {"fatal_trials", trials}});
   }
   return json_line(json);
 }

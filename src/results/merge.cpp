@@ -21,7 +21,8 @@ void require_alike(const Part& first, const Part& part) {
   for (const auto& [obstacle, text] : differences_of_method(a, b)) refuse(text);
   for (const std::string& op : redefined_ops(a, b)) refuse("they define " + shortened(op) + " differently");
   const auto checks = [](const Settings& s) {
-    return std::tie(s.baseline, s.seed, s.accuracy, s.timed, s.full_check, s.varied_inputs, s.tolerance);
+    return std::tie(s.baseline, s.seed, s.accuracy, s.timed, s.full_check, s.varied_inputs, s.tolerance,
+                    s.required, s.sanitize);
   };
   if (checks(a.settings) != checks(b.settings)) refuse("their baseline, seed, accuracy or checks differ");
   if (a.ci_commit != b.ci_commit) refuse("they are of different commits");

@@ -14,6 +14,10 @@ double rate_of(double amount, const std::optional<Timing>& timing) {
 
 }  // namespace
 
+std::string Row::doubt() const {
+  return status == Status::ok && accuracy && accuracy->resolution ? accuracy->resolution->doubt : "";
+}
+
 double Row::gbps() const { return rate_of(static_cast<double>(problem.traffic.total()), timing) / 1e3; }
 
 double Row::tflops() const { return rate_of(static_cast<double>(problem.flops), timing) / 1e6; }

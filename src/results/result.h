@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "core/accuracy.h"
 #include "core/explanation.h"
 #include "core/probe.h"
@@ -52,8 +53,14 @@ struct Row {
   std::map<std::string, std::string> details;  // what the provider says of itself
   Measurements measurements;
   std::optional<Explanation> explanation;
+  std::optional<FailureKind> failure;  // if it is `wrong`, `error` or `timeout`, but not in older files
+  std::map<Property, Observation> properties;  // only those that were measured
+  std::vector<std::string> kernels;            // that one call launches on a GPU
 
   std::string id() const { return problem.id + "/" + provider; }
+
+  // Why a row that is `ok` may still be wrong; empty if its check was conclusive.
+  std::string doubt() const;
 
   // All three are 0 on a row with no timing.
   double gbps() const;

@@ -10,6 +10,7 @@ namespace {
 struct Attempt {
   bool failed = false;
   bool absent = false;
+  bool doubtful = false;
   bool any_faster = false;
   double log_speedup = 0;
 
@@ -18,6 +19,8 @@ struct Attempt {
       absent = true;
     } else if (row.status != Status::ok) {
       failed = true;
+    } else if (!row.doubt().empty()) {
+      doubtful = true;
     } else if (row.speedup) {
       any_faster = any_faster || row.speedup->verdict == Verdict::faster;
       log_speedup += std::log(row.speedup->value);
@@ -42,8 +45,9 @@ std::vector<Score> scores_of(const Results& results) {
     for (const auto& [problem, attempt] : attempts[score.provider]) {
       ++score.problems;
       if (attempt.failed) continue;
-      ++(attempt.absent ? score.not_run : score.right);
-      if (!attempt.absent && attempt.any_faster && attempt.log_speedup > 0) ++score.right_and_faster;
+      ++(attempt.absent ? score.not_run : attempt.doubtful ? score.inconclusive : score.right);
+      if (attempt.absent || attempt.doubtful) continue;
+      if (attempt.any_faster && attempt.log_speedup > 0) ++score.right_and_faster;
     }
   }
   return scores;

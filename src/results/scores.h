@@ -14,6 +14,7 @@ struct Score {
   int not_run = 0;           // no case failed, but one was skipped or unsupported
   int right = 0;             // on every case
   int right_and_faster = 0;  // in geometric mean, with the verdict `faster` on at least one case
+  int inconclusive = 0;      // every case ran and passed, but one proves nothing
 
   double share(int count) const { return static_cast<double>(count) / problems; }
 };

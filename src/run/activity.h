@@ -9,9 +9,10 @@
 
 namespace gpubench {
 
-enum class Step { preparing, checking, timing, reference, fence };
+enum class Step { preparing, checking, timing, reference, fence, fewer_rows, other_strides };
 constexpr auto names_of(Step) {
-  return name_list("preparing", "checking", "timing", "computing the reference", "checking the bounds of");
+  return name_list("preparing", "checking", "timing", "computing the reference", "checking the bounds of",
+                   "running on fewer rows", "running on other strides");
 }
 
 // What a runner is doing, so that a crash or a hang can be laid at the right door.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "measure/mlp.h"
 #include "run/explaining.h"
+#include "run/properties.h"
 #include "run/timing.h"
 
 namespace gpubench {
@@ -16,6 +17,8 @@ CaseRunner::CaseRunner(Device& device, Settings settings, Listeners listeners)
       log_(std::move(listeners.activity)),
       resolved_(std::move(listeners.resolved)),
       assumed_(std::move(listeners.assumed)),
+      has_supervisor_(listeners.has_supervisor),
+      kernel_watch_(device),
       arena_(device),
       hard_arena_(device),
       sampler_(settings_, device) {}
@@ -26,10 +29,12 @@ std::vector<Row> CaseRunner::run(const Op& op, const Case& point,
   const auto range = device_.profiler_range(problem.id);
   std::vector<PendingRow> rows;
   rows.reserve(providers.size());
-  for (const auto& [label, provider] : providers) {
+  for (const auto& [label, provider, fatal_trials] : providers) {
     rows.push_back({{problem, label}, static_cast<int>(rows.size()), provider, &log_, [this] {
                       device_.synchronize();
                     }});
+    rows.back().fatal_trials = fatal_trials;
+    rows.back().tampering_ends_run = has_supervisor_;
   }
   const auto end_rows = [&](Status status, const std::exception& error, bool op_error = false) {
     for (PendingRow& row : rows) {
@@ -96,8 +101,15 @@ void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<Pen
   for (PendingRow& row : rows) {
     if (row.accuracy) row.accuracy->resolution = resolution;
   }
-  if (!settings_.timed || !any_running(rows)) return;
+  if (!any_running(rows) && device_.info().id.kind == DeviceKind::host) return;
   checker.choose_inputs(kGivenInputs);
+  for (PendingRow& row : rows) {
+    Trials trials(op, memory, checker, row.launcher,
+                  [&](const Problem& variant) { return prepare(row, variant); });
+    try_properties(row, trials, *oracle, settings_);
+  }
+  watch_kernels(checker, rows);
+  if (!settings_.timed || !any_running(rows)) return;
   time_rows(rows, memory, checker, sampler_, settings_, plan);
 }
 
@@ -165,6 +177,7 @@ void CaseRunner::check_given_inputs(CaseMemory& memory, Checker& checker,
   bool baseline_kept = false;
   for (PendingRow* row : order) {
     const auto range = device_.profiler_range("check " + row->provider);
+    row->has_launched = row->running();
     row->attempt(row->first_step(), [&] {
       row->record(checker.check_launch(row->launcher));
       if (row->launcher.details) row->details = row->launcher.details();
@@ -202,6 +215,19 @@ void CaseRunner::check_other_inputs(const Oracle& oracle, Checker& checker,
       return result;
     });
   }
+}
+
+// A row that has failed is watched too, unless it has tampered.
+void CaseRunner::watch_kernels(Checker& checker, std::vector<PendingRow>& rows) {
+  for (PendingRow& row : rows) {
+    const bool may_launch =
+        row.running() || (row.has_launched && row.failure && row.failure != FailureKind::tampering);
+    if (!may_launch || settings_.under_sanitizer) continue;
+    const bool with_times = row.running() && is_wanted(Property::own_kernels, settings_);
+    record_property(row, Property::own_kernels, kernel_watch_.watch(row, checker, settings_, with_times),
+                    settings_);
+  }
+  if (settings_.timed) kernel_watch_.stop();
 }
 
 void CaseRunner::check_hard_cases(const Op& op, const Case& point, std::vector<PendingRow>& rows) {
@@ -271,7 +297,7 @@ void CaseRunner::check_hard_row(PendingRow& row, const Problem& problem, Checker
     } catch (const OutOfMemory&) {
       total.without_memory.push_back(problem.id);
     } catch (const ProviderError& error) {
-      throw ProviderError(place + error.what());
+      throw ProviderError(place + error.what(), error.failure);
     }
   };
   row.attempt(row.first_step(), check, problem.id);

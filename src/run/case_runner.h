@@ -7,6 +7,7 @@
 #include "core/op.h"
 #include "measure/batch_plan.h"
 #include "measure/sampler.h"
+#include "run/kernel_watch.h"
 #include "run/pending_row.h"
 
 namespace gpubench {
@@ -19,12 +20,13 @@ class CaseRunner {
     ActivityLog::Listener activity;
     std::function<void(const Problem&)> resolved;  // once a case, before any provider runs
     std::function<void(const Row&)> assumed;  // with a launcher's assumption as the message, before it runs
+    bool has_supervisor;  // if so, a provider's tampering is thrown, and a clean process goes on
   };
 
   CaseRunner(Device& device, Settings settings, Listeners listeners = {});
 
-  // Gives one row for each provider, in their order. Throws DeviceLost and MachineError; other failures
-  // become rows.
+  // Gives one row for each provider, in their order. Throws DeviceLost and MachineError, and see
+  // `has_supervisor`; other failures become rows.
   std::vector<Row> run(const Op& op, const Case& point, const std::vector<LabelledProvider>& providers);
 
  private:
@@ -39,6 +41,7 @@ class CaseRunner {
   void with_all_memory(const std::function<void()>& allocating);
   void check_given_inputs(CaseMemory& memory, Checker& checker, std::vector<PendingRow>& rows) const;
   void check_other_inputs(const Oracle& oracle, Checker& checker, std::vector<PendingRow>& rows) const;
+  void watch_kernels(Checker& checker, std::vector<PendingRow>& rows);
   void check_hard_cases(const Op& op, const Case& point, std::vector<PendingRow>& rows);
   void check_huge_case(const Op& op, const Case& point, HardResults& results);
   void check_hard_case(const Op& op, const Case& hard, std::optional<std::int64_t> fence_alignment,
@@ -52,6 +55,8 @@ class CaseRunner {
   ActivityLog log_;
   std::function<void(const Problem&)> resolved_;
   std::function<void(const Row&)> assumed_;
+  bool has_supervisor_;
+  KernelWatch kernel_watch_;
   Arena arena_;
   Arena hard_arena_;
   Sampler sampler_;

@@ -133,7 +133,8 @@ class ContextTimer {
     if (differences == 0 || differences_when_idle() > 0 || differences_when_idle() > 0) return {};
     return {.fault = fmt::format("right alone, but {} {} when it follows a matrix product; it may read "
                                  "its input before that is written",
-                                 counted(differences, "element"), differences == 1 ? "differs" : "differ")};
+                                 counted(differences, "element"), differences == 1 ? "differs" : "differ"),
+            .failure = FailureKind::stream};
   }
 
   void report(std::size_t at, const std::optional<DeviceState>& state) const {

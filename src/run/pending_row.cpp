@@ -30,12 +30,13 @@ std::string with_assumption(Status status, const std::string& cause, const std::
   return blames && !assumption.empty() ? cause + "\n" + assumption : cause;
 }
 
-void PendingRow::fail(Status failure, const std::string& cause) {
-  status = failure;
+void PendingRow::fail(Status outcome, const std::string& cause, std::optional<FailureKind> kind) {
+  status = outcome;
+  failure = kind;
   timing.reset();
   speedup.reset();
   explanation.reset();
-  message = with_assumption(failure, cause, launcher.assumption);
+  message = with_assumption(outcome, cause, launcher.assumption);
   std::erase(warnings, launcher.warning);
 }
 
@@ -47,7 +48,7 @@ void PendingRow::record(const CheckResult& result) {
   }
   if (!result.without_memory.empty())
     warnings.push_back("the memory was too short to check it on " + join(result.without_memory, ", "));
-  if (!result.passed()) fail(Status::wrong, result.fault);
+  if (!result.passed()) fail(Status::wrong, result.fault, result.failure);
 }
 
 void PendingRow::attempt(Step step, const std::function<void()>& work, const std::string& hard_case) {
@@ -64,11 +65,17 @@ void PendingRow::attempt(Step step, const std::function<void()>& work, const std
   } catch (const Declined& error) {
     fail(Status::unsupported, error.what());
   } catch (const WrongResult& error) {
-    fail(Status::wrong, error.what());
+    if (error.failure == FailureKind::tampering && tampering_ends_run) {
+      log->announce({index, step, hard_case});  // A call of the oracle may have been the one to find it.
+      throw;
+    }
+    fail(Status::wrong, error.what(), error.failure);
+  } catch (const ProviderError& error) {
+    fail(Status::error, error.what(), error.failure);
   } catch (const OutOfMemory& error) {
     fail(Status::skipped, error.what());
   } catch (const std::exception& error) {
-    fail(Status::error, error.what());
+    fail(Status::error, error.what(), FailureKind::crash);
   }
   if (!running()) {
     // A provider may report its own fault as an ordinary error. The next one must not be the first to meet
@@ -79,6 +86,15 @@ void PendingRow::attempt(Step step, const std::function<void()>& work, const std
     }
   }
   log->announce({std::nullopt, step});
+}
+
+std::optional<std::string> PendingRow::look(const std::function<void()>& work) {
+  PendingRow copy = *this;
+  copy.status = Status::ok;
+  copy.attempt(Step::checking, work);
+  if (copy.running()) return std::nullopt;
+  if (copy.failure == FailureKind::tampering) fail(copy.status, copy.message, copy.failure);
+  return copy.message;
 }
 
 bool any_running(const std::vector<PendingRow>& rows) {

@@ -17,8 +17,9 @@ constexpr std::string_view kReady = "ready ";      // the device's description
 constexpr std::string_view kProblem = "problem ";  // the job's tensors and cost, once they are known
 constexpr std::string_view kAssumed = "assumed ";  // a row whose message is its launcher's assumption
 constexpr std::string_view kRow = "row ";          // one for each provider of the job
-constexpr std::string_view kLost = "lost ";        // the fault that ruined the device; the worker then ends
-constexpr std::string_view kFatal = "fatal ";      // why no worker can do the run
+constexpr std::string_view kLost = "lost ";  // why it cannot go on, such as a fault; the worker then ends
+constexpr std::string_view kTampered = "tampered ";  // what a provider changed in the worker, which then ends
+constexpr std::string_view kFatal = "fatal ";        // why no worker can do the run
 
 // In shared memory, so that it costs no system call and survives a crash.
 struct ActivityBoard {

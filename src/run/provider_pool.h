@@ -23,7 +23,7 @@ class ProviderPool {
     for (const ProviderSpec& spec : job.providers) {
       Provider& provider = resolved_[spec.source + '\n' + join(spec.compiler_flags, "\n")];
       if (!provider) provider = lazy_provider([resolve = resolve_, spec] { return resolve(spec); });
-      providers.push_back({spec.label, provider});
+      providers.push_back({spec.label, provider, spec.fatal_trials});
     }
     return providers;
   }

@@ -16,10 +16,54 @@ namespace {
 
 constexpr int kPollMs = 20;
 
+// These steps run a provider on what its case does not have, so a crash in them fails no row.
+std::optional<Property> property_tried_in(Step step) {
+  if (step == Step::fewer_rows) return Property::batch_invariant;
+  return step == Step::other_strides ? std::optional(Property::any_strides) : std::nullopt;
+}
+
 // Compiling is slow, and a new alignment may cause it. The harness's own steps grow with the tensors.
 double allowed_s(const Settings& settings, std::optional<int> provider, Step step) {
   if (!provider) return std::max(10 * settings.timeout_s, 600.0);
-  return step == Step::preparing || step == Step::fence ? 10 * settings.timeout_s : settings.timeout_s;
+  const bool may_compile = step == Step::preparing || step == Step::fence || property_tried_in(step);
+  return may_compile ? 10 * settings.timeout_s : settings.timeout_s;
+}
+
+// How a worker ended, and what it was doing.
+struct Loss {
+  FailureKind failure;
+  std::string cause;
+  Activity activity;
+
+  std::string cause_and_step() const {
+    return fmt::format("{}, while {}{}", cause, name_of(activity.step),
+                       activity.hard_case.empty() ? "" : " the hard case " + activity.hard_case);
+  }
+};
+
+void blame(Row& row, const Loss& loss, const OpInfo& op, const std::string& assumption) {
+  if (loss.activity.step == Step::reference && !op.built_in()) {
+    row.status = Status::skipped;
+    row.op_error = true;
+    row.message = fmt::format("{}: {}", op.file(), loss.cause_and_step());
+    return;
+  }
+  row.status = loss.failure == FailureKind::timeout ? Status::timeout : Status::error;
+  row.failure = loss.failure;
+  if (!loss.activity.provider) {
+    row.message = "the worker was lost between the providers' steps: " + loss.cause;
+    return;
+  }
+  row.message = loss.cause_and_step();
+  if (loss.failure == FailureKind::tampering) {
+    row.status = Status::wrong;
+    row.message = loss.cause;
+  } else if (loss.failure == FailureKind::crash && loss.activity.step == Step::fence) {
+    row.status = Status::wrong;
+    row.failure = FailureKind::bounds;
+    row.message = "it reads past the end of an input: " + row.message;
+  }
+  row.message = with_assumption(row.status, row.message, assumption);
 }
 
 // One device: its worker, and the job that it is on.
@@ -72,8 +116,9 @@ class Supervisor {
       if (!line) break;
       const std::string payload = line->substr(line->find(' ') + 1);
       if (line->starts_with(protocol::kFatal)) throw MachineError(payload);
-      if (line->starts_with(protocol::kLost))
-        return lose_worker(station, Status::error, "it faulted: " + payload);
+      if (line->starts_with(protocol::kLost)) return lose_worker(station, FailureKind::crash, payload);
+      if (line->starts_with(protocol::kTampered))
+        return lose_worker(station, FailureKind::tampering, payload);
       if (line->starts_with(protocol::kReady)) {
         meet(device_from_json(payload));
         station.ready = true;
@@ -92,18 +137,18 @@ class Supervisor {
         send_job(station);
       }
     }
-    if (!open && station.worker) lose_worker(station, Status::error, "");
+    if (!open && station.worker) lose_worker(station, FailureKind::crash, "");
   }
 
   void watch(Station& station) {
     WorkerProcess& worker = *station.worker;
     if (worker.has_ended()) {
       pollfd last_words{worker.socket(), POLLIN, 0};
-      return poll(&last_words, 1, 0) > 0 ? read(station) : lose_worker(station, Status::error, "");
+      return poll(&last_words, 1, 0) > 0 ? read(station) : lose_worker(station, FailureKind::crash, "");
     }
     const double allowed = allowed_s(run_.settings, worker.provider(), worker.step());
     if (worker.idle_s() > allowed)
-      lose_worker(station, Status::timeout,
+      lose_worker(station, FailureKind::timeout,
                   fmt::format("it made no progress for {:g} s (--timeout)", allowed));
   }
 
@@ -147,39 +192,30 @@ class Supervisor {
   }
 
   // With no `cause`, the way in which the process ended is the cause.
-  void lose_worker(Station& station, Status status, const std::string& cause) {
+  void lose_worker(Station& station, FailureKind failure, const std::string& cause) {
     const std::string ending = station.worker->reap();
-    const std::string what = cause.empty() ? ending : cause;
-    const std::optional<int> culprit = station.worker->provider();
-    const bool in_reference = station.worker->step() == Step::reference;
-    const bool at_fence = station.worker->step() == Step::fence && status == Status::error;
-    std::string step = name_of(station.worker->step());
-    if (const std::string hard = station.worker->hard_case(); !hard.empty()) step += " the hard case " + hard;
+    const Loss loss{failure,
+                    cause.empty() ? ending : cause,
+                    {station.worker->provider(), station.worker->step(), station.worker->hard_case()}};
     station.worker.reset();
-    if (!station.ready || !station.job) throw MachineError("a worker could not start: " + what);
+    if (!station.ready || !station.job) throw MachineError("a worker could not start: " + loss.cause);
 
     station.received.clear();
     const Job& job = run_.jobs[*station.job];
+    const std::optional<int> culprit = loss.activity.provider;
+    const std::optional<Property> tried = property_tried_in(loss.activity.step);
     std::vector<ProviderSpec> spared;
     for (int i = 0; i < std::ssize(station.running); ++i) {
-      if (culprit && *culprit != i) {
-        spared.push_back(station.running[i]);
+      ProviderSpec& provider = station.running[i];
+      const bool only_lost_trial = culprit == i && tried && failure != FailureKind::tampering &&
+                                   provider.fatal_trials.emplace(*tried, loss.cause_and_step()).second;
+      if (only_lost_trial || (culprit && *culprit != i)) {
+        spared.push_back(provider);
         continue;
       }
       Row& row = station.failed.emplace_back(
-          Row{station.problem ? *station.problem : job.op->resolve(job.point), station.running[i].label});
-      row.status = status;
-      row.message = culprit ? fmt::format("{}, while {}", what, step)
-                            : "the worker was lost between the providers' steps: " + what;
-      if (at_fence) {
-        row.status = Status::wrong;
-        row.message = "it reads past the end of an input: " + row.message;
-      }
-      if (culprit) row.message = with_assumption(status, row.message, station.assumptions[row.provider]);
-      row.op_error = in_reference && !job.op->info().built_in();
-      if (!row.op_error) continue;
-      row.status = Status::skipped;
-      row.message = fmt::format("{}: {}, while {}", job.op->info().file(), what, step);
+          Row{station.problem ? *station.problem : job.op->resolve(job.point), provider.label});
+      blame(row, loss, job.op->info(), station.assumptions[provider.label]);
     }
     station.running = std::move(spared);
     if (station.running.empty()) finish_job(station);

@@ -21,8 +21,8 @@ struct Supervision {
   std::unique_ptr<WorkerProcess>* waiting_worker = nullptr;  // optional; taken in place of the first new one
 };
 
-// Runs every job in a worker. A provider that ends or stalls its worker gets a failed row, and the job's
-// other providers run again in a new one. Throws MachineError if a device cannot be used.
+// Runs every job in a worker. A provider that ends, stalls or tampers with its worker gets a failed row, and
+// the job's other providers run again in a new one. Throws MachineError if a device cannot be used.
 void supervise(const Supervision& supervision);
 
 }  // namespace gpubench

@@ -24,16 +24,10 @@ class Worker {
 
   void serve() {
     device_ = parts_.open_device(device_from_json(receive().value()).id);
-    const auto post = [this](const Activity& activity) {
-      board_->provider = activity.provider.value_or(-1);
-      board_->step = activity.step;
-      auto& text = board_->hard_case;
-      text[activity.hard_case.copy(text.data(), text.size() - 1)] = '\0';
-      ++board_->steps;
-    };
+    const auto posted = [this](const Activity& activity) { post(activity); };
     const auto resolved = [this](const Problem& problem) { send(protocol::kProblem, to_json_line(problem)); };
     const auto assumed = [this](const Row& row) { send(protocol::kAssumed, to_json_line(row)); };
-    CaseRunner runner(*device_, settings_from_json(receive().value()), {post, resolved, assumed});
+    CaseRunner runner(*device_, settings_from_json(receive().value()), {posted, resolved, assumed, true});
     ProviderPool providers(parts_.resolve_provider);
     send(protocol::kReady, to_json_line(device_->info()));
     while (const std::optional<std::string> line = receive()) {
@@ -42,6 +36,14 @@ class Worker {
       for (const Row& row : runner.run(*job.op, job.point, providers.of(job)))
         send(protocol::kRow, to_json_line(row));
     }
+  }
+
+  void post(const Activity& activity) const {
+    board_->provider = activity.provider.value_or(-1);
+    board_->step = activity.step;
+    auto& text = board_->hard_case;
+    text[activity.hard_case.copy(text.data(), text.size() - 1)] = '\0';
+    ++board_->steps;
   }
 
   void send(std::string_view word, const std::string& payload) const {
@@ -79,8 +81,13 @@ int run_worker(WorkerDescriptors descriptors, const WorkerParts& parts) {
     return 0;
   } catch (const MachineError& error) {
     worker.send(protocol::kFatal, error.what());
-  } catch (const std::exception& error) {
+  } catch (const WrongResult& error) {
+    worker.send(protocol::kTampered, error.what());
+  } catch (const JudgeLost& error) {
+    worker.post({.step = Step::reference});
     worker.send(protocol::kLost, error.what());
+  } catch (const std::exception& error) {
+    worker.send(protocol::kLost, std::string("it faulted: ") + error.what());
   }
   return 1;
 }

@@ -222,7 +222,14 @@ Settings read_settings(const Options& run, DeviceKind device, bool timed) {
     settings.varied_inputs = check != "given";
     settings.full_check = check == "full" || (!timed && settings.varied_inputs);
   }
-  settings.huge_check = settings.full_check;
+  settings.huge_check = settings.all_properties = settings.full_check;
+  if (const Given* given = run.find("require")) {
+    std::set<Property> required;
+    for (const std::string& name : given->entries())
+      required.insert(given->named<Property>("property", name));
+    settings.required = {required.begin(), required.end()};
+  }
+  settings.sanitize = !timed && run.is_true("sanitize");
   const auto tolerance = [&](const char* name) {
     const Given* given = run.find(name);
     return given != nullptr ? given->number(given->single(), 0, 1e30) : 0;
@@ -255,6 +262,9 @@ Plan plan_run(const Request& request, Catalogue& catalogue, DeviceKind device, b
   Plan plan{.settings = read_settings(request.run, device, timed), .notices = request.notices};
   add_jobs(request, catalogue, device, find_provider, plan);
   if (timed) settle_hidden_size(request, plan);
+  if (timed && request.run.is_true("sanitize"))
+    plan.notices.push_back(request.run.find("sanitize")->origin +
+                           " has no effect: only `gpubench check` has it");
   // Their references and solutions may wait for the GPU or use the default stream, which a graph forbids.
   if (request.run.find("timer") == nullptr && plan.settings.timer == Timer::graph &&
       std::ranges::any_of(plan.jobs, [](const Job& job) { return job.op->info().is_problem_file; }))

@@ -11,7 +11,9 @@ namespace gpubench {
 
 void CheckResult::merge(const CheckResult& later) {
   if (later.accuracy) gpubench::merge(accuracy ? *accuracy : accuracy.emplace(), *later.accuracy);
-  if (passed()) fault = later.fault;
+  if (!passed()) return;
+  fault = later.fault;
+  failure = later.failure;
 }
 
 bool Checker::choose_inputs(const std::string& name) {
@@ -30,25 +32,54 @@ void Checker::fill(int slots) {
 
 void Checker::refill() { oracle_.fill(memory_.slots(memory_.slot_count())); }
 
-void Checker::launch_once(const Launcher& launcher, bool when_idle) {
+void Checker::bind_first_slot(const Launcher& launcher) {
   const Stream stream = memory_.device().stream();
-  memory_.paint_outputs(1);
-  if (launcher.poison_free_memory) launcher.poison_free_memory();
   if (launcher.bind) launcher.bind(memory_.tensors(0), stream);
   if (launcher.uses_up_state()) launcher.restore(memory_.tensors(0), stream);
-  if (when_idle) memory_.device().synchronize();
-  launcher.launch(memory_.tensors(0), stream);
 }
 
-std::optional<std::string> Checker::input_damage(int slots, bool may_change) {
+void Checker::launch_once(const Launcher& launcher, bool when_idle) {
+  memory_.paint_outputs(1);
+  if (launcher.poison_free_memory) launcher.poison_free_memory();
+  bind_first_slot(launcher);
+  if (when_idle) memory_.device().synchronize();
+  launcher.launch(memory_.tensors(0), memory_.device().stream());
+}
+
+std::function<void()> Checker::ready_launch(const Launcher& launcher) {
+  fill(1);
+  slots_filled_ = 0;
+  memory_.paint_outputs(1);
+  bind_first_slot(launcher);
+  memory_.device().synchronize();
+  return [this, &launcher] { launcher.launch(memory_.tensors(0), memory_.device().stream()); };
+}
+
+void Checker::note_launch() {
+  if (memory_.problem().works_in_place()) slots_filled_ = 0;
+}
+
+std::optional<Accuracy> Checker::grade_first_slot() {
+  std::optional<Accuracy> accuracy;
+  as_oracle_([&] { accuracy = oracle_.grade(memory_.slots(1)); });
+  return accuracy;
+}
+
+CheckResult Checker::guard_damage(int slots, bool of_outputs) const {
+  return {.fault = memory_.guard_damage(slots, of_outputs).value_or(""), .failure = FailureKind::bounds};
+}
+
+CheckResult Checker::input_damage(int slots, bool may_change) {
   const std::vector<TensorSpec>& inputs = memory_.problem().inputs;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (may_change || inputs[i].role == Role::in_place) continue;
     if (const std::int64_t changed = oracle_.changed_elements(memory_.slots(slots), i); changed > 0)
-      return fmt::format("it changed {} of its input {}; a provider that means to must declare in_place",
-                         counted(changed, "element"), inputs[i].name);
+      return {.fault =
+                  fmt::format("it changed {} of its input {}; a provider that means to must declare in_place",
+                              counted(changed, "element"), inputs[i].name),
+              .failure = FailureKind::changed_input};
   }
-  return memory_.guard_damage(slots, false);
+  return guard_damage(slots, false);
 }
 
 // `slots_filled` is how many slots had their inputs before the launches.
@@ -60,11 +91,11 @@ CheckResult Checker::inspect(const Launcher& launcher, int slots, int slots_fill
   CheckResult result;
   as_oracle_([&] { result.accuracy = oracle_.grade(memory_.slots(slots)); });
   // Damage comes first, because a built-in reference is computed from what is now in the inputs.
-  std::optional<std::string> damage = input_damage(slots, launcher.in_place);
-  if (!damage) damage = memory_.guard_damage(slots, true);
-  if (damage) {
+  CheckResult damage = input_damage(slots, launcher.in_place);
+  if (damage.passed()) damage = guard_damage(slots, true);
+  if (!damage.passed()) {
     if (result.accuracy) result.accuracy->grade = Grade::wrong;
-    result.fault = *damage;
+    result.merge(damage);
     return result;
   }
   if (result.accuracy && result.accuracy->grade > needed_) result.fault = diagnose(*result.accuracy);
@@ -113,13 +144,18 @@ CheckResult Checker::check_late_inputs(const Launcher& launcher) {
   });
   const bool outlasted = memory_.device().others_outlast_stream();
   CheckResult result = inspect(launcher, 1, 1);
-  if (result.passed() && outlasted && always_outlasts_stream(launcher))
+  if (result.passed() && outlasted && always_outlasts_stream(launcher)) {
     result.fault = "its work is not ordered on the stream that it was given: it goes on after that is idle";
+    result.failure = FailureKind::stream;
+    return result;
+  }
   if (result.passed() || (result.accuracy && result.accuracy->grade != Grade::wrong)) return result;
-  result.fault =
-      (check_launch(launcher).passed() ? "its work is not ordered on the stream that it was given: "
-                                       : "right at first, but not on new contents at the same addresses: ") +
-      result.fault;
+  const bool right_when_idle = check_launch(launcher).passed();
+  result.fault = (right_when_idle ? "its work is not ordered on the stream that it was given: "
+                                  : "right at first, but not on new contents at the same addresses: ") +
+                 result.fault;
+  if (result.failure == FailureKind::values)
+    result.failure = right_when_idle ? FailureKind::stream : FailureKind::stale;
   return result;
 }
 
@@ -141,7 +177,8 @@ void Checker::bind_slots(const Launcher& launcher) {
 }
 
 void Checker::note_timing_done() {
-  if (memory_.problem().works_in_place() || input_damage(memory_.slot_count(), false)) slots_filled_ = 0;
+  if (memory_.problem().works_in_place() || !input_damage(memory_.slot_count(), false).passed())
+    slots_filled_ = 0;
 }
 
 CheckResult Checker::check_batch(const Launcher& launcher, Batch& batch) {
@@ -172,10 +209,11 @@ CheckResult Checker::check_no_gain(Batch& batch, double timed_us) {
     least_gain = std::min(least_gain, time_after(++disturbances_) / repeated_us);
   }
   if (least_gain <= kLeastGain) return {};
-  return {.fault =
-              fmt::format("it gains from what earlier launches left: on inputs and outputs that it has not "
-                          "seen, it takes {:.2f} times as long or more",
-                          least_gain)};
+  return {
+      .fault = fmt::format("it gains from what earlier launches left: on inputs and outputs that it has not "
+                           "seen, it takes {:.2f} times as long or more",
+                           least_gain),
+      .failure = FailureKind::stale};
 }
 
 }  // namespace gpubench

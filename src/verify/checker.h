@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "core/provider.h"
 #include "core/settings.h"
 #include "verify/case_memory.h"
@@ -12,10 +13,11 @@
 namespace gpubench {
 
 struct CheckResult {
-  std::optional<Accuracy> accuracy;         // empty if the op has no reference
-  std::string fault;                        // empty if the provider passed
-  std::vector<std::string> declined;        // hard cases that it does not support
-  std::vector<std::string> without_memory;  // hard cases that did not fit
+  std::optional<Accuracy> accuracy;           // empty if the op has no reference
+  std::string fault;                          // empty if the provider passed
+  FailureKind failure = FailureKind::values;  // of that fault
+  std::vector<std::string> declined;          // hard cases that it does not support
+  std::vector<std::string> without_memory;    // hard cases that did not fit
 
   bool passed() const { return fault.empty(); }
   void merge(const CheckResult& later);
@@ -42,6 +44,15 @@ class Checker {
   // Launches on inputs that end where mapped memory ends. A read beyond one kills the process or the device.
   void launch_at_fence(const Launcher& launcher, std::int64_t alignment);
 
+  // Makes the first slot ready for one launch that is not checked, and gives the call that enqueues it.
+  std::function<void()> ready_launch(const Launcher& launcher);
+
+  // Says that the first slot now holds the results of a launch made elsewhere.
+  void note_launch();
+
+  // Grades what is in the first slot, and zeroes the elements that the op leaves unspecified.
+  std::optional<Accuracy> grade_first_slot();
+
   // Gives the first slots their inputs, unless they still have them.
   void fill(int slots);
 
@@ -60,9 +71,11 @@ class Checker {
   CheckResult check_no_gain(Batch& batch, double timed_us);
 
  private:
+  void bind_first_slot(const Launcher& launcher);
   void launch_once(const Launcher& launcher, bool when_idle);
   void observe_random_launches(const Launcher& launcher);
-  std::optional<std::string> input_damage(int slots, bool may_change);
+  CheckResult input_damage(int slots, bool may_change);
+  CheckResult guard_damage(int slots, bool of_outputs) const;
   bool always_outlasts_stream(const Launcher& launcher);
   CheckResult inspect(const Launcher& launcher, int slots, int slots_filled);
 

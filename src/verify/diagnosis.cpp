@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace gpubench {
 namespace {
@@ -49,16 +50,32 @@ std::string column_pattern(const Failures& failures) {
                       failures.row_count > 1 ? "column" : "element");
 }
 
-// Inputs are taken to have both signs, and sizes round 1. The bounds are true in any case.
+// Whether the failures keep to so small a part of the whole input's range that this says something.
+bool narrows(Bounds<double> clue, Bounds<double> whole, std::int64_t failures) {
+  const double kept = std::min(clue.highest, whole.highest) - std::max(clue.lowest, whole.lowest);
+  const double range = whole.highest - whole.lowest;
+  if (std::isinf(range)) return clue.lowest > whole.lowest || clue.highest < whole.highest;
+  return kept < 0.75 * range && is_no_accident(kept / range, failures);
+}
+
+// Without the whole input's bounds, it is taken to have both signs, and sizes round 1.
 std::string value_pattern(const std::string& name, const InputBounds& input, std::int64_t failures) {
-  const auto& [value, size] = input;
+  constexpr double kAny = std::numeric_limits<double>::infinity();
+  const Bounds<double> value = input.value;
+  const Bounds<double> size = input.size;
+  const ValueBounds whole = input.whole.value_or(ValueBounds{{-kAny, kAny}, {0, kAny}});
+  if (std::isinf(whole.size.lowest)) return "";
   if (value.lowest > value.highest) return fmt::format("only where {} is NaN", name);
   if (std::isinf(size.lowest)) return fmt::format("only where {} is not finite", name);
   if (!is_no_accident(0.5, failures) || value.lowest == value.highest) return "";
-  if (value.highest < 0) return fmt::format("only where {} <= {:.4g}", name, value.highest);
-  if (value.lowest >= 1) return fmt::format("only where {} >= {:.4g}", name, value.lowest);
-  if (size.lowest >= 2) return fmt::format("only where |{}| >= {:.4g}", name, size.lowest);
-  if (size.highest < 0.1) return fmt::format("only where |{}| <= {:.4g}", name, size.highest);
+  if (value.highest < 0 && narrows({-kAny, value.highest}, whole.value, failures))
+    return fmt::format("only where {} <= {:.4g}", name, value.highest);
+  if (value.lowest >= 1 && narrows({value.lowest, kAny}, whole.value, failures))
+    return fmt::format("only where {} >= {:.4g}", name, value.lowest);
+  if (size.lowest >= 2 && narrows({size.lowest, kAny}, whole.size, failures))
+    return fmt::format("only where |{}| >= {:.4g}", name, size.lowest);
+  if (size.highest < 0.1 && narrows({0, size.highest}, whole.size, failures))
+    return fmt::format("only where |{}| <= {:.4g}", name, size.highest);
   return "";
 }
 
@@ -69,7 +86,8 @@ std::string describe(const Failures& failures) {
                                     column_pattern(failures), period_pattern(failures)};
   const Element& element = failures.ordinary;
   // Where most elements fail, the bounds are only those of the inputs.
-  for (std::size_t i = 0; i < failures.inputs.size() && failures.count < failures.judged / 4 * 3; ++i)
+  const std::size_t inputs = std::min(failures.inputs.size(), element.inputs.size());
+  for (std::size_t i = 0; i < inputs && failures.count < failures.judged / 4 * 3; ++i)
     parts.push_back(value_pattern(element.inputs[i].first, failures.inputs[i], failures.count));
   std::erase(parts, "");
   std::string text = to_text(element) + "; " + join(parts, ", ");

@@ -43,4 +43,8 @@ GuardDamage audit_guards(Device& device, const Frame& frame);
 // The two must have the same layout, and the same bits in their gaps.
 Difference difference_between(Device& device, const TensorView& tensor, const TensorView& baseline);
 
+// These take two tensors of one dtype and shape, with any strides. The first only enqueues.
+void copy_elements(Device& device, const TensorView& to, const TensorView& from);
+std::int64_t elements_with_other_bits(Device& device, const TensorView& one, const TensorView& other);
+
 }  // namespace gpubench

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "base/error.h"
 #include "core/random.h"
 #include "verify/frame.h"
 #include "verify/scan.h"
@@ -184,7 +185,67 @@ struct DifferenceScan {
   }
 };
 
+// Copies the elements of one tensor to another, or counts those that differ.
+struct PairScan {
+  struct Total {
+    std::int64_t differing = 0;
+
+    GPUBENCH_INLINE void merge(const Total& other) { differing += other.differing; }
+  };
+  struct Axis {
+    std::int64_t size;
+    std::int64_t to_bytes;
+    std::int64_t from_bytes;
+  };
+  static constexpr int kMostAxes = 16;
+
+  PairScan(const TensorView& target, const TensorView& source, bool only_compares)
+      : to(static_cast<char*>(target.data)),
+        from(static_cast<const char*>(source.data)),
+        bytes(size_of(target.dtype)),
+        compares(only_compares) {
+    for (std::size_t i = target.shape.size(); i-- > 0;) {
+      if (target.shape[i] == 1) continue;
+      if (axis_count == kMostAxes) throw Declined("a tensor has too many dimensions to copy");
+      axes[axis_count++] = {target.shape[i], target.strides[i] * bytes, source.strides[i] * bytes};
+    }
+  }
+
+  char* to;
+  const char* from;
+  int bytes;
+  bool compares;
+  Axis axes[kMostAxes] = {};
+  int axis_count = 0;
+
+  GPUBENCH_INLINE void operator()(std::int64_t index, Total& total) const {
+    char* target = to;
+    const char* source = from;
+    for (int i = 0; i < axis_count; index /= axes[i++].size) {
+      target += index % axes[i].size * axes[i].to_bytes;
+      source += index % axes[i].size * axes[i].from_bytes;
+    }
+    const int piece = bytes < 8 ? bytes : 8;
+    for (int at = 0; at < bytes; at += piece) {
+      const std::uint64_t bits = load_bits(source + at, piece);
+      if (!compares) {
+        store_bits(target + at, piece, bits);
+      } else if (!holds_bits(target + at, piece, bits)) {
+        return total.merge({1});
+      }
+    }
+  }
+};
+
 }  // namespace
+
+void copy_elements(Device& device, const TensorView& to, const TensorView& from) {
+  enqueue_scan(device, to.elements(), PairScan(to, from, false));
+}
+
+std::int64_t elements_with_other_bits(Device& device, const TensorView& one, const TensorView& other) {
+  return run_scan(device, one.elements(), PairScan(one, other, true)).differing;
+}
 
 void paint(Device& device, const Frame& frame, Stale stale) {
   FrameScan scan(frame, false);

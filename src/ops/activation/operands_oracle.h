@@ -55,6 +55,11 @@ class OperandsOracle : public ScanOracle {
     return true;
   }
 
+  // With experts, the counts say which rows there are.
+  std::optional<RowAxes> row_axes() override {
+    return rows_.experts == 0 ? std::optional(first_axes()) : std::nullopt;
+  }
+
  protected:
   std::int64_t scan_input(std::size_t input, const InputPass& pass) override {
     const std::string& name = problem().inputs[input].name;

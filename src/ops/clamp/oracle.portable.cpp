@@ -55,6 +55,8 @@ class ClampOracle : public ScanOracle {
     return grading.accuracy;
   }
 
+  std::optional<RowAxes> row_axes() override { return first_axes(); }
+
  private:
   std::int64_t scan_input(std::size_t /*input*/, const InputPass& pass) override {
     return scan_values(pass, PositionValues{info_of(problem().dtype).bits, values().distribution});

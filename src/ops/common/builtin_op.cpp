@@ -17,7 +17,13 @@ BuiltinOp::BuiltinOp(OpInfo info, Launcher (*fused)(const Problem&, const Device
 Prepared BuiltinOp::prepare(const std::string& provider, const Problem& problem, Device& device) const {
   const auto found = providers_.find(provider);
   if (found == providers_.end()) return Unsupported{"it has no " + info().name};
-  return found->second(problem, device);
+  for (const TensorSpec& input : problem.inputs) {
+    if (input.columns() > 1 && input.strides.back() != 1)
+      return Unsupported{"it needs a last stride of 1, which " + input.name + " lacks"};
+  }
+  Prepared prepared = found->second(problem, device);
+  if (auto* launcher = std::get_if<Launcher>(&prepared)) launcher->always_captures = true;
+  return prepared;
 }
 
 TensorSpec input_spec(const Case& point, std::string name, DType dtype, Shape shape, bool padded) {

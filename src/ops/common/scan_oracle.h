@@ -103,6 +103,12 @@ class ScanOracle : public Oracle {
     return {device_, slots, {settings_.accuracy, settings_.tolerance, set_ == kVariedSet}};
   }
 
+  // For an op in which every tensor's first dimension counts rows.
+  RowAxes first_axes() const {
+    return {std::vector<std::optional<int>>(problem_.inputs.size(), 0),
+            std::vector<std::optional<int>>(problem_.outputs.size(), 0)};
+  }
+
   Device& device() const { return device_; }
   InputValues values() const { return values_; }
   int input_set() const { return set_; }  // 0 for the given one

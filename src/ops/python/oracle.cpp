@@ -69,7 +69,7 @@ class PythonOracle : public Oracle {
     const JsonValue reply = document.root();
     if (!reply.find("doubt")) return std::nullopt;
     const std::optional<JsonValue> error = reply.find("relative_error");
-    return CheckResolution{error ? error->number() : INFINITY, reply["doubt"].text()};
+    return CheckResolution{error && error->is_number() ? error->number() : INFINITY, reply["doubt"].text()};
   }
 
   std::optional<RowAxes> row_axes() override {

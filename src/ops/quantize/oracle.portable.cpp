@@ -55,6 +55,15 @@ class QuantizeOracle : public activation::OperandsOracle {
     return grading.accuracy;
   }
 
+  // In the other layouts, the count of rows decides where a row's scales lie.
+  std::optional<RowAxes> row_axes() override {
+    const Storage storage(problem());
+    if (storage.quantization.layout != kernels::ScaleLayout::rows) return std::nullopt;
+    std::optional<RowAxes> axes = OperandsOracle::row_axes();
+    if (axes && storage.has_given()) axes->inputs.back().reset();
+    return axes;
+  }
+
  private:
   std::int64_t scan_input(std::size_t input, const InputPass& pass) override {
     const std::string& name = problem().inputs[input].name;
