@@ -44,12 +44,12 @@ std::string python_program(const Options& run) {
   return given->single();
 }
 
-WorkerEntry python_worker(const std::string& python) {
-  return executed_worker({python, "-c", kPythonBootstrap, python_package(), "serve"});
+std::vector<std::string> python_worker(const std::string& python) {
+  return {python, "-c", kPythonBootstrap, python_package(), "serve"};
 }
 
-WorkerEntry python_worker_with_judge(const std::string& python) {
-  return executed_worker({python, "-c", kPythonBootstrap, python_package(), "judge_and_serve"});
+std::vector<std::string> python_worker_with_judge(const std::string& python) {
+  return {python, "-c", kPythonBootstrap, python_package(), "judge_and_serve"};
 }
 
 Catalogue::Loader describing_loader(const std::string& python, bool examples) {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/catalogue.h"
-#include "run/worker.h"
 #include "sweep/options.h"
 
 namespace gpubench {
@@ -14,10 +13,11 @@ namespace gpubench {
 // From `--python`. Throws UsageError if that names no program.
 std::string python_program(const Options& run);
 
-WorkerEntry python_worker(const std::string& python);
+// These two give a command for executed_worker().
+std::vector<std::string> python_worker(const std::string& python);
 
 // For a run with a user's op. It imports PyTorch at once, and forks the process that will hold the truth.
-WorkerEntry python_worker_with_judge(const std::string& python);
+std::vector<std::string> python_worker_with_judge(const std::string& python);
 
 // Its ops can be planned, and are run by a Python worker. With `examples`, they have starters.
 Catalogue::Loader describing_loader(const std::string& python, bool examples);

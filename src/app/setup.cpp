@@ -26,6 +26,20 @@ std::string utc_now() {
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
 }
 
+// Empty unless an op or a provider needs Python.
+std::optional<std::vector<std::string>> python_worker_for(const std::vector<Job>& jobs, const Options& run) {
+  std::vector<ProviderSpec> seen;  // Each is asked once, since that reads its files.
+  const auto is_new_python = [&seen](const ProviderSpec& spec) {
+    return std::ranges::count(seen, spec) == 0 && needs_python(seen.emplace_back(spec));
+  };
+  const auto has_python = [&](const Job& job) { return std::ranges::any_of(job.providers, is_new_python); };
+  const std::string python = python_program(run);
+  if (std::ranges::any_of(jobs, [](const Job& job) { return !job.op->info().built_in(); }))
+    return python_worker_with_judge(python);
+  if (std::ranges::any_of(jobs, has_python) && find_program(python)) return python_worker(python);
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::shared_ptr<Catalogue> make_catalogue(Catalogue::Loader loader) {
@@ -64,19 +78,28 @@ ProviderSource find_provider(const Given& given, const std::string& text) {
   return {join(parts.files, "+") + parts.ending, false, kind == SourceKind::compiled};
 }
 
-WorkerEntry choose_worker(const std::vector<Job>& jobs, const Options& run) {
-  std::vector<ProviderSpec> seen;  // Each is asked once, since that reads its files.
-  const auto is_new_python = [&seen](const ProviderSpec& spec) {
-    return std::ranges::count(seen, spec) == 0 && needs_python(seen.emplace_back(spec));
-  };
-  const auto has_python = [&](const Job& job) { return std::ranges::any_of(job.providers, is_new_python); };
-  const std::string python = python_program(run);
-  if (std::ranges::any_of(jobs, [](const Job& job) { return !job.op->info().built_in(); }))
-    return python_worker_with_judge(python);
-  if (std::ranges::any_of(jobs, has_python) && find_program(python)) return python_worker(python);
+WorkerParts native_worker_parts() {
   const std::shared_ptr<Catalogue> catalogue = make_catalogue();
-  return forked_worker({open_device, catalogue,
-                        [catalogue](const ProviderSpec& spec) { return native_provider(spec, *catalogue); }});
+  return {open_device, catalogue,
+          [catalogue](const ProviderSpec& spec) { return native_provider(spec, *catalogue); }};
+}
+
+WorkerEntry choose_worker(const std::vector<Job>& jobs, const Options& run) {
+  const std::optional<std::vector<std::string>> python = python_worker_for(jobs, run);
+  return python ? executed_worker(*python) : forked_worker(native_worker_parts());
+}
+
+Sanitizer choose_sanitizer(const std::vector<Job>& jobs, const Options& run) {
+  const std::string named = environment(kSanitizerVariable);
+  const std::vector<std::string> usual = {"compute-sanitizer",
+                                          environment("CUDA_HOME") + "/bin/compute-sanitizer",
+                                          "/usr/local/cuda/bin/compute-sanitizer"};
+  const std::vector<std::string> native = {std::filesystem::read_symlink("/proc/self/exe"), kWorkerFlag};
+  for (const std::string& candidate : named.empty() ? usual : std::vector{named}) {
+    if (const std::optional<std::filesystem::path> program = find_program(candidate))
+      return {*program, python_worker_for(jobs, run).value_or(native)};
+  }
+  return {};
 }
 
 Results results_header(const Plan& plan, const Options& run, const std::vector<std::string>& words) {

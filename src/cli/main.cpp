@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "app/devices.h"
+#include "app/setup.h"
 #include "base/error.h"
 #include "cli/parse.h"
 
@@ -25,6 +26,8 @@ std::string overview(const std::vector<Command>& commands) {
 }
 
 int dispatch(const std::vector<std::string>& words) {
+  if (words.size() == 4 && words[1] == kWorkerFlag)
+    return run_worker({std::stoi(words[2]), std::stoi(words[3])}, native_worker_parts());
   const std::vector<Command> commands = {run_command(),     check_command(),   list_command(),
                                          compare_command(), history_command(), report_command(),
                                          merge_command(),   new_command(),     selftest_command()};

@@ -75,13 +75,18 @@ int execute(const Invocation& invocation, bool timed) {
   std::unique_ptr<WorkerProcess> waiting_worker;
   const auto catalogue = make_catalogue([&](const std::string& source) {
     if (!waiting_worker && !dry_run && find_program(python))
-      waiting_worker = std::make_unique<WorkerProcess>(python_worker_with_judge(python));
+      waiting_worker = std::make_unique<WorkerProcess>(executed_worker(python_worker_with_judge(python)));
     return describing_loader(python, false)(source);
   });
   const std::vector<DeviceId> devices = choose_devices(request.run);
   Plan plan = plan_run(request, *catalogue, kind_of(devices), timed, find_provider);
   const std::vector<Target> targets =
       choose_targets(request.run, Format::table, input_files(request, plan.jobs));
+  if (plan.settings.sanitize && kind_of(devices) == DeviceKind::host &&
+      environment(kSanitizerVariable).empty()) {
+    plan.notices.emplace_back("--sanitize has no effect: compute-sanitizer needs a CUDA device");
+    plan.settings.sanitize = false;
+  }
   const bool require_all = request.run.is_true("require-all");
   SweepRun run{.header = results_header(plan, request.run, invocation.words),
                .worker = choose_worker(plan.jobs, request.run),
@@ -97,6 +102,7 @@ int execute(const Invocation& invocation, bool timed) {
     notice(timed ? "this machine has no NVIDIA driver, so these are CPU timings"
                  : "this machine has no NVIDIA driver, so this checks the CPU providers");
   }
+  if (plan.settings.sanitize) run.sanitizer = choose_sanitizer(plan.jobs, request.run);
   run.jobs = std::move(plan.jobs);
   run.devices = devices.empty() ? all_cuda_devices() : devices;
   ProgressLine progress(run.jobs);
@@ -113,6 +119,10 @@ int execute(const Invocation& invocation, bool timed) {
     return kSignalBase + outcome.signal;
   }
   if (const std::optional<std::string> error = op_error_of(outcome.results)) throw UsageError(*error);
+  if (plan.settings.sanitize) {
+    if (const std::size_t rows = count_unsanitized(outcome.results.rows); rows > 0)
+      notice(fmt::format("compute-sanitizer could not check {}; the warnings say why", counted(rows, "row")));
+  }
   const std::optional<std::string> failure = failure_of(outcome.results, require_all);
   if (failure) notice(*failure);
   return failure ? kFailed : kDone;

@@ -95,17 +95,20 @@ SweepOutcome run_sweep(const SweepRun& run) {
     ++jobs_done;
     if (run.progressed) run.progressed(jobs_done);
   };
+  const auto interrupted = [] { return caught_signal != 0; };
   std::vector<std::string> failures;
   try {
-    supervise({run.jobs, run.devices, results.settings, run.worker, started, finished,
-               [] { return caught_signal != 0; }, run.waiting_worker});
+    supervise({run.jobs, run.devices, results.settings, run.worker, started, finished, interrupted,
+               run.waiting_worker});
+    if (results.settings.sanitize)
+      sanitize(run.sanitizer, run.jobs, run.devices.front(), results.settings, interrupted, rows_of_job);
   } catch (const MachineError& error) {
     failures.emplace_back(error.what());
   }
   if (run.stopped) run.stopped();
 
   for (std::vector<Row>& rows : rows_of_job) std::ranges::move(rows, std::back_inserter(results.rows));
-  results.complete = jobs_done == run.jobs.size();
+  results.complete = jobs_done == run.jobs.size() && !(results.settings.sanitize && interrupted());
   // A run that measured nothing must not cost the user an earlier file.
   if ((results.complete || jobs_done > 0) && !only_op_errors(results)) {
     write_results(run.destinations, results, journal, failures);

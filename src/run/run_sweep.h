@@ -7,6 +7,7 @@
 
 #include "base/output.h"
 #include "results/result.h"
+#include "run/sanitizing.h"
 #include "run/worker_process.h"
 
 namespace gpubench {
@@ -28,6 +29,7 @@ struct SweepRun {
   std::function<void(std::size_t jobs_done)> progressed;     // optional
   std::function<void()> stopped;                             // optional; before any output is written
   std::unique_ptr<WorkerProcess>* waiting_worker = nullptr;  // optional; taken in place of the first new one
+  Sanitizer sanitizer;                                       // for settings that ask for it
 };
 
 struct SweepOutcome {

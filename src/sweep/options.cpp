@@ -78,7 +78,7 @@ const std::vector<OptionInfo>& option_table() {
       {"require", "", list, run, "A,B",
        "Properties without which a row is wrong: deterministic, batch_invariant, any_strides, own_kernels"},
       {"sanitize", "", flag, run, "",
-       "Also run the small cases under compute-sanitizer's racecheck and initcheck"},
+       "With `check`, also run the small cases under compute-sanitizer's racecheck and initcheck"},
       {"require-all", "", flag, run, "", "Fail if a row is skipped or unsupported"},
       {"timeout", "", one, run, "SECONDS",
        "For one step of a provider; compiling gets ten times as long (60)"},
