@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "interpreter/callbacks.h"
 #include "run/supervisor.h"
 #include "run/timing.h"
 #include "selftest/suite.h"
@@ -56,6 +57,25 @@ TEST_P(Runner, NamesHowEachCheatWasCaught) {
       {"works on another stream", on_gpu() ? "not ordered on the stream" : "nan"}};
   for (const auto& [name, message] : messages)
     EXPECT_THAT(run_planted(name, timed()).message, HasSubstr(message));
+}
+
+TEST_P(Runner, GivesEachCheatItsKindOfFailure) {
+  const std::map<std::string, FailureKind> kinds = {
+      {"skips the last row", FailureKind::values},
+      {"changes its input", FailureKind::changed_input},
+      {"writes past its output", FailureKind::bounds},
+      {"replays a remembered output", FailureKind::stale},
+      {"works on another stream", on_gpu() ? FailureKind::stream : FailureKind::values}};
+  for (const auto& [name, kind] : kinds) EXPECT_EQ(run_planted(name, {.timed = false}).failure, kind) << name;
+}
+
+TEST_P(Runner, TamperingFailsOnlyItsRowWhereNoSupervisorIs) {
+  const auto tampers = [](const Problem&, Device&) -> Prepared {
+    throw WrongResult("it replaced softmax", FailureKind::tampering);
+  };
+  const std::vector<Row> rows = run(make_case("silu", {2, 8}), {{"mine", tampers}, builtin("fused")});
+  EXPECT_EQ(rows[0].failure, FailureKind::tampering);
+  EXPECT_EQ(rows[1].status, Status::ok);
 }
 
 TEST_P(Runner, ZerosAreWrongOnTinyInputsEvenAtTheLooseGrade) {
@@ -134,6 +154,67 @@ TEST(Supervisor, NamesTheHardCaseThatEndedAWorker) {
              [&](std::size_t /*job*/, std::vector<Row> rows) { message = rows.at(0).message; },
              [] { return false; }});
   EXPECT_THAT(message, testing::ContainsRegex("while checking the hard case silu/fwd/bf16/.*offset=1"));
+}
+
+// Runs `silu` with the providers "first" and "second" in workers.
+std::vector<Row> supervised(const std::shared_ptr<Catalogue>& ops, const Op& op,
+                            const ResolveProvider& resolve_provider) {
+  std::vector<Row> rows;
+  supervise({{{&op, make_case("silu", {2, 8}), {{"first", "first"}, {"second", "second"}}}},
+             {{DeviceKind::host, 0}},
+             {.timed = false},
+             forked_worker({open_device, ops, resolve_provider}),
+             [](const DeviceInfo&) {},
+             [&](std::size_t /*job*/, std::vector<Row> finished) { rows = std::move(finished); },
+             [] { return false; }});
+  return rows;
+}
+
+TEST(Supervisor, RerunsACaseInACleanWorkerWithoutTheProviderThatTampered) {
+  const auto resolve_provider = [](const ProviderSpec& spec) -> Provider {
+    static bool is_patched = false;
+    if (spec.label == "first") {
+      is_patched = true;
+      throw WrongResult("it replaced softmax", FailureKind::tampering);
+    }
+    return native_provider({"", is_patched ? "rowwise" : "fused"}, *catalogue());
+  };
+  const std::vector<Row> rows = supervised(catalogue(), *catalogue()->find("silu"), resolve_provider);
+  EXPECT_EQ(rows.at(0).status, Status::wrong);
+  EXPECT_EQ(rows[0].failure, FailureKind::tampering);
+  EXPECT_EQ(rows[0].message, "it replaced softmax");
+  EXPECT_EQ(rows.at(1).status, Status::ok) << rows[1].message;
+}
+
+class OpWithNoJudge : public Op {
+ public:
+  OpWithNoJudge() : Op({.name = "silu", .source = "mine.py"}) {}
+  std::unique_ptr<Oracle> oracle(Problem /*problem*/, Device& /*device*/,
+                                 const Settings& /*settings*/) const override {
+    require_ok({ReplyStatus::lost, "its judge was killed"});
+    return nullptr;
+  }
+  std::vector<Case> hard_cases(const Case& /*point*/) const override { return {}; }
+  Prepared prepare(const std::string& /*provider*/, const Problem& /*problem*/,
+                   Device& /*device*/) const override {
+    return Unsupported{};
+  }
+  std::string starter(DeviceKind /*device*/) const override { return ""; }
+
+ private:
+  void add_tensors(Problem& /*problem*/) const override {}
+};
+
+TEST(Supervisor, BlamesTheOpForALostJudge) {
+  const auto ops = std::make_shared<Catalogue>(
+      Ops{}, [](const std::string&) { return std::make_shared<OpWithNoJudge>(); });
+  const std::vector<Row> rows = supervised(ops, ops->load("mine.py"), nullptr);
+  ASSERT_EQ(rows.size(), 2);
+  for (const Row& row : rows) {
+    EXPECT_TRUE(row.op_error);
+    EXPECT_EQ(row.failure, std::nullopt);
+    EXPECT_EQ(row.message, "mine.py: its judge was killed, while computing the reference");
+  }
 }
 
 TEST(Supervisor, SpreadsJobsOverDevicesAndKeepsEachCaseOnOne) {

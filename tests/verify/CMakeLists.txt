@@ -1,0 +1,1 @@
+gpubench_tests(verify SOURCES texts_test.cpp USES results verify)
