@@ -14,6 +14,7 @@ Observation KernelWatch::watch(PendingRow& row, Checker& checker, const Settings
     const std::optional<std::string> failure = row.look([&] {
       try {
         kernels = witness();
+        device_.synchronize();  // A capture does not hold back work on other streams.
       } catch (const MachineError& error) {
         obstacle = error.what();
       }

@@ -3,12 +3,20 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
+#include <cstring>
 
 namespace gpubench {
 namespace {
 
 bool is_required(Property property, const Settings& settings) {
   return std::ranges::count(settings.required, property) > 0;
+}
+
+// These are the words with which a worker ends after a failed assert(), on the host or in a kernel.
+bool is_assertion(const std::string& cause) {
+  return cause.find(strsignal(SIGABRT)) != std::string::npos ||
+         cause.find("cudaErrorAssert") != std::string::npos;
 }
 
 }  // namespace
@@ -39,8 +47,11 @@ void try_properties(PendingRow& row, Trials& trials, Oracle& oracle, const Setti
       observation.seen = "the op draws random numbers";
     } else if (row.fatal_trials.contains(property)) {
       observation.seen = row.fatal_trials.at(property);
-      // A crash is no way to decline a layout, but it says nothing of a row's bits.
-      if (property == Property::any_strides) observation.holds = false;
+      // An assertion declines a layout, and any other crash misreads it. Neither says anything of a row's
+      // bits.
+      if (property == Property::any_strides)
+        observation =
+            is_assertion(observation.seen) ? Observation{true} : Observation{false, observation.seen};
     } else {
       row.attempt(step, [&] {
         try {

@@ -47,7 +47,7 @@ void Checker::launch_once(const Launcher& launcher, bool when_idle) {
 }
 
 std::function<void()> Checker::ready_launch(const Launcher& launcher) {
-  fill(1);
+  as_oracle_([&] { fill(1); });  // Each launch of a series then has the whole timeout.
   slots_filled_ = 0;
   memory_.paint_outputs(1);
   bind_first_slot(launcher);

@@ -3,6 +3,7 @@
 
 #include <gpubench/plugin.h>
 
+#include <csignal>
 #include <cstdlib>
 
 #ifdef __CUDACC__
@@ -13,7 +14,7 @@
 #define LAUNCH(stream)
 #endif
 
-enum Quirk { none, wavers, minds_rows, ignores_stride, declines_others, aborts_on_others };
+enum Quirk { none, wavers, minds_rows, ignores_stride, declines_others, aborts_on_others, faults_on_others };
 
 KERNEL void relu2(const float* x, float* out, int64_t rows, int64_t d, int64_t stride, float factor) {
   for (int64_t i = 0; i < rows * d; ++i) {
@@ -30,6 +31,7 @@ GpubenchResult gpubench_launch(const GpubenchCall* call) {
   const bool is_other = rows == 1 || stride != d;
   if (QUIRK == declines_others && is_other) return {GPUBENCH_DECLINED, "it takes one layout"};
   if (QUIRK == aborts_on_others && is_other) std::abort();
+  if (QUIRK == faults_on_others && is_other) std::raise(SIGSEGV);
   const bool is_nudged = QUIRK == wavers ? ++calls % 5 == 0 : QUIRK == minds_rows && rows == 1;
   relu2 LAUNCH(call->stream)(static_cast<float*>(call->inputs[0].data),
                              static_cast<float*>(call->outputs[0].data), rows, d,

@@ -1,6 +1,7 @@
 """Properties, `--require` and the names of kernels."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -67,8 +68,7 @@ def quirky(cli, *quirks):
 
 def test_check_shows_the_properties_and_a_plain_run_measures_none(cli):
     table = cli.run("check", *RELU2, "--device", "host", "-o", "checked.json")
-    assert "deterministic" in table
-    assert table.count("yes  ") >= 4
+    assert re.search(r"deterministic +batch invariant +any strides\n.* fused .* yes +yes +yes\n", table)
     results = json.loads(cli.read("checked.json"))
     assert [row["properties"] for row in results["results"]] == [dict.fromkeys(TRIED, True)] * 2
     assert all("properties" not in row for row in cli.rows(*RELU2, *QUICK).values())
@@ -101,12 +101,12 @@ def test_declining_or_crashing_on_fewer_rows_leaves_the_row_right_with_a_warning
         assert cause in row["warnings"][0]
 
 
-def test_declining_other_strides_counts_as_handling_them_and_crashing_does_not(cli):
-    providers = quirky(cli, "declines_others", "aborts_on_others")
+def test_declining_or_asserting_is_no_misreading_of_strides_but_a_fault_is(cli):
+    providers = quirky(cli, "declines_others", "aborts_on_others", "faults_on_others")
     rows = cli.rows(*RELU2, *QUICK, "--require", "any_strides", *providers, status=1)
-    assert rows["declines_others"]["properties"] == {"any_strides": True}
-    assert rows["aborts_on_others"]["failure"] == "property"
-    assert "while running on other strides" in rows["aborts_on_others"]["message"]
+    assert [row["properties"]["any_strides"] for row in rows.values()] == [True, True, False]
+    assert rows["faults_on_others"]["failure"] == "property"
+    assert "while running on other strides" in rows["faults_on_others"]["message"]
 
 
 def test_an_unknown_property_is_refused(cli):
