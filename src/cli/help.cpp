@@ -20,7 +20,7 @@ const std::vector<FlagGroup>& flag_groups() {
       {"What to run", {"op", "providers", "baseline", "sizes", "tokens", "shape", "dtype", "mode", "param"}},
       {"Cases from a file", {"preset", "config", "model", "tp", "trace", "trace-bins", "workload"}},
       {"How the inputs lie, and what they hold", {"layout", "row-pad", "offset", "inputs", "seed"}},
-      {"Is it right?", {"check", "accuracy", "rtol", "atol", "require-all"}},
+      {"Is it right?", {"check", "accuracy", "rtol", "atol", "require", "sanitize", "require-all"}},
       {"How it is timed", {"timer", "cache", "context", "hidden", "spacer", "warmup", "iters", "budget"}},
       {"Why is it slow?", {"explain", "probe"}},
       {"Building your providers", {"include", "define", "compiler-flag", "tune", "python"}},
