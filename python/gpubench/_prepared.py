@@ -31,6 +31,7 @@ class _Slot:
     outputs: list[Tensor]
     # Each slot keeps its own until its next launch, so they rotate, and are as cold as the engine's.
     returned: Any = FILLED
+    is_unread: bool = False  # Python has launched it since its results were last read.
     forward: tuple[Tensors, Tensors, Tensors] | None = None
     # What that forward pass keeps for its backward pass, and a copy of each.
     saved: list[tuple[Tensor, Tensor]] = field(default_factory=list)
@@ -124,7 +125,7 @@ class Prepared:
 
     def launch(self, addresses: Addresses) -> None:
         slot = self._slot(addresses)
-        slot.returned = FILLED
+        slot.returned, slot.is_unread = FILLED, True
         begin_call()
         with on_stream(self._problem.stream):
             if not self._autograd:
@@ -196,11 +197,12 @@ class Prepared:
         if found != wanted:
             raise TypeError(f"it returned {found}, and the op's outputs are {wanted}")
         for value, target in zip(returned, targets, strict=True):
-            if value.data_ptr() in self._poisoned and _is_poison(value):
+            if slot.is_unread and value.data_ptr() in self._poisoned and _is_poison(value):
                 raise WrongResultError(
                     "it returned the tensor of an earlier call, and did not write it again", "stale"
                 )
             bits_of(target).copy_(bits_of(value))
+        slot.is_unread = False
         # A tensor that a later launch does not write again must not pass, even if it looks for a number.
         ours = {tensor.untyped_storage().data_ptr() for tensor in slot.inputs + slot.outputs}
         for value in returned if problem.poisons_results else []:

@@ -235,7 +235,7 @@ def test_a_crash_costs_one_row_and_the_reference_does_not_run_for_each_provider(
         ("def reference(x:\n", "op.py:4", "SyntaxError"),
         ("", "op.py:1", "no function `reference`"),
         ("def reference(x):\n    raise KeyError('planted')\n", "op.py:5", "planted"),
-        ("def reference(x):\n    return x + torch.rand_like(x)\n", "op.py:5", "deterministic"),
+        ("import random\ndef reference(x):\n    return x + random.random()\n", "op.py:5", "deterministic"),
         ("import os\ndef reference(x):\n    os.abort()\n", "op.py", "while computing the reference"),
     ],
 )

@@ -89,9 +89,14 @@ def read(*, with_compiler: bool) -> Settings:
         with contextlib.suppress(RuntimeError):  # An older flag raises once a newer one contradicts it.
             settings["torch", name] = getter()
     for module in filter(sys.modules.__contains__, _COMPILER_CONFIGS if with_compiler else ()):
-        for name in sys.modules[module]._config:
-            if isinstance(value := getattr(sys.modules[module], name, ()), bool | int | float | str | None):
-                settings[module, name] = value
+        config = sys.modules[module]
+        for name, entry in config._config.items():
+            # Reading a deprecated one gives a warning, and an alias is read under its other name.
+            if not (getattr(entry, "deprecated", False) or entry.alias):
+                value = getattr(config, name, ())
+                settings |= (
+                    {(module, name): value} if isinstance(value, bool | int | float | str | None) else {}
+                )
     return settings
 
 
@@ -118,11 +123,7 @@ def _initial(key: tuple[str, str], present: Any) -> Any:
         return None if kind == "environment" else present
     entry = sys.modules[kind]._config[name]
     from_environment = (entry.env_value_default, entry.env_value_force)
-    return (
-        present
-        if entry.alias or any(isinstance(item, bool | str) for item in from_environment)
-        else entry.default
-    )
+    return present if any(isinstance(item, bool | str) for item in from_environment) else entry.default
 
 
 def write(settings: Settings) -> None:
