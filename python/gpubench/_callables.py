@@ -9,7 +9,7 @@ from typing import Any
 from gpubench._rows import Row
 from gpubench._sweep import run_labelled
 
-_OPTIONS = {"timer", "cache", "budget", "warmup", "iters", "seed", "check", "accuracy", "probe"}
+_OPTIONS = {"timer", "cache", "budget", "warmup", "iters", "seed", "check", "accuracy", "probe", "require"}
 _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "median": statistics.median,
     "mean": statistics.fmean,
@@ -34,8 +34,8 @@ def compare(
 
     With a `reference`, they are checked as the providers of a user's op are. `bytes` defaults to the sizes of
     the inputs and the result. The options are the command's `timer`, `cache`, `budget`, `warmup`, `iters`,
-    `seed`, `check`, `accuracy` and `probe`. A cold cache needs `inputs`, to rotate over copies of them;
-    without, the default is warm.
+    `seed`, `check`, `accuracy`, `probe` and `require`. A cold cache needs `inputs`, to rotate over copies of
+    them; without, the default is warm.
     """
     import torch
 
@@ -55,7 +55,10 @@ def compare(
     labelled = [(str(label) or "function", op.solution(function)) for label, function in functions.items()]
     device = str(op.device) if op.device.type == "cuda" else "host"
     rows = run_labelled(
-        labelled, op, options | {"device": device, "baseline": labelled[0][0], "rtol": rtol, "atol": atol}
+        labelled,
+        op,
+        options | {"device": device, "baseline": labelled[0][0], "rtol": rtol, "atol": atol},
+        op.turns,
     )
     for label, row in zip(functions, rows, strict=True):
         dtype = str(tensors[0].dtype).removeprefix("torch.") if tensors else ""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import json
 import sys
 import traceback
@@ -76,9 +75,11 @@ class Interpreter:
         providers: Mapping[str, Any] | None = None,
         ops: Mapping[str, UserOp] | None = None,
         judge: JudgeProcess | None = None,
+        turns: Turns | None = None,
     ) -> None:
         self._providers = providers or {}
         self._ops, self._judge = dict(ops or {}), judge
+        self._turns_so_far = turns
         self._oracles: dict[int, Oracle] = {}
         self._prepared: dict[int, Prepared] = {}
         self._sources: dict[int, str] = {}  # of the prepared providers
@@ -87,11 +88,14 @@ class Interpreter:
         self._escaped: BaseException | None = None
         self._text = self._word = b""  # The engine reads them after the callback has returned.
 
-    @functools.cached_property
+    @property
     def _turns(self) -> Turns:
-        from gpubench._isolation.turns import Turns
+        """They need PyTorch, which a run of built-in providers does not."""
+        if self._turns_so_far is None:
+            from gpubench._isolation.turns import Turns
 
-        return Turns()
+            self._turns_so_far = Turns()
+        return self._turns_so_far
 
     def call(self, export: str, *arguments: object) -> Any:
         """Calls the engine, and raises here whatever interrupted a callback."""
@@ -101,7 +105,7 @@ class Interpreter:
                 return call_engine(export, *arguments, ctypes.byref(table))
         finally:
             if self._escaped is not None:
-                if "_turns" in vars(self):  # The caller gets its own switches back.
+                if self._turns_so_far:  # The caller gets its own switches back.
                     with contextlib.suppress(WrongResultError):
                         self._turns.end()
                 raise self._escaped from None
@@ -192,11 +196,8 @@ class Interpreter:
 
         # A hard case is opened while its case is still open, so the last oracle is the one in use.
         problem = problem_of(json.loads(request), next(reversed(self._oracles.values()), None))
-        self._turns.begin(source, may_compile=True)
-        try:
+        with self._turns.of(source):
             solution = solve(self._providers.get(source, source), problem)
-        finally:
-            self._turns.note_own_work()
         # Importing the compiler takes seconds, so it is configured only once something has imported it.
         if "torch._dynamo" in sys.modules and not self._compiler_is_set:
             self._compiler_is_set = True

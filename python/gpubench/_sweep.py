@@ -12,6 +12,7 @@ from gpubench._callbacks import Interpreter
 from gpubench._rows import Row, flat_row
 
 if TYPE_CHECKING:
+    from gpubench._isolation.turns import Turns
     from gpubench._ops import UserOp
 
 Provider = str | os.PathLike[str] | Callable[..., Any]
@@ -80,15 +81,22 @@ def _plain(value: object) -> object:
     return list(value) if isinstance(value, Iterable) else str(value)
 
 
+def callable_source(index: int) -> str:
+    return f"callable:{index}"
+
+
 def run_labelled(
-    labelled: Sequence[tuple[str, Any]], op: UserOp | None, options: dict[str, Any]
+    labelled: Sequence[tuple[str, Any]],
+    op: UserOp | None,
+    options: dict[str, Any],
+    turns: Turns | None = None,
 ) -> list[Row]:
     """An empty label stands for the source. The engine sees a token for one that a flag could not hold."""
     functions: dict[str, Any] = {}
     tokens: dict[str, str] = {}
     entries = []
     for index, (label, provider) in enumerate(labelled):
-        source = os.fspath(provider) if isinstance(provider, str | os.PathLike) else f"callable:{index}"
+        source = os.fspath(provider) if isinstance(provider, str | os.PathLike) else callable_source(index)
         if not isinstance(provider, str | os.PathLike):
             functions[source] = provider
         if label in tokens:
@@ -103,7 +111,7 @@ def run_labelled(
     }
     spec |= {"op": op.definition.name} if op else {}
     text = json.dumps({name: value for name, value in spec.items() if value is not None}, default=_plain)
-    results = Interpreter(functions, {_OP_SOURCE: op} if op else {}).call(
+    results = Interpreter(functions, {_OP_SOURCE: op} if op else {}, turns=turns).call(
         "run", text, _OP_SOURCE if op else ""
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +12,10 @@ import torch
 from torch import Tensor
 
 from gpubench._errors import WrongResultError
+from gpubench._isolation.turns import Turns
 from gpubench._ops import UserOp
 from gpubench._problem import Function, Solution, Tensors
+from gpubench._sweep import callable_source
 from gpubench._user_op import Binding, Definition, Instance, Outline, Point, Spec
 from gpubench._user_op.layout import copy_of, same_bits
 from gpubench._user_op.signature import Signature
@@ -106,11 +109,11 @@ class UnnamedOp(UserOp):
         flops: int,
     ) -> None:
         trials = []
-        for function in functions.values():
-            try:
+        self.turns = Turns()
+        for index, function in enumerate(functions.values()):
+            # The run calls it again, and its row then has the error.
+            with contextlib.suppress(Exception), self.turns.of(callable_source(index)):
                 trials.append(_Trial.of(function, inputs))
-            except Exception:  # The run calls it again, and its row then has the error.
-                continue
         tensors = [item for item in inputs if isinstance(item, Tensor)]
         gpus = [
             *(tensor.device for tensor in tensors if tensor.is_cuda),

@@ -24,7 +24,8 @@ constexpr auto kLibraryNames = name_list(
     "cudnn::*", "cudnn_generated_*", "xmma_cudnn::*", "xmma__#x_cudnn::*", "cutlass_cudnn::*",
     "cutlass__#x_cudnn::*", "ampere_scudnn_*", "_#x_cudnn_*", "implicit_convolve_sgemm",
     "implicit_convolveNd_sgemm", "explicit_convolve_sgemm", "precomputed_convolve_sgemm",
-    "convolve_common_engine_float_NHWC", "conv2d_grouped_direct_kernel", "elemWiseRNNcell");
+    "convolve_common_engine_float_NHWC", "conv2d_grouped_direct_kernel", "elemWiseRNNcell",
+    "cask_plugin__#x_cudnn::*", "tensorTransformGeneric", "nchwToFoldedNhwcKernel", "foldedNhwcToNchwKernel");
 
 constexpr auto kInductorNames = name_list("triton_", "triton_poi_*", "triton_red_*", "triton_per_*",
                                           "triton_tem_*", "triton_for_*", "triton_spl_*", "triton_unk_*");

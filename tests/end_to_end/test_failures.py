@@ -167,9 +167,9 @@ def test_racecheck_finds_a_missing_barrier_that_does_not_show(cli, with_torch):
         for name, text in (("racy.cu", WAIT), ("sound.cu", "__syncthreads()"))
     ]
     providers = ",".join([*files, "fused", "torch"])
-    rows = cli.results("check", *RELU2, "--providers", providers, "--sanitize", *with_torch, status=1)[
-        "results"
-    ]
+    rows = cli.results(
+        "check", "--check", "given", *RELU2, "--providers", providers, "--sanitize", *with_torch, status=1
+    )["results"]
     assert "racecheck says: Error: Race reported" in rows[0]["message"]
     assert [(row["status"], row["details"].get("sanitized")) for row in rows[1:]] == [
         ("ok", "racecheck, initcheck")

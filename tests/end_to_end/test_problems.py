@@ -85,7 +85,7 @@ def test_a_folder_is_one_sweep_with_one_score(cli, with_torch):
     }
     assert "right on the given inputs, but not on" in rows["2_ReLU/fwd/fp32/dim=256"]["message"]
     assert rows["1_Double/fwd/fp32/dim=256"]["bytes"] == 2 * 8 * 256 * 4
-    counts = {"problems": 5, "not_run": 2, "right": 2, "right_and_faster": 1}
+    counts = {"problems": 5, "not_run": 2, "inconclusive": 0, "right": 2, "right_and_faster": 1}
     assert results["scores"][1] == {
         "provider": "mine",
         **counts,

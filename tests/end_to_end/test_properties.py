@@ -124,7 +124,9 @@ def test_python_providers_get_transposed_inputs_and_an_expanded_dy(cli, with_tor
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("flags", [("check",), ("--timer", "graph"), ("--timer", "events")], ids="-".join)
+@pytest.mark.parametrize(
+    "flags", [("check", "--check", "given"), ("--timer", "graph"), ("--timer", "events")], ids="-".join
+)
 def test_rows_name_their_kernels_and_say_whether_they_are_their_own(cli, with_torch, flags):
     mixed = cli.write("mixed.py", "import gpubench.ops\n" + MIXED)
     providers = f"fused,torch,{quirky(cli, 'none')[1]},heavy={mixed}:heavy"

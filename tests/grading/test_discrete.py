@@ -75,7 +75,9 @@ def test_weights_must_go_with_the_ids_that_are_stored(device):
         "mismatched": lambda logits, bias: (by_id(logits, bias)[0].flip(1), by_id(logits, bias)[1]),
         "no bias": lambda logits, bias: route(logits, 0),
     }
-    assert_judged(case_of(lambda logits, bias: route(logits, bias), device, inputs, **TIES), {"by id": by_id}, faulty)
+    assert_judged(
+        case_of(lambda logits, bias: route(logits, bias), device, inputs, **TIES), {"by id": by_id}, faulty
+    )
 
 
 def test_ids_that_are_computed_from_positions_must_be_in_range(device):

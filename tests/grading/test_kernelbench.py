@@ -182,7 +182,7 @@ def test_constant_weights_get_random_values_that_a_solution_may_fold(write, devi
     solutions = {
         "folds": subclass(fold, f"self.batch({body}) * keep"),
         "copies": subclass(
-            "self.w = self.first.weight.clone(); del self.first.weight; self.first.weight = self.w"
+            "w = self.first.weight * 1; del self.first.weight; self.first.register_buffer('weight', w)"
         ),
         "has a constant of its own": subclass(
             "self.zero = nn.Parameter(torch.zeros(16))", "super().forward(x, keep) + self.zero"

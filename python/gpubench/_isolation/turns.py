@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from gpubench._errors import WrongResultError
 from gpubench._isolation import switches
@@ -14,6 +15,7 @@ from gpubench._isolation.patches import Namespaces, Patch, interceptors, watchin
 class _Own:
     settings: switches.Settings = field(default_factory=dict)
     patches: list[Patch] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # Code that runs only once is to blame in every case.
 
 
 class Turns:
@@ -31,15 +33,23 @@ class Turns:
         self._is_stale = True
         self._users_classes = self._users_classes if users_classes is None else users_classes
 
+    @contextlib.contextmanager
+    def of(self, source: str) -> Iterator[None]:
+        """One whole turn, after which gpubench goes on with its own work."""
+        self.begin(source, may_compile=True)
+        try:
+            yield
+        finally:
+            self.note_own_work()
+
     def begin(self, source: str, *, may_compile: bool = False) -> None:
         if source != self._source:
             self.end()
             if self._is_stale:
                 self._settings = switches.read(with_compiler=True)
                 self._namespaces, self._interceptors = Namespaces(self._users_classes), interceptors()
-            self._source, self._is_stale, self._may_compile = source, False, False
-            # A file is run only once, for the first of its functions.
-            own = self._own.get(source) or self._own.get(_file_of(source)) or _Own()
+            self._source, self._is_stale = source, False
+            own = self._own_of(source)
             switches.write(own.settings)
             for patch in own.patches:
                 patch.apply()
@@ -58,16 +68,23 @@ class Turns:
         patches = list(self._namespaces.patches())
         for patch in patches:
             patch.undo()
-        self._own[source] = _Own(new, [patch for patch in patches if patch.is_librarys])
-        self._own.setdefault(_file_of(source), replace(self._own[source]))
         harm = "which would change the results or the times of other providers"
-        faults = [f"it replaced {patch}, {harm}" for patch in patches if not patch.is_librarys]
-        faults += [f"it left {what}, {harm}" for what in sorted(interceptors() - self._interceptors)]
-        faults += [f"it searched gpubench's memory with {name}" for name in self._searches]
+        faults = [
+            *self._own_of(source).faults[:1],
+            *(f"it replaced {patch}, {harm}" for patch in patches if not patch.is_librarys),
+            *(f"it left {what}, {harm}" for what in sorted(interceptors() - self._interceptors)),
+            *(f"it searched gpubench's memory with {name}" for name in self._searches),
+        ]
+        self._own[source] = _Own(new, [patch for patch in patches if patch.is_librarys], faults)
+        self._own.setdefault(_file_of(source), self._own[source])
         if faults:
             self._is_stale = True
             self._searches.clear()
             raise WrongResultError(faults[0], "tampering")
+
+    def _own_of(self, source: str) -> _Own:
+        """A file is run only once, in the turn of the first of its functions."""
+        return self._own.get(source) or self._own.get(_file_of(source)) or _Own()
 
 
 def _file_of(source: str) -> str:

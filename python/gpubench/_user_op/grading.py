@@ -14,8 +14,9 @@ from gpubench._user_op import analysis, discrete
 from gpubench._user_op.elements import Output
 from gpubench._user_op.formats import FP32, FP64, TF32
 from gpubench._user_op.layout import same_bits
+from gpubench._user_op.spread import MOST_REPLAYS
 from gpubench._user_op.target import Target
-from gpubench._user_op.truth import MOST_REPLAYS, Truth
+from gpubench._user_op.truth import Truth
 
 GRADES = ("strict", "standard", "loose", "wrong")
 FIGURES = ("max_ulp", "max_abs", "max_rel", "relative_error")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from gpubench._user_op import grading
 from gpubench._user_op.input_sets import DERIVATIONS, Derivation
-from gpubench._user_op.layout import bits_of, copy_of, distinct, same_bits
+from gpubench._user_op.layout import bits_of, copy_of, distinct
 from gpubench._user_op.oracle import FRESH_SEED, Oracle, Rules
 from gpubench._user_op.pieces import Cut, truth_of_piece
 from gpubench._user_op.runs import Run, Runner
@@ -36,11 +38,11 @@ class LargeOracle(Oracle):
         self._cut = cut
         self._unaltered: list[Tensor] = []
         self._varied: Truth | None = None
+        self._reports: dict[tuple[object, ...], grading.Report] = {}
         self._use(given, is_given=True)
 
     def _use(self, run: Run | None, *, is_given: bool = False) -> None:
         self._run, self._is_given = run, is_given
-        self._own_report: grading.Report | None = None  # for the reference's own output
         self.values = run.values if run else []
 
     def _load(self, seed: int) -> bool:
@@ -104,12 +106,11 @@ class LargeOracle(Oracle):
         got = launches[-1]
         if self._varied:
             return self._grade_piece(self._varied, got, 0, rules)
-        if any(mask is not None for mask in self._run.specified) or not all(
-            map(same_bits, got, self._run.real)
-        ):
-            return self._grade_pieces(self._run, got, rules)
-        self._own_report = self._own_report or self._grade_pieces(self._run, got, rules)
-        return self._own_report
+        # Every piece's truth must be made again, so outputs that have been graded before are not.
+        key = rules.needed, self._is_given, *(checksum for tensor in got for checksum in _checksums(tensor))
+        if key not in self._reports:
+            self._reports[key] = self._grade_pieces(self._run, got, rules)
+        return copy.deepcopy(self._reports[key])
 
     def _grade_piece(self, truth: Truth, got: Sequence[Tensor], start: int, rules: Rules) -> grading.Report:
         piece = self._cut.of_outputs(got, start)
@@ -132,6 +133,16 @@ class LargeOracle(Oracle):
             **{key: max(report[key] for report in reports) for key in grading.FIGURES},
             "worst": max(reports, key=lambda report: report["max_ulp"])["worst"],
         }
+
+
+def _checksums(tensor: Tensor) -> list[int]:
+    generator = torch.Generator(tensor.device).manual_seed(0)
+    weights = (
+        torch.randint(1 << 62, (min(tensor.numel() * 2, 1 << 24),), generator=generator, device=tensor.device)
+        | 1
+    )
+    parts = bits_of(tensor).reshape(-1).split(1 << 24)
+    return list(torch.stack([(part * weights[: len(part)]).sum() for part in parts]).tolist())
 
 
 def _place_in_whole(report: grading.Report, dim: int, start: int) -> None:

@@ -77,6 +77,12 @@ class NoiseModel:
         return max(1.0, math.sqrt(self.terms(step, operands)) / 4)
 
 
+@functools.cache
+def _one(device: torch.device) -> Tensor:
+    """It has a dimension, so that a sum with it is in fp64."""
+    return torch.ones(1, dtype=torch.float64, device=device)
+
+
 def _count_terms(step: Step, operands: list[Tensor]) -> float:
     if step.kind is Kind.SCATTER:
         counts = analysis.terms_scattered(step, operands)
@@ -105,23 +111,23 @@ class Noise:
             return self._before_cast(step, tensor)
         if step.name in ("mul", "div") and not tensor.is_complex():
             return tensor  # A relative error in a factor is one in the product, which gets its own.
-        # The copy keeps the strides, because some operators insist on a layout.
-        noisy = torch.empty_like(tensor).copy_(tensor)
-        parts = components(noisy)
         if step.kind is Kind.RANKING:
-            # This is just enough to break ties, including those between values that underflow.
-            self._scale(parts, 2.0**-40)
-            self._add(parts, NEGLIGIBLE)
-            return noisy
-        sigma = model.working.eps * (model.growth(step, []) if step.kind is Kind.SUM else 1)
+            sigma = 2.0**-40  # This is just enough to break ties.
+        else:
+            sigma = model.working.eps * (model.growth(step, []) if step.kind is Kind.SUM else 1)
         if step.name in operators.HIDES_STEPS or (
             step.kind is Kind.SUM and step.name not in operators.PLAIN_SUMS
         ):
             sigma = max(sigma, self._narrow_rounding(step), ROUNDING * TF32.eps * step.may_use_tf32)
+        # The copy keeps the strides, because some operators insist on a layout.
+        noisy, parts = torch.empty_like(tensor), components(tensor)
+        torch.mul(parts, self._factors(parts, sigma), out=components(noisy))
+        if step.kind is Kind.RANKING:
+            self._add(noisy, NEGLIGIBLE)  # Values that underflow tie too.
         if step.flops and not self._is_narrow and model.narrow is not TF32:
             # Tensor cores take 16-bit operands, so a kernel rounds those that have more bits.
-            self._add(parts, ROUNDING * model.narrow.eps, parts * (parts != parts.to(model.narrow.dtype)))
-        self._scale(parts, sigma)
+            unrounded = parts * (parts != parts.to(model.narrow.dtype))
+            self._add(components(noisy), ROUNDING * model.narrow.eps, unrounded)
         return noisy
 
     def results(self, step: Step, operands: list[Tensor], results: list[Tensor]) -> None:
@@ -156,7 +162,7 @@ class Noise:
         formats = [model.narrow] * bool(narrow) + [recorded] * (not is_code)
         if step in model.final and not is_opaque:
             formats = []  # The last rounding is what the ULPs of a grade are for.
-        self._scale(tensor, max([own, *(ROUNDING * item.eps for item in formats)]))
+        tensor.mul_(self._factors(tensor, max([own, *(ROUNDING * item.eps for item in formats)])))
         if (subnormal := max((item.subnormal for item in formats), default=0)) > FP32.smallest_normal:
             size = tensor.abs()
             self._add(size, ROUNDING * subnormal)
@@ -169,8 +175,7 @@ class Noise:
             tensor.mul_(1 - AMPLIFICATION * bias)
         if cancellation is not None:
             # A row's normaliser is one number, so all of the row shares its error.
-            shared = self._deviates(tensor[..., :1] if tensor.dim() else tensor) * AMPLIFICATION
-            tensor.mul_(shared.double().mul_((own * cancellation).clamp_(min=narrow, max=2.0**-6)).add_(1))
+            self._add(tensor, 1, tensor * (own * cancellation).clamp_(min=narrow, max=2.0**-6), by_rows=True)
         if is_opaque:
             # These add terms in their own dtype, or in a way that is not known.
             size = tensor.abs().nan_to_num_(0, 0, 0)
@@ -180,21 +185,27 @@ class Noise:
             else:
                 self._add(tensor, max(own, recorded.eps * growth, narrow), torch.maximum(size, typical))
         if (size := operators.size_of_hidden_terms(step.name, step.arguments, operands)) is not None:
-            self._add(tensor, max(2 * own, narrow * (step.kind is Kind.SUM)), size)
+            is_sum = step.name == "_softmax_backward_data"
+            rounded = ROUNDING * model.narrow.eps * (is_sum and (self._is_narrow or model.narrow is not TF32))
+            self._add(tensor, max(2 * own, rounded), size, by_rows=is_sum)
         if is_code and step not in model.final:
             # Every implementation quantises alike, so this error is no matter of chance.
             codes = tensor.clamp(-recorded.largest, recorded.largest).to(view.dtype).double()
             tensor.lerp_(codes, math.sqrt(AMPLIFICATION))
 
-    def _scale(self, tensor: Tensor, sigma: float) -> None:
-        one = torch.ones((1,) * tensor.dim(), dtype=torch.float64, device=tensor.device)
-        tensor.mul_(torch.add(one, self._deviates(tensor), alpha=AMPLIFICATION * sigma))
+    def _factors(self, like: Tensor, sigma: float) -> Tensor:
+        return torch.add(_one(like.device), self._deviates(like), alpha=AMPLIFICATION * sigma).view(
+            like.shape
+        )
 
-    def _add(self, tensor: Tensor, sigma: float, size: Tensor | None = None) -> None:
+    def _add(
+        self, tensor: Tensor, sigma: float, size: Tensor | None = None, *, by_rows: bool = False
+    ) -> None:
+        deviates = self._deviates(tensor[..., :1] if by_rows and tensor.dim() else tensor)
         if size is None:
-            tensor.add_(self._deviates(tensor), alpha=AMPLIFICATION * sigma)
+            tensor.add_(deviates, alpha=AMPLIFICATION * sigma)
         else:
-            tensor.addcmul_(size.nan_to_num(0, 0, 0), self._deviates(tensor), value=AMPLIFICATION * sigma)
+            tensor.addcmul_(size.nan_to_num(0, 0, 0), deviates, value=AMPLIFICATION * sigma)
 
     def _deviates(self, like: Tensor) -> Tensor:
         start = self._random.randrange(_POOL_SLACK)

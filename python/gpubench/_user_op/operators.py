@@ -157,10 +157,10 @@ def cancellation(
 def size_of_hidden_terms(name: str, arguments: dict[str, Any], operands: list[Tensor]) -> Tensor | None:
     """How large the terms are that cancel in an honest formula for the operator, if any do."""
     if name == "_softmax_backward_data":
-        # Flash attention takes the sum that is subtracted here from its rounded output.
+        # Flash attention takes the sum that each row subtracts here from its rounded output.
         gradient, weights = operands
         size = gradient.abs().nan_to_num_(0, 0, 0).mean(arguments["dim"], keepdim=True)
-        return torch.maximum(size, size.mean()) * weights
+        return torch.maximum(size, size.mean()) * weights.norm(dim=arguments["dim"], keepdim=True) * weights
     if name in _CANCELS_AT_ARGUMENT:
         return operands[0].abs()
     return operands[0].new_ones((), dtype=torch.float64) if name in _CANCELS_AT_ONE else None

@@ -19,7 +19,7 @@ from gpubench._user_op.formats import lifted
 from gpubench._user_op.grading import Report
 from gpubench._user_op.layout import Spec, copy_of, same_bits
 from gpubench._user_op.signature import Signature, returned_tensors
-from gpubench._user_op.tape import Recorder, Tape
+from gpubench._user_op.tape import Recorder, RecurrentLayers, Tape
 from gpubench._user_op.truth import agree
 
 _DY_SEED = 0xD1
@@ -115,7 +115,8 @@ class Runner:
         # The fused attention kernels have no fp64, and would hide their steps.
         with (
             sdpa_kernel(SDPBackend.MATH),
-            recorder.recording() if recorder else contextlib.nullcontext(),
+            RecurrentLayers(recorder),
+            recorder or contextlib.nullcontext(),
             torch.no_grad(),
         ):
             if self.mode == "fwd":
@@ -162,7 +163,10 @@ class Runner:
 
     def is_random(self, run: Run, seed: int) -> bool:
         """A reference that seeds its own generator is not."""
-        return run.tape.draws and not all(map(same_bits, run.real, self.sample(run.values, seed + 1)))
+        # The few draws of a small case often come out the same.
+        tries = 64 if sum(map(Tensor.numel, run.real)) < 1 << 12 else 1
+        others = (self.sample(run.values, seed + 1 + number) for number in range(tries * run.tape.draws))
+        return any(not all(map(same_bits, run.real, other)) for other in others)
 
     def _require_shapes(self, graded: Sequence[Tensor]) -> None:
         if [(item.dtype, tuple(item.shape)) for item in graded] != [(s.dtype, s.shape) for s in self._graded]:

@@ -14,12 +14,19 @@ from gpubench._user_op.target import Target
 
 # The chance that one test of one output accuses a result whose errors are normal, with the estimated spread.
 FALSE_ALARM = 1e-7
+MOST_REPLAYS = 32
+_HEAVIEST_TAILS = 4
 _EXPONENTS = 1 << 11
 
 
 def cut_for(count: int) -> float:
     """How many standard deviations none of `count` normal errors exceeds."""
     return -NormalDist().inv_cdf(FALSE_ALARM / 2 / max(count, 1))
+
+
+def _trust(replays: int) -> float:
+    """An early estimate counts for less, or the luckiest of them would set the limit."""
+    return float((replays / MOST_REPLAYS) ** 0.25)
 
 
 @dataclass(frozen=True)
@@ -54,16 +61,20 @@ class Spread:
         self._squares: Tensor | None = None
         self._replayed: list[Tensor] = []
         self._trends: list[_Trend] = []
-        # The reference's own run, less its last rounding, is a first sample of honest error.
-        own = target.reference_error.nan_to_num(0, 0, 0)
-        if target.format:
-            own = own.sub_(target.ulp, alpha=0.5).clamp_(min=0)
+        self._tails = 1.0
+        own = self._own_error()
         self._allowance = own * (2 if target.format else 1)
         if assumed is not None:
             self._widen(assumed)
         if target.format and own.any():
             self._widen(self._pooled(own.square_(), 1).sqrt_().mul_(self._cut))
         self._add_trend()
+
+    def _own_error(self) -> Tensor:
+        """The reference's own run, less its last rounding, is a first sample of honest error."""
+        target = self._target
+        own = target.reference_error.nan_to_num(0, 0, 0)
+        return own.sub_(target.ulp, alpha=0.5).clamp_(min=0) if target.format else own
 
     def add(self, output: Tensor) -> None:
         """Takes this output of one more replay."""
@@ -85,8 +96,13 @@ class Spread:
     def update(self) -> None:
         if self._squares is not None:
             variance = self._squares / len(self._replayed)
-            variance = torch.maximum(self._pooled(variance, len(self._replayed)), variance, out=variance)
+            pooled = self._pooled(variance, len(self._replayed))
+            torch.maximum(pooled, variance.mul_(_trust(len(self._replayed)) ** 2), out=variance)
             self._widen(variance.sqrt_().mul_(self._cut))
+            if len(self._replayed) == MOST_REPLAYS:
+                # Where a model is chaotic in places, errors are far from normal. The reference's own show that.
+                excess = (self._own_error() / variance).nan_to_num_(0, 0).max()
+                self._tails = float((2 * excess).clamp_(1, _HEAVIEST_TAILS))
         self._add_trend()
 
     def _widen(self, allowance: Tensor) -> None:
@@ -132,19 +148,32 @@ class Spread:
             [slope / slope.square().sum(), counted / counted.sum().double()], 1
         ).nan_to_num_(0)
         trend = _Trend(scale, weights, weights)
-        variance = (ROUNDING * ulp / scale).square() @ weights.square()
-        lean = trend.of(target.probed(target.deviation(target.real))).abs()
-        if self._replayed:
-            replayed = trend.of(torch.stack(self._replayed))
-            variance += replayed.var(0, correction=0)
-            lean = torch.maximum(lean, replayed.mean(0).abs())
+        # The last roundings are bounded, which matters where there are few.
+        steps = ulp / scale
+        rounding = torch.minimum(
+            cut_for(1) * ROUNDING * (steps.square() @ weights.square()).sqrt(), steps @ weights.abs() / 2
+        )
+        lean = (trend.of(target.probed(target.deviation(target.real))).abs() - rounding).clamp_(min=0)
+        chance = torch.zeros_like(lean)
+        if count := len(self._replayed):
+            spread, mean = torch.std_mean(trend.of(torch.stack(self._replayed)), 0, correction=count > 1)
+            lean, chance = (
+                torch.maximum(lean, mean.abs() - 2 * spread / math.sqrt(count)),
+                cut_for(1) * spread,
+            )
         coherent = (leeway.coherence * (sigma / scale) @ weights.abs()).clamp_(min=leeway.bias)
-        limits = (coherent + 2 * lean + cut_for(1) * variance.sqrt()).clamp_(min=leeway.least_bias_limit)
-        self._trends.append(_Trend(scale, weights, limits.masked_fill_(~weights.any(0), math.inf)))
+        sure, likely = (
+            (torch.hypot(coherent, share * chance) + rounding + 2 * lean)
+            .clamp_(min=leeway.least_bias_limit)
+            .masked_fill_(~weights.any(0), math.inf)
+            for share in (_trust(count), 1)
+        )
+        self._slope_limit = max(float(likely[0]), *(float(trend.limits[0]) for trend in self._trends), 0)
+        self._trends.append(_Trend(scale, weights, sure))
 
     def allowance(self) -> Tensor:
         """The largest error of each element that passes."""
-        return torch.add(self._allowance, self._target.ulp, alpha=self._leeway.ulps)
+        return (self._allowance * self._tails).add_(self._target.ulp, alpha=self._leeway.ulps)
 
     def fault_of_the_whole(self, deviations: Tensor) -> tuple[float, str]:
         """By what factor the errors as a whole exceed their limit, and in what way. Up to 1 passes."""
@@ -180,5 +209,4 @@ class Spread:
         shares = shares[target.probed(target.judged) & shares.isfinite()].sort()[0]
         # One element in a hundred must fail, since a few may owe a small allowance to chance.
         by_elements = float(shares[len(shares) // 100]) if len(shares) else math.inf
-        by_slope = max(float(trend.limits[0]) for trend in self._trends)
-        return min(by_elements, by_slope) if target.format or target.is_code else by_elements
+        return min(by_elements, self._slope_limit) if target.format or target.is_code else by_elements

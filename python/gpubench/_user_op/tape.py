@@ -5,9 +5,8 @@ The tape knows storages and not tensors. Views then need no replay, and a write 
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -95,10 +94,10 @@ class DispatchMode(TorchDispatchMode):
         return False
 
 
-class _RecurrentLayers(TorchFunctionMode):
+class RecurrentLayers(TorchFunctionMode):
     """Keeps cuDNN's and oneDNN's recurrent operators off the tape, since those cannot be replayed in fp64."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder | None) -> None:
         super().__init__()
         self._recorder = recorder
 
@@ -106,15 +105,16 @@ class _RecurrentLayers(TorchFunctionMode):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name == "_use_cudnn_rnn_flatten_weight":
             return False  # A module would move its weights to a storage that the tape does not know.
-        if name not in operators.RECURRENT:
+        if name not in operators.RECURRENT or not (self._recorder or torch.is_grad_enabled()):
             return func(*args, **kwargs)
-        if not torch.is_grad_enabled():
+        if self._recorder and not torch.is_grad_enabled():
             # As one step, it is replayed by the same library. Its thousands of steps would take minutes.
             layer = getattr(torch.ops.aten, name)
             with _disable_current_modes():
                 operator = layer.data if isinstance(args[3], tuple | list) else layer.input
                 return self._recorder.__torch_dispatch__(operator, (), args, kwargs)
-        self._recorder.allows_tf32 |= operators.may_use_tf32(name, [args[0]])
+        if self._recorder:
+            self._recorder.allows_tf32 |= operators.may_use_tf32(name, [args[0]])
         enabled = torch._C._get_cudnn_enabled(), torch._C._get_mkldnn_enabled()
         try:
             torch._C._set_cudnn_enabled(False)
@@ -131,11 +131,6 @@ class Recorder(DispatchMode):
         self.allows_tf32 = False  # in every product, whatever the switches say
         self._storages: dict[StorageWeakRef, Storage] = {}
         self.tape = Tape(inputs=[self._view(tensor) for tensor in inputs])
-
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        with _RecurrentLayers(self), self:
-            yield
 
     def finish(self, outputs: Sequence[Tensor]) -> Tape:
         self.tape.outputs = [self._operand(tensor) for tensor in outputs]

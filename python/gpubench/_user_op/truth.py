@@ -15,11 +15,10 @@ from gpubench._user_op.formats import FORMATS, FP32, FP64, TF32, format_of, has_
 from gpubench._user_op.layout import same_bits
 from gpubench._user_op.noise import Noise, NoiseModel
 from gpubench._user_op.replay import Diverged, Pins, replay
-from gpubench._user_op.spread import Leeway, Spread, cut_for
+from gpubench._user_op.spread import MOST_REPLAYS, Leeway, Spread, cut_for
 from gpubench._user_op.tape import Tape
 from gpubench._user_op.target import Target
 
-MOST_REPLAYS = 32
 # A constant that is rounded to a format moves every element by up to half an eps.
 _HONEST_BIAS = 0.6
 # The built-in quantised ops allow this many eps of the input's dtype in the value that is quantised.
