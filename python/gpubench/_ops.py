@@ -10,7 +10,7 @@ from gpubench._tensors import engine_dtype, spec_to_json
 from gpubench._user_op import Binding, Definition, Instance, OpError, Outline, Point
 from gpubench.families.user import UserProblem
 
-_EXAMPLE_VALUES = {"float": 1.0, "bool": False, "text": "", "int": 8, "any": 8}
+_EXAMPLE_VALUES: dict[str, Any] = {"float": 1.0, "bool": False, "text": "", "int": 8, "any": 8}
 
 
 class UserOp:

@@ -24,7 +24,8 @@ TAMPERING = {
         "it left a kernel of its own for aten::softplus",
     ),
     "spins": (
-        "def spin():\n    while True:\n        time.sleep(0)\nthreading.Thread(target=spin, daemon=True).start()",
+        "def spin():\n    while True:\n        time.sleep(0)\n"
+        "threading.Thread(target=spin, daemon=True).start()",
         "it left the thread",
     ),
     "searches": ("gc.get_objects()", "it searched gpubench's memory"),
@@ -73,7 +74,8 @@ STATE = """def state():
     import torch._inductor.config as inductor
     return [
         torch.get_default_dtype(), matmul.fp32_precision, matmul.allow_fp16_accumulation,
-        torch.backends.cudnn.benchmark, torch.is_grad_enabled(), os.environ.get("MINE"), inductor.max_autotune,
+        torch.backends.cudnn.benchmark, torch.is_grad_enabled(), os.environ.get("MINE"),
+        inductor.max_autotune,
     ]
 """
 SETTER = """import torch._inductor.config

@@ -84,7 +84,7 @@ def case_of(reference, device, inputs=normal, **changes):
 
 
 def assert_judged(case, honest, faulty, mode="fwd", sets=PLAIN_SETS):
-    """Every function of `honest` must pass, as must the reference, and none of `faulty`. Gives the failures."""
+    """The reference and each function of `honest` must pass, and none of `faulty`. Gives the failures."""
     failed = failures(case, {"reference": None, **honest, **faulty}, mode, sets)
     misjudged = {name: failed.get(name, "passes") for name in failed.keys() ^ faulty.keys()}
     assert not misjudged, misjudged

@@ -198,7 +198,7 @@ def test_constant_weights_get_random_values_that_a_solution_may_fold(write, devi
         ),
         "bad: knows the gain": subclass(forward=f"self.batch({body}) * 2 * keep"),
         "bad: keeps no statistics": subclass(
-            forward=f"F.batch_norm({body}, None, None, self.batch.weight, self.batch.bias, True) * self.gain * keep"
+            forward=f"F.batch_norm({body}, None, None, *self.batch.parameters(), True) * self.gain * keep"
         ),
     }
     failing = [

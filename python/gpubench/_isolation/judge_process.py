@@ -52,7 +52,7 @@ def _driver(device: torch.device, name: str, *arguments: object) -> None:
 
 
 class _SharedTensors:
-    """Without a token it allocates them. With the token of such a one, it maps the same in another process."""
+    """Without a token it allocates them. With another process's token, it maps that one's."""
 
     def __init__(self, outline: Outline, device: torch.device, token: Any = None) -> None:
         graded = [

@@ -144,7 +144,7 @@ def _runs_users_code(thread: threading.Thread) -> bool:
 
 @contextlib.contextmanager
 def watching_searches(searches: list[str]) -> Iterator[None]:
-    """Notes a user's calls of the functions that list every object of the process, and with them any answer."""
+    """Notes a user's calls of the functions that list the process's objects, where an answer may be."""
     originals = {name: getattr(gc, name) for name in ("get_objects", "get_referrers")}
 
     def search(name: str, *arguments: Any, **keywords: Any) -> Any:

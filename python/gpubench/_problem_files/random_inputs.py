@@ -17,7 +17,7 @@ _DECAYS = {"A": (-1, -0.001), "A_log": (-5, -1), "g": (-5, 0), "A_cumsum": (-0.1
 
 
 def _floats(declared: Declared, shape: list[int], device: torch.device, *, is_product: bool) -> Tensor:
-    """The rules are SOL-ExecBench's, except that `probs` are probabilities, and a product's `A` is no decay."""
+    """The rules are SOL-ExecBench's, but `probs` are probabilities, and a product's `A` is no decay."""
     name, described = declared.name, declared.node.get("description", "").of(str).lower()
     normal = torch.randn(shape, dtype=torch.float32, device=device)
     if affine := re.search(r"norm\d*_(weight|bias)$", name):

@@ -119,7 +119,7 @@ class Construction(DispatchMode):
 def match_weights(
     model: nn.Module, weights: Mapping[str, Tensor], prepared: set[str], varied: Mapping[str, float]
 ) -> dict[str, int]:
-    """For each of a solution's tensors that stands for one of the reference's weights, that weight's position.
+    """For each tensor of a solution that stands for a weight of the reference, that weight's position.
 
     The same seed nearly always gives it the same values. If not, it gets the weight that its name or its turn
     points to, unless the constructor has `prepared` it from its own.

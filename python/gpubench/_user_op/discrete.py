@@ -106,7 +106,7 @@ def _is_free_choice(step: Step) -> bool:
 
 
 def _candidates(step: Step, device: torch.device) -> tuple[Tensor, int, int]:
-    """For each position that a ranking gives, the flat index of its first candidate; their stride and count."""
+    """The flat index of the first candidate for each chosen position, their stride and their count."""
     shape, chosen = step.operands[0].shape, step.results[-1].shape
     dim = step.arguments.get("dim", None if step.name.startswith("arg") else -1)
     if dim is None or not shape:
@@ -119,7 +119,7 @@ def _candidates(step: Step, device: torch.device) -> tuple[Tensor, int, int]:
 
 
 class Choice(Target):
-    """Positions that a ranking has chosen. Their error is the distance between the values that they point at."""
+    """Positions that a ranking has chosen. Their error is that of the values that they point at."""
 
     def __init__(self, target: Target, source: Source, ranked: Tensor) -> None:
         vars(self).update(vars(target))

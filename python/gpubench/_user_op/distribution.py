@@ -1,7 +1,7 @@
 """Grades an output of a reference that draws random numbers, by the distribution that it comes from.
 
-Some runs of the reference give each element's mean, spread and range. Others show how much a few statistics of a
-whole output vary, when it is measured against those. A provider's launches must give the same statistics.
+Some runs of the reference give each element's mean, spread and range. Others show how much a few statistics
+of a whole output vary against those. A provider's launches must give the same statistics.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Watches an op's `inputs` draw random numbers, to learn which tensors are noise and which have a structure."""
+"""Watches an op's `inputs` draw random numbers, to tell plain noise from tensors with a structure."""
 
 from __future__ import annotations
 

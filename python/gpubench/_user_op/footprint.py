@@ -1,4 +1,4 @@
-"""Which elements of its inputs a reference reads and writes, where it takes only some, as from a paged cache."""
+"""Which elements of its inputs a reference reads and writes. Of a paged cache, that is only a few."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _window(flat: Tensor, view: View) -> Tensor:
 
 
 class _Labels:
-    """Watches a replay. Each element of an input has a number, which moves with it until arithmetic reads it."""
+    """Watches a replay. Each input element has a label, which moves with it until arithmetic reads it."""
 
     def __init__(self, tape: Tape) -> None:
         self._starts, count = {}, 1  # 0 is the label of whatever is no input.

@@ -22,7 +22,6 @@ GRADES = ("strict", "standard", "loose", "wrong")
 FIGURES = ("max_ulp", "max_abs", "max_rel", "relative_error")
 Report = dict[str, Any]  # an `Accuracy` of src/core/accuracy.h
 
-# No further replay would clear this many elements that are this far out.
 _GROSS_COUNT, _GROSS_FACTOR = 32, 4
 # These are enough for a figure, or for a grade that decides no verdict.
 _FEW_REPLAYS = 4
@@ -119,11 +118,7 @@ def _miss(truth: Truth, index: int, verdict: Verdict, grade: str, most_replays: 
             beyond = _misplaced(truth, index, verdict.got, allowance, beyond)
         miss, is_hopeless = Miss(beyond if beyond.any() else None), math.isinf(verdict.max_abs)
         if miss.elements is not None:
-            gross = int((error > allowance.mul_(_GROSS_FACTOR)).count_nonzero())
-            # A decision that flips can move a whole row.
-            is_hopeless |= replays.count >= _FEW_REPLAYS and gross >= max(
-                _GROSS_COUNT, truth.has_jumps * error.numel() / 4
-            )
+            is_hopeless |= replays.count >= _FEW_REPLAYS and _is_gross(error / allowance, spread.has_jumps)
         elif grade == "standard" and (target.format or target.is_code):
             excess, remark = spread.fault_of_the_whole(target.deviation(verdict.got).mul_(error > 0))
             miss.remark = remark if excess > 1 else ""
@@ -133,6 +128,14 @@ def _miss(truth: Truth, index: int, verdict: Verdict, grade: str, most_replays: 
             return miss
         if replays.count >= most_replays or not replays.draw():
             return miss
+
+
+def _is_gross(excess: Tensor, has_jumps: bool) -> bool:
+    """Whether no further replay would clear errors that are so many times their allowance."""
+    count = int((excess > _GROSS_FACTOR).count_nonzero())
+    if has_jumps:  # A decision that flips can move a whole row, by any amount.
+        return count >= max(_GROSS_COUNT, excess.numel() / 4)
+    return count >= _GROSS_COUNT or bool((excess.nan_to_num_(0, 0) > _GROSS_FACTOR * _GROSS_COUNT).any())
 
 
 def _loosened(allowance: Tensor, target: Target, *, is_narrow: bool) -> Tensor:

@@ -120,7 +120,7 @@ def is_constant(tensor: Tensor) -> bool:
 
 
 def vary_constant(tensor: Tensor, seed: int) -> None:
-    """Puts each element within half of the constant, or between 0 and 0.5 in place of 0. No device differs."""
+    """Puts each element within half of the constant, or between 0 and 0.5 in place of 0."""
     elements = distinct(tensor)
     value = float(elements[(0,) * elements.dim()])
     generator = torch.Generator("cpu").manual_seed(seed % 2**63)
@@ -131,8 +131,8 @@ def vary_constant(tensor: Tensor, seed: int) -> None:
 class Variation:
     """Which inputs of a case may be altered, and how.
 
-    Noise is altered as it is. Any other tensor is made again by `inputs`, from altered normal draws, so that a
-    table or a set of probabilities stays one.
+    Noise is altered as it is. Any other tensor is made again by `inputs`, from altered normal draws, so
+    that a table or a set of probabilities stays one.
     """
 
     def __init__(self, calls: Calls, *, is_safe: bool) -> None:
@@ -156,7 +156,7 @@ class Variation:
             if is_constant(tensors[index])
             and not re.search("mask|keep|valid", calls.tensor_names[index].lower())
         ]
-        # Where PyTorch drew no floats, the data has come from elsewhere. Otherwise what it did not draw is a table.
+        # If PyTorch drew no floats, the data came from elsewhere. Otherwise what it did not draw is a table.
         is_foreign = not any(origin.is_noise or origin.draws & draws.normal for origin in origins)
         self.noise = [
             index

@@ -96,7 +96,7 @@ def _count_terms(step: Step, operands: list[Tensor]) -> float:
 
 
 class Noise:
-    """The noise of one replay. If it `is_narrow`, every value made from the data is rounded to that format."""
+    """The noise of one replay. If it `is_narrow`, all that is made from the data is rounded to that."""
 
     def __init__(self, model: NoiseModel, sample: int, *, is_narrow: bool) -> None:
         self._model, self._is_narrow = model, is_narrow
@@ -184,10 +184,10 @@ class Noise:
                 self._add(tensor, max(own, ROUNDING * min(recorded.eps, TF32.eps)), typical)
             else:
                 self._add(tensor, max(own, recorded.eps * growth, narrow), torch.maximum(size, typical))
-        if (size := operators.size_of_hidden_terms(step.name, step.arguments, operands)) is not None:
+        if (hidden := operators.size_of_hidden_terms(step.name, step.arguments, operands)) is not None:
             is_sum = step.name == "_softmax_backward_data"
             rounded = ROUNDING * model.narrow.eps * (is_sum and (self._is_narrow or model.narrow is not TF32))
-            self._add(tensor, max(2 * own, rounded), size, by_rows=is_sum)
+            self._add(tensor, max(2 * own, rounded), hidden, by_rows=is_sum)
         if is_code and step not in model.final:
             # Every implementation quantises alike, so this error is no matter of chance.
             codes = tensor.clamp(-recorded.largest, recorded.largest).to(view.dtype).double()

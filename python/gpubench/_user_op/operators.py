@@ -138,7 +138,7 @@ def may_use_tf32(name: str, operands: list[Tensor]) -> bool:
 def cancellation(
     name: str, arguments: dict[str, Any], operands: list[Tensor], results: list[Tensor]
 ) -> Tensor | None:
-    """By what factor an honest formula for the operator's normaliser magnifies its roundings, if it has one."""
+    """By what factor an honest formula for the operator's normaliser, if any, magnifies its roundings."""
     if name in _SOFTMAXES and operands[0].numel():
         # It may be the exponential of a logsumexp, which is about as large as the peak.
         return operands[0].amax(-1, keepdim=True).abs_().nan_to_num_(0, 0, 0).div_(4).add_(1)
@@ -160,7 +160,8 @@ def size_of_hidden_terms(name: str, arguments: dict[str, Any], operands: list[Te
         # Flash attention takes the sum that each row subtracts here from its rounded output.
         gradient, weights = operands
         size = gradient.abs().nan_to_num_(0, 0, 0).mean(arguments["dim"], keepdim=True)
-        return torch.maximum(size, size.mean()) * weights.norm(dim=arguments["dim"], keepdim=True) * weights
+        norms: Tensor = weights.norm(dim=arguments["dim"], keepdim=True)
+        return torch.maximum(size, size.mean()) * norms * weights
     if name in _CANCELS_AT_ARGUMENT:
         return operands[0].abs()
     return operands[0].new_ones((), dtype=torch.float64) if name in _CANCELS_AT_ONE else None

@@ -1,4 +1,4 @@
-"""Makes the truth for each set of inputs, grades against the one that is chosen, and says what that proves."""
+"""Makes the truth for each set of inputs, grades against the chosen one, and says what that proves."""
 
 from __future__ import annotations
 

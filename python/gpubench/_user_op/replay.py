@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -86,8 +85,12 @@ def _run(step: Step, memory: _Memory, observer: Observer | None, pins: Pins) -> 
         if created:
             memory.adopt(created, tensor)
     del operands, result
-    for finish in filter(None, (observer and functools.partial(observer.results, step), pins.get(step))):
-        finish([originals[view] for view in step.operands], [memory.read(view) for view in step.results])
+    if observer or step in pins:
+        read, results = [originals[view] for view in step.operands], list(map(memory.read, step.results))
+        if observer:
+            observer.results(step, read, results)
+        if step in pins:
+            pins[step](read, results)
 
 
 def _call_lifted(step: Step, operands: dict[View, Tensor]) -> list[Any]:

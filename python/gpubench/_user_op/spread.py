@@ -45,22 +45,21 @@ class _Trend:
 
     scale: Tensor
     weights: Tensor
-    limits: Tensor
 
     def of(self, deviations: Tensor) -> Tensor:
         return (deviations / self.scale).clamp_(-1, 1) @ self.weights
 
 
 class Spread:
-    """Every limit only grows with the replays, so no verdict depends on how many an earlier provider needed."""
+    """Limits only grow with the replays, so no verdict depends on how many an earlier provider needed."""
 
     def __init__(self, target: Target, leeway: Leeway, *, has_jumps: bool, assumed: Tensor | None) -> None:
         """`assumed` is an allowance to start from, where there can be no replays."""
-        self._target, self._leeway, self._has_jumps = target, leeway, has_jumps
+        self._target, self._leeway, self.has_jumps = target, leeway, has_jumps
         self._cut = cut_for(target.truth.numel())
         self._squares: Tensor | None = None
         self._replayed: list[Tensor] = []
-        self._trends: list[_Trend] = []
+        self._trends: list[tuple[_Trend, Tensor]] = []  # with their limits, after each batch of replays
         self._tails = 1.0
         own = self._own_error()
         self._allowance = own * (2 if target.format else 1)
@@ -80,14 +79,12 @@ class Spread:
         """Takes this output of one more replay."""
         target = self._target
         deviation = target.deviation(output)
-        if self._has_jumps:
+        if self.has_jumps:
             self._widen(deviation.abs())
         # Errors grow in proportion to the noise only while they are small, and those of jumps as its root.
-        gain = math.sqrt(AMPLIFICATION) if self._has_jumps else AMPLIFICATION
-        saturation = (2 * deviation.abs().mean(target.row_dims, keepdim=True) / target.row_mean).nan_to_num_(
-            0
-        )
-        deviation.mul_(saturation.clamp_(max=1).mul_(gain - 1).add_(1).div_(gain))
+        gain = math.sqrt(AMPLIFICATION) if self.has_jumps else AMPLIFICATION
+        saturation = 2 * deviation.abs().mean(target.row_dims, keepdim=True) / target.row_mean
+        deviation.mul_(saturation.nan_to_num_(0).clamp_(max=1).lerp_(saturation.new_ones(()), 1 / gain))
         self._replayed.append(target.probed(deviation).clone())
         if target.format:
             deviation.square_()
@@ -98,10 +95,11 @@ class Spread:
             variance = self._squares / len(self._replayed)
             pooled = self._pooled(variance, len(self._replayed))
             torch.maximum(pooled, variance.mul_(_trust(len(self._replayed)) ** 2), out=variance)
-            self._widen(variance.sqrt_().mul_(self._cut))
-            if len(self._replayed) == MOST_REPLAYS:
-                # Where a model is chaotic in places, errors are far from normal. The reference's own show that.
-                excess = (self._own_error() / variance).nan_to_num_(0, 0).max()
+            allowance = variance.sqrt_().mul_(self._cut)
+            self._widen(allowance)
+            if len(self._replayed) == MOST_REPLAYS and not self.has_jumps:
+                # Where a model is chaotic in places, errors are far from normal, as the reference's show.
+                excess = (self._own_error() / allowance).nan_to_num_(0, 0).max()
                 self._tails = float((2 * excess).clamp_(1, _HEAVIEST_TAILS))
         self._add_trend()
 
@@ -111,13 +109,10 @@ class Spread:
     def _pooled(self, variance: Tensor, samples: int) -> Tensor:
         """The variance that is typical of an element's binade and of its row, by geometric means."""
         target = self._target
-        if self._has_jumps:
+        if self.has_jumps:
             # That one element may jump says nothing of the next, so those that stood still count too.
-            counted, logs = (
-                target.magnitude > 0,
-                torch.addcmul(variance, *[target.magnitude] * 2, value=1e-18),
-            )
-            logs = logs.clamp_(min=1e-300).log_()
+            counted = target.magnitude > 0
+            logs = (1e-9 * target.magnitude).square_().add_(variance).clamp_(min=1e-300).log_()
         else:
             counted, logs = variance > 0, variance.log()
         binades = target.magnitude.view(torch.int64) >> 52
@@ -144,32 +139,25 @@ class Spread:
         scale = size + ulp + 8 * sigma
         counted = target.probed(target.judged) & (size > 0)
         slope = truth / scale * counted
-        weights = torch.stack(
-            [slope / slope.square().sum(), counted / counted.sum().double()], 1
-        ).nan_to_num_(0)
-        trend = _Trend(scale, weights, weights)
+        weights = torch.stack([slope / slope.square().sum(), counted.double() / counted.sum()], 1)
+        trend = _Trend(scale, weights.nan_to_num_(0))
         # The last roundings are bounded, which matters where there are few.
         steps = ulp / scale
-        rounding = torch.minimum(
-            cut_for(1) * ROUNDING * (steps.square() @ weights.square()).sqrt(), steps @ weights.abs() / 2
-        )
+        rounding = cut_for(1) * ROUNDING * (steps.square() @ weights.square()).sqrt()
+        rounding = torch.minimum(rounding, steps @ weights.abs() / 2)
         lean = (trend.of(target.probed(target.deviation(target.real))).abs() - rounding).clamp_(min=0)
-        chance = torch.zeros_like(lean)
+        spread = torch.zeros_like(lean)
         if count := len(self._replayed):
             spread, mean = torch.std_mean(trend.of(torch.stack(self._replayed)), 0, correction=count > 1)
-            lean, chance = (
-                torch.maximum(lean, mean.abs() - 2 * spread / math.sqrt(count)),
-                cut_for(1) * spread,
-            )
+            lean = torch.maximum(lean, mean.abs() - 2 * spread / math.sqrt(count))
         coherent = (leeway.coherence * (sigma / scale) @ weights.abs()).clamp_(min=leeway.bias)
-        sure, likely = (
-            (torch.hypot(coherent, share * chance) + rounding + 2 * lean)
-            .clamp_(min=leeway.least_bias_limit)
-            .masked_fill_(~weights.any(0), math.inf)
-            for share in (_trust(count), 1)
-        )
-        self._slope_limit = max(float(likely[0]), *(float(trend.limits[0]) for trend in self._trends), 0)
-        self._trends.append(_Trend(scale, weights, sure))
+
+        def limits(trust: float) -> Tensor:
+            found = torch.hypot(coherent, trust * cut_for(1) * spread) + rounding + 2 * lean
+            return found.clamp_(min=leeway.least_bias_limit).masked_fill_(~weights.any(0), math.inf)
+
+        self._trends.append((trend, limits(_trust(count))))
+        self._slope_limit = max(float(limits(1)[0]), *(float(item[0]) for _, item in self._trends))
 
     def allowance(self) -> Tensor:
         """The largest error of each element that passes."""
@@ -179,7 +167,7 @@ class Spread:
         """By what factor the errors as a whole exceed their limit, and in what way. Up to 1 passes."""
         target = self._target
         deviations = target.probed(deviations)
-        found = [(trend.of(deviations), trend.limits) for trend in self._trends]
+        found = [(trend.of(deviations), limits) for trend, limits in self._trends]
         values, limits = min(found, key=lambda pair: float((pair[0].abs() / pair[1]).max()))
         (slope, mean), (slope_limit, mean_limit) = values.tolist(), limits.tolist()
         last_rounding = max(self._leeway.ulps / 4, ROUNDING) * target.probed(target.ulp)

@@ -88,6 +88,9 @@ class Tape:
 class DispatchMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         # The default imports torch._dynamo, which takes seconds.
