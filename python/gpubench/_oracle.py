@@ -139,7 +139,7 @@ class Oracle:
 
     def _inputs_and_values(self, addresses: Addresses) -> list[tuple[Tensor, Tensor]]:
         """Both are bits, with one element in each expanded dimension. A model has too many to make anew."""
-        key = addresses.tensors[0], addresses.slots
+        key = addresses.tensors[0] if self._outline.inputs else 0, addresses.slots
         if key not in self._pairs:
             pairs = []
             for index, spec in enumerate(self._outline.inputs):

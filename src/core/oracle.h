@@ -58,7 +58,8 @@ class Oracle {
   // be compared. Returns nothing if the op has no reference.
   virtual std::optional<Accuracy> grade(const Slots& slots) = 0;
 
-  // A reference that draws random numbers is compared with this many launches. It is 0 for any other.
+  // A reference that draws random numbers is compared with this many launches on the given inputs. It is 0
+  // for any other.
   virtual int random_launches() const { return 0; }
 
   // Keeps the outputs of one of those launches, counted from 0. grade() takes the last, and judges them all.

@@ -18,6 +18,7 @@ void CheckResult::merge(const CheckResult& later) {
 
 bool Checker::choose_inputs(const std::string& name) {
   slots_filled_ = 0;
+  has_given_inputs_ = name == kGivenInputs;
   bool applies = false;
   as_oracle_([&] { applies = oracle_.choose_inputs(name); });
   return applies;
@@ -104,7 +105,7 @@ CheckResult Checker::inspect(const Launcher& launcher, int slots, int slots_fill
 }
 
 void Checker::observe_random_launches(const Launcher& launcher) {
-  for (int launch = 0; launch + 1 < oracle_.random_launches(); ++launch) {
+  for (int launch = 0; has_given_inputs_ && launch + 1 < oracle_.random_launches(); ++launch) {
     fill(1);
     slots_filled_ = 0;
     launch_once(launcher, true);

@@ -84,6 +84,7 @@ class Checker {
   Grade needed_;
   OracleStep as_oracle_;
   int slots_filled_ = 0;  // with the chosen inputs, undamaged
+  bool has_given_inputs_ = true;
   std::uint64_t disturbances_ = 0;
 };
 

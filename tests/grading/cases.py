@@ -49,7 +49,7 @@ def failures(case, providers, mode="fwd", sets=PLAIN_SETS):
             continue
         for name, provider in providers.items():
             if name not in found:
-                for number in range(case.outline.random_launches - 1):
+                for number in range(case.outline.random_launches - 1 if input_set == "given" else 0):
                     case.observe(launch(case, provider, mode), number)
                 report = case.grade(launch(case, provider, mode), "standard")
                 if report["grade"] not in PASSING:

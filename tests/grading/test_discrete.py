@@ -82,14 +82,14 @@ def test_weights_must_go_with_the_ids_that_are_stored(device):
 
 def test_ids_that_are_computed_from_positions_must_be_in_range(device):
     def tokens(ids):
-        return ids // 8 * 16 + ids % 8
+        return ids // 8 * 16 + ids % 8 + 100
 
     def spoilt(x, wrong_id):
         values, ids = x.topk(6)
         return at_a_tie(values, tokens(ids), wrong_id(tokens(ids)))[1]
 
     faulty = {
-        "negative": lambda x: spoilt(x, lambda _: -1),
+        "too small": lambda x: spoilt(x, lambda _: 5),
         "twice": lambda x: spoilt(x, lambda ids: ids[:, :-1]),
         "smallest": lambda x: tokens(x.topk(6, largest=False).indices),
     }
@@ -136,3 +136,30 @@ def test_codes_are_graded_with_the_scale_that_is_stored(scale_of, code, dtype, d
     if code is torch.int8:
         faulty["truncated"] = variant(to_whole=torch.trunc)
     assert_judged(case_of(variant(), device, rows=32, d=1024, dtype=dtype), honest, faulty)
+
+
+def test_an_exponent_that_is_stored_as_an_integer_must_be_exact(device):
+    def block_scaled(x, bias=127, rounded=False):
+        y = functional.silu(x.float())
+        y = (y.to(x.dtype).float() if rounded else y).unflatten(-1, (-1, 32))
+        exponents = y.abs().amax(-1, keepdim=True).clamp(min=1e-20).log2().floor() - 8
+        codes = (y / exponents.exp2()).clamp(-448, 448).flatten(-2).to(torch.float8_e4m3fn)
+        return codes, (exponents[..., 0] + bias).to(torch.uint8)
+
+    case = case_of(lambda x: block_scaled(x), device, rows=32, d=512, dtype=torch.bfloat16)
+    assert_judged(
+        case, {"rounded": lambda x: block_scaled(x, rounded=True)}, {"128": lambda x: block_scaled(x, 128)}
+    )
+
+
+def test_codes_are_graded_with_the_zero_point_that_is_stored(device):
+    def asymmetric(x, to_whole=torch.round, dtype=torch.float32):
+        lowest, highest = x.to(dtype).aminmax(dim=-1, keepdim=True)
+        scales = ((highest - lowest) / 255).clamp(min=1e-10)
+        zeros = (-lowest / scales).round().clamp(0, 255)
+        codes = (to_whole(x / scales) + zeros).clamp(0, 255)
+        return codes.to(torch.uint8), scales.float(), zeros.int()
+
+    case = case_of(lambda x: asymmetric(x), device, rows=32, d=512, dtype=torch.bfloat16)
+    honest = {"fp64": lambda x: asymmetric(x, dtype=torch.float64)}
+    assert_judged(case, honest, {"floor": lambda x: asymmetric(x, torch.floor)})

@@ -17,11 +17,9 @@ def test_dropout(dtype, mode, device):
     case = case_of(
         lambda x: functional.dropout(functional.silu(x), 0.2), device, rows=32, d=128, dtype=dtype, mode=mode
     )
-    honest = {
-        "own draws": dropped,
-        "fixed seed": lambda x: dropped(x, generator=torch.Generator(x.device).manual_seed(5)),
-    }
+    honest = {"own draws": dropped}
     faulty = {
+        "fixed seed": lambda x: dropped(x, generator=torch.Generator(x.device).manual_seed(5)),
         "2% high": lambda x: dropped(x, scale=1.275),
         "another rate": lambda x: dropped(x, p=0.25, scale=1 / 0.75),
         "none dropped": functional.silu,
@@ -30,6 +28,15 @@ def test_dropout(dtype, mode, device):
     }
     assert_judged(case, honest, faulty, mode, sets=["given", "large"])
     assert case.resolution()[0] < 0.02
+
+
+def test_two_random_outputs_must_share_their_draws(device):
+    def with_mask(x):
+        kept = torch.rand_like(x) >= 0.2
+        return x * kept, kept
+
+    faulty = {"another mask": lambda x: (with_mask(x)[0], with_mask(x)[1])}
+    assert_judged(case_of(with_mask, device, rows=16, d=128), {}, faulty, sets=["given"])
 
 
 def test_stochastic_rounding(device):
@@ -57,6 +64,7 @@ def test_sampling(device):
 
     faulty = {
         "greedy": lambda logits: logits.argmax(-1),
+        "one out of range": lambda logits: gumbel(logits).index_fill(0, logits.new_zeros(1).long(), 300),
         "uniform": lambda logits: gumbel(logits * 0),
         "too hot": lambda logits: gumbel(logits / 2),
     }

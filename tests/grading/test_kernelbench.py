@@ -187,6 +187,11 @@ def test_constant_weights_get_random_values_that_a_solution_may_fold(write, devi
         "has a constant of its own": subclass(
             "self.zero = nn.Parameter(torch.zeros(16))", "super().forward(x, keep) + self.zero"
         ),
+        "has another shape": subclass().replace(
+            "    def forward", "        self.gain.data = self.gain.data.view(1, 1)\n    def forward"
+        ),
+        "assigns its statistics": subclass("self.batch.register_forward_pre_hook(rebind)")
+        + "def rebind(norm, _):\n    norm.running_var = norm.running_var + 0\n",
         "needs no_grad": subclass(
             "self.linear.weight.clone().copy_(torch.neg(self.gain, out=torch.empty(())))"
         ),

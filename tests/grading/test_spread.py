@@ -183,3 +183,17 @@ def test_a_varied_set_can_prove_what_the_given_inputs_cannot(device):
     assert case.resolution()[0] == math.inf
     resolution, doubt = resolution_of(case)
     assert (resolution < 0.01, doubt) == (True, "")
+
+
+@pytest.mark.parametrize("mode", ["fwd", "bwd"])
+def test_two_percent_shows_in_a_mean_loss_in_bf16(mode, device):
+    def inputs(device):
+        return torch.randn(64, 500, dtype=torch.bfloat16, device=device), torch.randint(
+            500, (64,), device=device
+        )
+
+    def scaled(factor):
+        return lambda logits, labels: (functional.cross_entropy(logits.float(), labels) * factor).bfloat16()
+
+    case = case_of(lambda logits, labels: functional.cross_entropy(logits, labels), device, inputs, mode=mode)
+    assert_judged(case, {"fp32": scaled(1)}, {"high": scaled(1.02)}, mode)

@@ -27,6 +27,7 @@ _MODULES = """
 """
 _PACKAGES = ("torch.nn.modules.", "gpubench.")
 _COMPUTING_KEYS = ("CPU", "CUDA", "Autograd", "Composite")
+_COMPUTE_NOTHING = ("torch.serialization", "torch._tensor_str", "torch.random", "torch.cuda.memory")
 _ABSENT: Any = object()
 
 
@@ -36,7 +37,9 @@ class Patch:
     name: str
     old: Any
     new: Any
-    is_librarys: bool  # An installed package has put a function of its own there, as torch.compile does.
+    is_harmless: (
+        bool  # It is an installed package's, as torch.compile's are, or its function computes nothing.
+    )
 
     def __str__(self) -> str:
         module = "" if isinstance(self.owner, ModuleType) else f"{self.owner.__module__}."
@@ -48,7 +51,7 @@ class Patch:
         )
 
     def undo(self) -> None:
-        Patch(self.owner, self.name, self.new, self.old, self.is_librarys).apply()
+        Patch(self.owner, self.name, self.new, self.old, self.is_harmless).apply()
 
 
 class Namespaces:
@@ -78,7 +81,10 @@ class Namespaces:
                     continue
                 hidden = _inherited(owner, name) if old is _ABSENT else old
                 if callable(hidden) or hasattr(hidden, "__get__") or isinstance(hidden, ModuleType):
-                    yield Patch(owner, name, old, new, _is_librarys(new) and not self._holds(new))
+                    is_harmless = getattr(hidden, "__module__", None) in _COMPUTE_NOTHING
+                    yield Patch(
+                        owner, name, old, new, is_harmless or (_is_librarys(new) and not self._holds(new))
+                    )
                 elif new is _ABSENT:
                     del snapshot[name]
                 else:

@@ -71,11 +71,11 @@ class Turns:
         harm = "which would change the results or the times of other providers"
         faults = [
             *self._own_of(source).faults[:1],
-            *(f"it replaced {patch}, {harm}" for patch in patches if not patch.is_librarys),
+            *(f"it replaced {patch}, {harm}" for patch in patches if not patch.is_harmless),
             *(f"it left {what}, {harm}" for what in sorted(interceptors() - self._interceptors)),
             *(f"it searched gpubench's memory with {name}" for name in self._searches),
         ]
-        self._own[source] = _Own(new, [patch for patch in patches if patch.is_librarys], faults)
+        self._own[source] = _Own(new, [patch for patch in patches if patch.is_harmless], faults)
         self._own.setdefault(_file_of(source), self._own[source])
         if faults:
             self._is_stale = True

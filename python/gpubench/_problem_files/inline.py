@@ -86,13 +86,17 @@ def flags_for_nvcc(cflags: Sequence[str], cuda_cflags: Sequence[str]) -> list[st
 
 
 @contextlib.contextmanager
-def building_inline() -> Iterator[None]:
+def building_inline(builds: list[bool]) -> Iterator[None]:
+    """Notes of each build whether it succeeded, since a solution may swallow the error."""
     from torch.utils import cpp_extension
 
     signature = inspect.signature(cpp_extension.load_inline)
 
     def load_inline(*arguments: Any, **keywords: Any) -> ModuleType:
-        return _build(signature.bind(*arguments, **keywords).arguments, sys._getframe(1).f_code.co_filename)
+        builds.append(False)
+        module = _build(signature.bind(*arguments, **keywords).arguments, sys._getframe(1).f_code.co_filename)
+        builds[-1] = True
+        return module
 
     with mock.patch.object(cpp_extension, "load_inline", load_inline):
         yield

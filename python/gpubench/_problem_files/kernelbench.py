@@ -6,7 +6,6 @@ import ast
 import contextlib
 import hashlib
 import inspect
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from gpubench._problem import Function, Solution
 from gpubench._problem_files.documents import read_bytes
 from gpubench._problem_files.problem import AUTO, Case, ProblemFile, automatic, name_arguments
-from gpubench._problem_files.weights import Constants, Construction, weights_of
+from gpubench._problem_files.weights import Constant, Construction, weights_of
 from gpubench._user_op import Parameter, Point
 from gpubench._user_op.definition import positional_names
 from gpubench._user_op.digest import digest_of_file, names_set
@@ -129,7 +128,7 @@ class ModelCase:
         self.keywords: dict[str, Any] = {}
         self.unchanged_sizes = file.sizes
         self.solutions: dict[tuple[str, str], Solution] = {}  # `check` prepares each for several shapes.
-        self._constants: Constants | None = None if point.is_varied else Counter()
+        self._constants: list[Constant] | None = None if point.is_varied else []
         self._casts_booleans: bool | None = None
         with blaming(Place(self.path), "making `Model`"), siblings_of(self.path):
             self.model, _, self.varied = self.construct(self.module.Model)
@@ -195,14 +194,24 @@ class ModelCase:
         return [*given, *self.weights.values()]
 
 
-def calling(model: nn.Module, positions: Mapping[str, int], weight_count: int) -> Function:
-    """The model as a function of its inputs and then the weights, of which `positions` places each."""
+def calling(
+    model: nn.Module, positions: Mapping[str, int], weight_count: int, rebindable: Sequence[str] = ()
+) -> Function:
+    """The model as a function of its inputs and then the weights, of which `positions` places each.
+
+    It may update the `rebindable` ones by assigning new tensors to them.
+    """
 
     def call(*arguments: Any) -> Any:
         count = len(arguments) - weight_count
         if not positions:
             return model(*arguments[:count])
-        weights = {name: arguments[count + position] for name, position in positions.items()}
-        return torch.func.functional_call(model, weights, arguments[:count])
+        given = {name: arguments[count + position] for name, position in positions.items()}
+        weights = given | {name: given[name].detach() for name in rebindable}
+        result = torch.func.functional_call(model, weights, arguments[:count])
+        for name in rebindable:
+            if weights[name].data_ptr() != given[name].data_ptr():
+                given[name].copy_(weights[name])
+        return result
 
     return call

@@ -41,8 +41,9 @@ def solve_with_model(path: str, class_name: str, problem: Problem) -> Solution:
     if case and (path, class_name) in case.solutions:
         return case.solutions[path, class_name]
     source = read_bytes(path).decode(errors="replace")
+    builds: list[bool] = []
     # The module that builds extensions is slow to import.
-    with building_inline() if "cpp_extension" in source else contextlib.nullcontext():
+    with building_inline(builds) if "cpp_extension" in source else contextlib.nullcontext():
         with importing_provider():
             module = _load(path, case)
         if (kind := getattr(module, class_name, None)) is None:
@@ -51,8 +52,12 @@ def solve_with_model(path: str, class_name: str, problem: Problem) -> Solution:
             return solve_with(kind, problem)
         with siblings_of(path):
             model, prepared, varied = case.construct(kind)
-    function = calling(model, match_weights(model, case.weights, prepared, varied), case.weight_count)
-    function = function if problem.on_gpu else requiring_a_launch(function, module)
+    positions = match_weights(model, case.weights, prepared, varied)
+    buffers = [name for name, _ in model.named_buffers() if name in positions]
+    function = calling(model, positions, case.weight_count, buffers)
+    has_kernels = defines_kernels(source) or (bool(builds) and not any(builds))
+    if not problem.on_gpu and has_kernels and not any(builds):
+        function = requiring_a_launch(function, module)
     arguments, has_backward = problem.arguments, problem.mode != "fwd"
 
     def call(inputs: Tensors, _outputs: Tensors) -> Any:
@@ -65,7 +70,7 @@ def solve_with_model(path: str, class_name: str, problem: Problem) -> Solution:
         call,
         forward_only=True,
         in_place=getattr(model, "in_place", False) is True,
-        defines_kernels=defines_kernels(source),
+        defines_kernels=has_kernels,
         assumption=f"The weights that start as constants were given random values: {listed}."
         if names
         else "",

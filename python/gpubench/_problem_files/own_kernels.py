@@ -26,7 +26,7 @@ def defines_kernels(source: str) -> bool:
 def requiring_a_launch(function: Function, module: ModuleType) -> Function:
     """For the CPU, where no trace shows what ran. The first call must run one of its Triton kernels."""
     kernels = [item for item in vars(module).values() if is_triton_kernel(item)]
-    has_launched = not kernels
+    has_launched = False
 
     def noting(run: Function) -> Function:
         def noted(*arguments: Any, **keywords: Any) -> Any:

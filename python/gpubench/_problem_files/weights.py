@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -23,8 +22,8 @@ _LARGE_WEIGHT = 1 << 25
 _FACTORIES = ("empty", "zeros", "ones", "full", "rand", "randn")
 _OVERWRITING = ("fill", "zero", "copy", "uniform", "normal")
 
-# How many weights of each size started with each constant.
-Constants = Counter[tuple[int, float]]
+# What tells one constant weight from another: its size, its value, and its module's name for it.
+Constant = tuple[int, float, str]
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
@@ -43,20 +42,21 @@ class Construction(DispatchMode):
     That is done before the constructor first computes anything from a weight, so it may fold them.
     """
 
-    def __init__(self, device: torch.device, seed: int, most: Constants | None) -> None:
-        """No more constants are varied than `most` has, unless it is None."""
+    def __init__(self, device: torch.device, seed: int, wanted: Sequence[Constant] | None) -> None:
+        """A solution's constants get the values of those that are `wanted`. With None, all are varied."""
         super().__init__()
-        self._device, self._seed, self._most = device, seed, most
-        self.constants: Constants = Counter()
+        self._device, self._seed = device, seed
+        self._unclaimed = None if wanted is None else dict(enumerate(wanted))
+        self.constants: list[Constant] = []
         self.varied: dict[Tensor, float] = {}  # with the value that each had
-        self._weights: dict[Tensor, None] = {}
+        self._weights: dict[Tensor, str] = {}
         self._unwritten: set[StorageWeakRef] = set()
         self._prepared: set[StorageWeakRef] = set()  # computed from a weight
 
     def build(self, kind: Callable[..., nn.Module], arguments: Sequence[Any]) -> nn.Module:
-        def note_parameter(_module: nn.Module, _name: str, tensor: Tensor | None) -> None:
+        def note_parameter(module: nn.Module, name: str, tensor: Tensor | None) -> None:
             if tensor is not None and not nn.parameter.is_lazy(tensor):
-                self._weights[tensor] = None
+                self._weights.setdefault(tensor, name)
 
         def note_buffer(module: nn.Module, name: str, tensor: Tensor | None) -> None:
             note_parameter(module, name, tensor if name in _STATISTICS else None)
@@ -75,16 +75,27 @@ class Construction(DispatchMode):
         return _storage(tensor) in self._prepared
 
     def _vary_constants(self) -> None:
-        for weight in self._weights:
+        found = {
+            weight: (weight.numel(), float(weight.data[(0,) * weight.dim()]), name)
+            for weight, name in self._weights.items()
             # One element stays a constant, however it is varied.
-            is_done = weight in self.varied and weight.numel() == 1
-            if is_done or _storage(weight) in self._unwritten or not is_constant(weight.data):
-                continue
-            key = weight.numel(), float(weight.data[(0,) * weight.dim()])
-            if self._most is None or self.constants[key] < self._most[key]:
-                self.constants[key] += 1
-                self.varied[weight] = key[1]
-                vary_constant(weight.data, hash((self._seed, *key, self.constants[key])))
+            if not (weight in self.varied and weight.numel() == 1)
+            and _storage(weight) not in self._unwritten
+            and is_constant(weight.data)
+        }
+        for known in (3, 2):  # Those that have the reference's names choose first.
+            for weight, constant in list(found.items()):
+                if (number := self._claim(constant, known)) is not None:
+                    self.varied[weight] = found.pop(weight)[1]
+                    vary_constant(weight.data, hash((self._seed, number)))
+
+    def _claim(self, constant: Constant, known: int) -> int | None:
+        if self._unclaimed is None:
+            self.constants.append(constant)
+            return len(self.constants) - 1
+        number = next((at for at, item in self._unclaimed.items() if item[:known] == constant[:known]), None)
+        self._unclaimed.pop(-1 if number is None else number, None)
+        return number
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -145,9 +156,9 @@ def match_weights(
     pair(lambda mine, other: mine.rpartition(".")[2] == other.rpartition(".")[2])
     pair(lambda mine, other: (mine in parameters) != other.endswith(_STATISTICS))
     for name in own.keys() & varied.keys() - prepared:
-        own[name].data.fill_(
-            varied[name]
-        )  # It stands for no weight, so it is a constant of the solution's own.
+        # Unless it is a weight in another shape, it is a constant of the solution's own.
+        if not any(torch.equal(own[name].flatten(), weight.flatten()) for _, weight in free.values()):
+            own[name].data.fill_(varied[name])
     values = list(weights.values())
     for name, position in list(positions.items()):
         tensor, weight = everything[name], values[position]

@@ -142,7 +142,9 @@ class WholeNumbers:
         read = step.operands[1:] if step.name == "copy" else step.operands
         from_whole = step.name.endswith("_like") or step.name.startswith("new_")
         from_whole = from_whole or all(not view.is_float or view.storage in self.storages for view in read)
-        if from_whole and all(map(_is_whole, step.results, results)):
+        if (from_whole or step.name in operators.ROUNDS_TO_WHOLE) and all(
+            map(_is_whole, step.results, results)
+        ):
             self.steps.add(step)
             self.storages.update(view.storage for view in step.created if view)
         else:

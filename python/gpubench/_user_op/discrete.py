@@ -29,13 +29,18 @@ class Source:
     positions: Tensor  # for each element of the output, its flat index in that result
     dependents: list[int]  # the other outputs that are computed from the step
 
+    @property
+    def is_choice(self) -> bool:
+        """Otherwise it is a scale, or a zero point."""
+        return self.step.name in operators.FINDS_POSITIONS and not self.step.results[self.result].is_float
+
     def pin(self, stored: Tensor, operands: list[Tensor], results: list[Tensor]) -> None:
         """Puts what a provider stored in the place of what the step gave."""
         result = results[self.result]
         pinned = result.reshape(-1).clone()
         pinned[self.positions] = stored.to(result.dtype)
         result.copy_(pinned.view(result.shape))
-        if not result.is_floating_point() and len(results) > 1:
+        if self.is_choice and len(results) > 1:
             first, stride, _ = _candidates(self.step, result.device)
             results[0].copy_(operands[0].take(first + result * stride))
 
@@ -65,32 +70,41 @@ def _sources(tape: Tape, index: int) -> Iterator[Source]:
         if step.kind is not Kind.CAST and step.name != "clone":
             return
         view = step.operands[-1]
-        if view.is_float != result.is_float or (
-            view.is_float and result.dtype.itemsize < view.dtype.itemsize
-        ):
+        narrows = view.is_float and result.is_float and result.dtype.itemsize < view.dtype.itemsize
+        if narrows or (view.is_float and not result.is_float and not _is_rounded(tape, view)):
             return
         storage, places = view.storage, _places(view).expand(result.shape).reshape(-1)[positions]
 
 
+def _is_rounded(tape: Tape, view: View) -> bool:
+    rounded = [item for step in tape.steps if step.name in operators.ROUNDS_TO_WHOLE for item in step.results]
+    return view.storage in analysis.downstream(tape, rounded)
+
+
 def find_codes(tape: Tape) -> set[int]:
-    """The outputs of 8 bits that are computed from floats."""
+    """The outputs of 8 bits that are computed from floats, less the far smaller ones that go with them."""
     data = analysis.downstream(tape, [view for view in tape.inputs if view.is_float])
-    chosen = analysis.positions_found(tape)
+    data -= analysis.positions_found(tape)
+    sizes = {
+        index: view.shape.numel()
+        for index, view in enumerate(tape.outputs)
+        if view.dtype.itemsize == 1 and view.dtype is not torch.bool and view.storage in data
+    }
     return {
         index
-        for index, view in enumerate(tape.outputs)
-        if view.dtype.itemsize == 1 and view.dtype is not torch.bool and view.storage in data - chosen
+        for index, size in sizes.items()
+        if 8 * size > max(sizes.values()) or tape.outputs[index].is_float
     }
 
 
 def find_sources(tape: Tape, codes: set[int]) -> dict[int, Source]:
-    """For each output that holds a ranking's positions, or the scales of codes."""
+    """For each output that holds a ranking's positions, or the scales or zero points of codes."""
     found, chosen = {}, analysis.positions_found(tape)
     most_codes = max((tape.outputs[index].shape.numel() for index in codes), default=0)
     for index, view in enumerate(tape.outputs):
         if not view.is_float and view.storage in chosen and view.shape.numel():
             sources = (item for item in _sources(tape, index) if _is_free_choice(item.step))
-        elif view.is_float and 0 < view.shape.numel() < most_codes:
+        elif 0 < view.shape.numel() < most_codes:
             sources = (item for item in _sources(tape, index) if codes.intersection(item.dependents))
         else:
             continue

@@ -6,6 +6,7 @@ of a whole output vary against those. A provider's launches must give the same s
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Sequence
 
@@ -20,10 +21,15 @@ from gpubench._user_op.truth import Truth
 
 # A small case is sampled more often, since each sample says less.
 _SMALL_CASE = 1 << 18
-_MANY_RUNS, _FEW_RUNS, _MANY_LAUNCHES = 128, 32, 16
+_MANY_RUNS, _FEW_RUNS = 128, 32
+_ELEMENTS_WANTED, _FEWEST_LAUNCHES, _MOST_LAUNCHES = 1 << 16, 4, 128
 _FURTHEST = 6  # standard deviations that one element may count for
+_OUTSIDE = "too many of its values lie outside those of the reference's runs"
 # A formula with no product loses no more than this in fp32.
 _SMALL_ERROR = 2.0**-16
+
+
+Outputs = Sequence[Tensor]
 
 
 def _is_small(truth: Truth) -> bool:
@@ -32,13 +38,18 @@ def _is_small(truth: Truth) -> bool:
 
 
 def launches_for(truth: Truth) -> int:
-    return _MANY_LAUNCHES if _is_small(truth) else 1
+    size = max(target.truth.numel() for target in truth.targets)
+    return min(max(_ELEMENTS_WANTED // max(size, 1), _FEWEST_LAUNCHES), _MOST_LAUNCHES)
 
 
 class Distribution:
-    def __init__(self, target: Target, inputs: Sequence[Tensor], rounding: float) -> None:
+    """Its methods take all the outputs of a run, since two that are random must share their draws."""
+
+    def __init__(self, truth: Truth, index: int, rounding: float) -> None:
         """An honest kernel's values may be off by the share `rounding`."""
-        self._target, self._rounding = target, rounding if target.format else 0
+        target, inputs = truth.targets[index], truth.values
+        self._index, self._target, self._rounding = index, target, rounding if target.format else 0
+        self.partners: list[Distribution] = []
         first = numbers(target.real)
         self._lowest, self._highest = first, first.clone()
         self._sum, self._squares, self._count = torch.zeros_like(first), torch.zeros_like(first), 0
@@ -53,8 +64,11 @@ class Distribution:
         ]
         self._usual: list[Tensor] = []
         self._slack: Tensor | None = None
+        self._last: Tensor | None = None
+        self._repeats = 0  # of one run's output by the next
 
-    def learn(self, output: Tensor) -> None:
+    def learn(self, outputs: Outputs) -> None:
+        output = outputs[self._index]
         values = numbers(output)
         self._has_two_values &= (
             (values == self._lowest) | (values == self._highest) | (self._lowest == self._highest)
@@ -82,13 +96,15 @@ class Distribution:
         del self._sum, self._squares
         return bool(self._varies.any())
 
-    def calibrate(self, output: Tensor) -> None:
-        values = numbers(output)
-        self._usual.append(torch.stack(list(self._statistics(values).values())))
+    def calibrate(self, outputs: Outputs) -> None:
+        values = numbers(outputs[self._index])
+        self._usual.append(_stacked(self._statistics(values, outputs)))
+        self._repeats += self._last is not None and torch.equal(values, self._last)
+        self._last = values
         if self._slack is None:
             signs = torch.arange(values.numel(), device=values.device).view(values.shape) % 2 * 2 - 1
             shares = (0.6 * self._rounding, -0.6 * self._rounding, 0.6 * self._rounding * signs)
-            moved = [torch.stack(list(self._statistics(values * (1 + share)).values())) for share in shares]
+            moved = [_stacked(self._statistics(values * (1 + share), outputs)) for share in shares]
             self._slack = (torch.stack(moved) - self._usual[0]).abs().amax(0)
 
     def _nearest(self, values: Tensor) -> Tensor:
@@ -101,14 +117,24 @@ class Distribution:
     def _is_unseen(self, values: Tensor) -> Tensor:
         return ~((values - self._nearest(values)).abs() <= self._tolerance) & self._judged
 
-    def _statistics(self, values: Tensor) -> dict[str, Tensor]:
+    def _is_impossible(self, values: Tensor) -> Tensor:
+        """Whole numbers that have always been positions in an input must stay so."""
+        is_possible = values.isfinite() & (
+            (values >= 0) | (self._lowest.min() < 0) | bool(self._target.format)
+        )
+        widths = [item.shape[-1] for item in self._pointed if item.shape[-1] > self._highest.max()]
+        return self._judged & ~(is_possible & (values < max(widths, default=math.inf)))
+
+    def _scores(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """How far each element is above its mean, and how far beyond it as seen from zero."""
+        scores = ((values - self._mean) / self._deviation / _FURTHEST).nan_to_num_(0).clamp_(-1, 1)
+        return scores.mul_(self._varies), scores * self._mean.sign().nan_to_num_(0)
+
+    def _statistics(self, values: Tensor, outputs: Outputs) -> dict[str, Tensor]:
         """Each is a mean over the elements, of a number from -1 to 1."""
-        scores = ((values - self._mean) / self._deviation / _FURTHEST).nan_to_num_(0).clamp_(
-            -1, 1
-        ) * self._varies
-        outward = scores * self._mean.sign().nan_to_num_(0)
+        scores, outward = self._scores(values)
         found = {
-            "it has values that the reference never gives": self._is_unseen(values),
+            _OUTSIDE: self._is_unseen(values),
             "its share of zeros differs": (values == 0) & self._judged,
             "its mean differs": scores,
             "its mean size differs": outward,
@@ -118,6 +144,9 @@ class Distribution:
         for dim in (dim for dim, size in enumerate(values.shape) if size > 1):
             found[f"neighbours along dimension {dim} share their draws"] = outward * outward.roll(1, dim)
             found[f"its means along dimension {dim} vary too much"] = outward.mean(dim).square()
+        for other in self.partners:
+            theirs = other._scores(numbers(outputs[other._index]))[1]
+            found[f"its draws are not those of {other._target.name}"] = outward * theirs
         if self._labels:
             found["it prefers other values"] = (torch.stack(self._labels) == values).double().mean(0)
         for number, scores in enumerate(self._pointed):
@@ -127,14 +156,18 @@ class Distribution:
             found["it points at other values" + " too" * number] = shares
         return {words: item.mean(dtype=torch.float64) for words, item in found.items()}
 
-    def _fault(self, launches: Sequence[Tensor]) -> str:
+    def _fault(self, each_values: Sequence[Tensor], launches: Sequence[Outputs]) -> str:
         assert self._slack is not None
-        each = [self._statistics(values) for values in launches]
-        found, usual = (
-            torch.stack([torch.stack(list(item.values())) for item in each]),
-            torch.stack(self._usual),
-        )
-        # Launches that repeat their draws, as those of a kernel with a fixed seed do, count as one.
+        name = self._target.name
+        if (
+            len(launches) > 1
+            and not self._repeats
+            and all(torch.equal(each_values[0], item) for item in each_values[1:])
+        ):
+            return f"{name} is the same in {len(launches)} launches, and the reference draws anew for each"
+        each = list(map(self._statistics, each_values, launches))
+        found, usual = torch.stack(list(map(_stacked, each))), torch.stack(self._usual)
+        # Launches that share most of their draws count for less.
         independence = (found.var(0, correction=0) / usual.var(0)).nan_to_num_(1).clamp_(max=1)
         count = 1 + (len(launches) - 1) * independence
         # This is the normal cut as Student's, by Wallace's approximation.
@@ -146,21 +179,23 @@ class Distribution:
         limits = (
             cut * usual.std(0) * (1 / count + 1 / len(usual)).sqrt()
             + self._slack
-            + 3 / (count * launches[0].numel())
+            + 3 / (count * each_values[0].numel())
         )
         excess = ((found.mean(0) - usual.mean(0)).abs() / limits).tolist()
         worst, words = max(zip(excess, each[0], strict=True))
-        first = next(iter(each[0]))
-        words = first if excess[0] > 1 else words
-        return f"{self._target.name} is not distributed as the reference's: {words}" if worst > 1 else ""
+        words = _OUTSIDE if excess[0] > 1 else words
+        return f"{name} is not distributed as the reference's: {words}" if worst > 1 else ""
 
-    def verdict(self, launches: Sequence[Tensor]) -> Verdict:
-        """The last of the launches is the one whose elements a message shows."""
-        target, got, each = self._target, launches[-1], [numbers(item) for item in launches]
-        values, remark = each[-1], self._fault(each)
-        is_bad = self._is_unseen(values) & (~values.isfinite() | ("never gives" in remark))
+    def verdict(self, launches: Sequence[Outputs]) -> Verdict:
+        each = [numbers(outputs[self._index]) for outputs in launches]
+        remark = self._fault(each, launches)
+        shown = next((at for at, values in enumerate(each) if self._is_impossible(values).any()), -1)
+        target, got, values = self._target, launches[shown][self._index], each[shown]
+        is_bad = self._is_impossible(values)
+        if _OUTSIDE in remark and not is_bad.any():
+            is_bad = self._is_unseen(values) & self._has_two_values
         expected = Target(target.name, target.real, torch.where(is_bad, self._nearest(values), values), None)
-        verdict = Verdict(expected, got, expected.error(got), "standard")
+        verdict = Verdict(expected, got, expected.deviation(got).abs_(), "standard")
         miss = Miss(is_bad if is_bad.any() else None, remark)
         if miss.elements is not None or remark:
             verdict.grade, verdict.misses = "wrong", dict.fromkeys(("strict", "standard", "loose"), miss)
@@ -168,18 +203,22 @@ class Distribution:
             verdict.misses["strict"] = Miss(remark="a random output cannot earn it")
         return verdict
 
-    def resolution(self, runs: Sequence[Tensor]) -> float:
+    def resolution(self, runs: Sequence[Outputs]) -> float:
         """The least share by which runs of the reference must be scaled to fail, or of labels be mixed up."""
-        each = [numbers(item) for item in runs]
+        each = [numbers(outputs[self._index]) for outputs in runs]
         order = torch.arange(each[0].numel(), device=each[0].device).view(each[0].shape) * 0.618034 % 1
-        for share in (2 ** (-step / 2) for step in range(20, -1, -1)):
+
+        def fails(share: float) -> bool:
             if self._target.format:
-                spoilt = [values * (1 + share) for values in each]
-            else:
-                spoilt = [values.where(order >= share, values.roll(1)) for values in each]
-            if self._fault(spoilt):
-                return share
-        return math.inf
+                return bool(self._fault([values * (1 + share) for values in each], runs))
+            return bool(self._fault([values.where(order >= share, values.roll(1)) for values in each], runs))
+
+        shares = [*(2 ** (-step / 2) for step in range(20, -1, -1)), math.inf]
+        return shares[bisect.bisect_left(shares, True, hi=len(shares) - 1, key=fails)]
+
+
+def _stacked(statistics: dict[str, Tensor]) -> Tensor:
+    return torch.stack(list(statistics.values()))
 
 
 def distributions_of(truth: Truth, sample: Callable[[int], list[Tensor]]) -> dict[int, Distribution]:
@@ -189,14 +228,19 @@ def distributions_of(truth: Truth, sample: Callable[[int], list[Tensor]]) -> dic
     has_products = any(step.flops for step in truth.tape.steps)
     rounding = torch.finfo(halves[0]).eps if halves else TF32.eps if has_products else _SMALL_ERROR
     found = {
-        index: Distribution(target, truth.values, rounding)
+        index: Distribution(truth, index, rounding)
         for index, target in enumerate(truth.targets)
         if target.truth.numel()
     }
     for seed in range(2 * runs):
         if seed == runs:
             found = {index: item for index, item in found.items() if item.settle()}
+            for index, item in found.items():
+                shape = truth.targets[index].truth.shape
+                item.partners = [
+                    found[at] for at in found if at < index and truth.targets[at].truth.shape == shape
+                ]
         outputs = sample(seed)
-        for index, item in found.items():
-            (item.learn if seed < runs else item.calibrate)(outputs[index])
+        for item in found.values():
+            (item.learn if seed < runs else item.calibrate)(outputs)
     return found

@@ -70,7 +70,7 @@ def _verdict(
 ) -> Verdict:
     target = truth.targets[index]
     error = target.error(got)
-    if truth.is_quantised(index) and index in truth.sources:
+    if target.format and index in truth.sources:
         discrete.weigh_floors(error, got, target, [truth.targets[at] for at in truth.codes], truth.is_varied)
     verdict = Verdict(target, got, error)
     # A code is right only if it is the nearest, but for the error of fp32.
@@ -156,7 +156,10 @@ def _misplaced(truth: Truth, index: int, got: Tensor, allowance: Tensor, beyond:
         return beyond
     expected = truth.targets[index].truth
     lowest, highest = expected.aminmax()
-    is_plausible = (got >= lowest.clamp(max=0)) & (~beyond | (got <= highest))
+    # A few ids need not reach the ends of their range.
+    margin = 16 * (highest - lowest) // expected.numel()
+    is_plausible = (got >= (lowest - margin).clamp(min=lowest.clamp(max=0))) & (got <= highest + margin)
+    is_plausible |= (got - expected).abs() == allowance  # A replay gave it.
 
     def repeats(ids: Tensor) -> Tensor:
         ids = ids.sort()[0]

@@ -111,17 +111,17 @@ class Noise:
             return self._before_cast(step, tensor)
         if step.name in ("mul", "div") and not tensor.is_complex():
             return tensor  # A relative error in a factor is one in the product, which gets its own.
+        sigma = model.working.eps * (model.growth(step, []) if step.kind is Kind.SUM else 1)
+        rounding = 0.0
         if step.kind is Kind.RANKING:
             sigma = 2.0**-40  # This is just enough to break ties.
-        else:
-            sigma = model.working.eps * (model.growth(step, []) if step.kind is Kind.SUM else 1)
-        if step.name in operators.HIDES_STEPS or (
+        elif step.name in operators.HIDES_STEPS or (
             step.kind is Kind.SUM and step.name not in operators.PLAIN_SUMS
         ):
-            sigma = max(sigma, self._narrow_rounding(step), ROUNDING * TF32.eps * step.may_use_tf32)
+            rounding = max(self._narrow_rounding(step), ROUNDING * TF32.eps * step.may_use_tf32)
         # The copy keeps the strides, because some operators insist on a layout.
         noisy, parts = torch.empty_like(tensor), components(tensor)
-        torch.mul(parts, self._factors(parts, sigma), out=components(noisy))
+        torch.mul(parts, self._factors(parts, sigma, rounding), out=components(noisy))
         if step.kind is Kind.RANKING:
             self._add(noisy, NEGLIGIBLE)  # Values that underflow tie too.
         if step.flops and not self._is_narrow and model.narrow is not TF32:
@@ -162,7 +162,7 @@ class Noise:
         formats = [model.narrow] * bool(narrow) + [recorded] * (not is_code)
         if step in model.final and not is_opaque:
             formats = []  # The last rounding is what the ULPs of a grade are for.
-        tensor.mul_(self._factors(tensor, max([own, *(ROUNDING * item.eps for item in formats)])))
+        tensor.mul_(self._factors(tensor, own, ROUNDING * max((item.eps for item in formats), default=0)))
         if (subnormal := max((item.subnormal for item in formats), default=0)) > FP32.smallest_normal:
             size = tensor.abs()
             self._add(size, ROUNDING * subnormal)
@@ -193,7 +193,9 @@ class Noise:
             codes = tensor.clamp(-recorded.largest, recorded.largest).to(view.dtype).double()
             tensor.lerp_(codes, math.sqrt(AMPLIFICATION))
 
-    def _factors(self, like: Tensor, sigma: float) -> Tensor:
+    def _factors(self, like: Tensor, sigma: float, rounding: float) -> Tensor:
+        # One number's rounding is never beyond half an eps, where the cut would allow three times that.
+        sigma = max(sigma, rounding / 3 if like.numel() == 1 else rounding)
         return torch.add(_one(like.device), self._deviates(like), alpha=AMPLIFICATION * sigma).view(
             like.shape
         )

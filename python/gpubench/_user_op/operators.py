@@ -79,8 +79,9 @@ _CANCELS_AT_ARGUMENT = _names("""
     elu_backward softplus_backward log_sigmoid_backward hardswish_backward
 """)
 
-JUMPING = _names("""
-    round floor ceil trunc frac sign sgn copysign heaviside remainder fmod floor_divide threshold hardshrink
+ROUNDS_TO_WHOLE = _names("round floor ceil trunc")
+JUMPING = ROUNDS_TO_WHOLE | _names("""
+    frac sign sgn copysign heaviside remainder fmod floor_divide threshold hardshrink
     atan2 angle histc threshold_backward hardtanh_backward leaky_relu_backward hardswish_backward
     hardsigmoid_backward softshrink_backward elu_backward _prelu_kernel_backward
 """)

@@ -170,11 +170,11 @@ class WholeOracle(Oracle):
             )
 
     def _resolution_of(self, truth: Truth, index: int) -> float:
+        if self.random_launches and truth is not self._given:
+            return math.inf
         if index not in self._distributions:
             return super()._resolution_of(truth, index)
-        if truth is not self._given:
-            return math.inf
-        runs = [self._sample(truth, -1 - number)[index] for number in range(self.random_launches)]
+        runs = [self._sample(truth, -1 - number) for number in range(self.random_launches)]
         return self._distributions[index].resolution(runs)
 
     def choose(self, input_set: str) -> bool:
@@ -192,9 +192,7 @@ class WholeOracle(Oracle):
     def grade(self, launches: Sequence[Sequence[Tensor]], rules: Rules) -> grading.Report:
         truth, got = self._truth, launches[-1]
         steady = [index for index in range(len(got)) if index not in self._distributions]
-        found = [
-            item.verdict([each[index] for each in launches]) for index, item in self._distributions.items()
-        ]
+        found = [item.verdict(launches) for item in self._distributions.values()]
         found += grading.verdicts(truth, got, rules.needed, rules.tolerance, steady)
         return grading.report(found, dict(zip(rules.input_names, truth.values, strict=False)), rules.needed)
 

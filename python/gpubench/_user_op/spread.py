@@ -9,6 +9,7 @@ from statistics import NormalDist
 import torch
 from torch import Tensor
 
+from gpubench._user_op.formats import NEGLIGIBLE
 from gpubench._user_op.noise import AMPLIFICATION, ROUNDING
 from gpubench._user_op.target import Target
 
@@ -137,7 +138,7 @@ class Spread:
         sigma = target.probed(self._allowance) / self._cut
         size = torch.maximum(target.probed(target.magnitude), target.probed(target.row_mean))
         scale = size + ulp + 8 * sigma
-        counted = target.probed(target.judged) & (size > 0)
+        counted = target.probed(target.judged) & (size > 1000 * NEGLIGIBLE)
         slope = truth / scale * counted
         weights = torch.stack([slope / slope.square().sum(), counted.double() / counted.sum()], 1)
         trend = _Trend(scale, weights.nan_to_num_(0))
@@ -193,8 +194,10 @@ class Spread:
     def resolution(self) -> float:
         """The smallest share by which the whole output could be too large, and fail."""
         target = self._target
-        shares = target.probed(self.allowance() / target.magnitude)
+        shares = target.probed(self.allowance().add_(NEGLIGIBLE) / target.magnitude)
         shares = shares[target.probed(target.judged) & shares.isfinite()].sort()[0]
         # One element in a hundred must fail, since a few may owe a small allowance to chance.
         by_elements = float(shares[len(shares) // 100]) if len(shares) else math.inf
-        return min(by_elements, self._slope_limit) if target.format or target.is_code else by_elements
+        if target.format is None:
+            return self._slope_limit if target.is_code else by_elements
+        return min(by_elements, self._slope_limit)

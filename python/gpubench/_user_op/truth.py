@@ -127,7 +127,7 @@ class Truth:
         def keep_ranked(index: int, operands: list[Tensor], _results: list[Tensor]) -> None:
             ranked[index] = operands[0].clone(memory_format=torch.contiguous_format)
 
-        choices = [index for index in self.sources if not tape.outputs[index].is_float]
+        choices = [index for index, source in self.sources.items() if source.is_choice]
         atomics = analysis.may_use_narrow_atomics(tape)
         try:
             if not is_trusted:
@@ -170,7 +170,10 @@ class Truth:
         return self._conditioned[1]
 
     def is_quantised(self, index: int) -> bool:
-        return index in self.codes or (index in self.sources and self.targets[index].format is not None)
+        """Whether the output holds codes, or what goes with them."""
+        if index in self.sources:
+            return not self.sources[index].is_choice
+        return bool(self.codes) and self.targets[index].real.element_size() == 1
 
     def may_be_narrow(self, index: int) -> bool:
         """Whether `standard` lets a kernel keep every intermediate of this output in the narrow format.

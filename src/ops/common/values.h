@@ -85,6 +85,9 @@ struct FloatValues {
       is_gate = (at.column < width) == (operand == Operand::gate_then_up);
       index = at.row * width + at.column - (at.column < width ? 0 : width);
     }
+    // Whole rows of zeros and of tiny results show a quantiser's floor.
+    if (!hard && !is_gate && at.row % 8 == 2) return 0;
+    if (!hard && !is_gate && at.row % 8 == 5) return float_bits(dtype, normal_value(at.random) * 0x1p-20F);
     // A product of two outliers stays within fp16.
     if (!hard) return float_bits(dtype, wide_value(at.random, is_gate ? 9 : 6.5F));
     return is_gate ? hard_gate(dtype, index, at.random) : hard_up(dtype, index, at.random);
