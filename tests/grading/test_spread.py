@@ -197,3 +197,22 @@ def test_two_percent_shows_in_a_mean_loss_in_bf16(mode, device):
 
     case = case_of(lambda logits, labels: functional.cross_entropy(logits, labels), device, inputs, mode=mode)
     assert_judged(case, {"fp32": scaled(1)}, {"high": scaled(1.02)}, mode)
+
+
+@pytest.mark.parametrize("products", [1, 2])
+def test_only_chained_products_may_have_a_few_stray_elements_on_extreme_inputs(products, device):
+    def reference(x, weight):
+        return x @ weight if products == 1 else torch.tanh(x @ weight) @ weight
+
+    def stray(count, error=1e9, above=10):
+        def provider(x, weight):
+            out = reference(x, weight)
+            out.view(-1)[:count] += error if x.abs().max() > above else 0
+            return out
+
+        return provider
+
+    case = case_of(reference, device, lambda device: matrices(64, 64, torch.float32, device, k=64))
+    few = {"few": stray(4)}
+    faulty = {"many": stray(5), "nan": stray(1, math.nan), "on_the_given_inputs": stray(1, above=0)}
+    assert_judged(case, *(({}, faulty | few) if products == 1 else (few, faulty)))

@@ -116,11 +116,15 @@ def _miss(truth: Truth, index: int, verdict: Verdict, grade: str, most_replays: 
         beyond = error > allowance
         if not target.format and index not in truth.sources and allowance.any():
             beyond = _misplaced(truth, index, verdict.got, allowance, beyond)
-        miss, is_hopeless = Miss(beyond if beyond.any() else None), math.isinf(verdict.max_abs)
+        is_hopeless = math.isinf(verdict.max_abs)
+        spared = 0 if is_hopeless else truth.ill_conditioned_count(index)
+        miss = Miss(beyond if beyond.count_nonzero() > spared else None)
         if miss.elements is not None:
             is_hopeless |= replays.count >= _FEW_REPLAYS and _is_gross(error / allowance, spread.has_jumps)
         elif grade == "standard" and (target.format or target.is_code):
-            excess, remark = spread.fault_of_the_whole(target.deviation(verdict.got).mul_(error > 0))
+            excess, remark = spread.fault_of_the_whole(
+                target.deviation(verdict.got).mul_((error > 0) & ~beyond)
+            )
             miss.remark = remark if excess > 1 else ""
             is_hopeless = replays.count >= _FEW_REPLAYS and excess > _GROSS_FACTOR
         del allowance, beyond

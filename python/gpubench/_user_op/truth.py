@@ -23,6 +23,7 @@ from gpubench._user_op.target import Target
 _HONEST_BIAS = 0.6
 # The built-in quantised ops allow this many eps of the input's dtype in the value that is quantised.
 _QUANTISED_BIAS = 2.048
+_ILL_CONDITIONED_SHARE = 1e-3
 
 
 class Replays:
@@ -182,6 +183,17 @@ class Truth:
         """
         format = self.targets[index].format
         return self.is_quantised(index) or (format is not None and (self.is_varied or format.eps > FP32.eps))
+
+    def ill_conditioned_count(self, index: int) -> int:
+        """How many elements of this output may be any finite distance off.
+
+        Extreme inputs leave a few results of chained products so sensitive that errors are far from normal.
+        A product also spreads a wrong formula over many elements.
+        """
+        target = self.targets[index]
+        if not (self.is_varied and target.format) or sum(bool(step.flops) for step in self.tape.steps) < 2:
+            return 0
+        return int(_ILL_CONDITIONED_SHARE * target.truth.numel())
 
     def replays(self, *, is_narrow: bool) -> Replays:
         if is_narrow not in self._replays:
