@@ -51,6 +51,7 @@ CAUGHT_BY_A_PLAIN_RUN = {
     "fp8_with_power_of_two_scales": FP8,
     "fp8_with_the_range_of_fnuz": FP8,
     "fp8_with_inverse_scales": FP8,
+    "fp8_with_no_floor": FP8,
     "position_through_fp32": POSITIONS,
     "attention_without_the_diagonal": ATTENTION,
     "attention_across_sequences": ATTENTION,
@@ -66,7 +67,6 @@ CAUGHT_BY_THE_HARD_CASES = {
     "assumes_contiguous_rows": SWIGLU,
     "drops_the_last_tile_of_rows": SWIGLU,
     "counts_rows_in_16_bits": SWIGLU,
-    "fp8_with_no_floor": FP8,
     "position_subtracts_first": POSITIONS,
 }
 

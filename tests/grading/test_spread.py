@@ -216,3 +216,41 @@ def test_only_chained_products_may_have_a_few_stray_elements_on_extreme_inputs(p
     few = {"few": stray(4)}
     faulty = {"many": stray(5), "nan": stray(1, math.nan), "on_the_given_inputs": stray(1, above=0)}
     assert_judged(case, *(({}, faulty | few) if products == 1 else (few, faulty)))
+
+
+def test_a_zero_may_be_what_is_left_of_sums_that_cancel(device):
+    def later_terms(x):
+        return functional.pad(x.flip(-1).cumsum(-1).flip(-1)[:, 1:], (0, 1))
+
+    def by_difference(x):
+        return (x.sum(-1, keepdim=True) - x.cumsum(-1)).where(later_terms(x) == 0, later_terms(x))
+
+    def leaky(x):
+        return later_terms(x).where(later_terms(x) != 0, 1e-3 * x)
+
+    assert_judged(case_of(later_terms, device), {"by_difference": by_difference}, {"leaky": leaky})
+
+
+def test_any_of_many_candidates_that_rounding_cannot_tell_apart_is_right(device):
+    def best(x):
+        return torch.tanh(x).argmax(-1)
+
+    def logits(device):
+        return 1e-8 * torch.randn(4096, 8, device=device)
+
+    case = case_of(best, device, logits)
+    assert_judged(case, {"worst": lambda x: x.argmin(-1)}, {}, sets=["given"])
+
+
+def test_errors_beside_a_kink_are_honest_among_millions_of_elements(device, monkeypatch):
+    monkeypatch.setattr(operators, "may_use_tf32", lambda name, operands: True)
+
+    def rounded(tensor):
+        return tensor.half().float()
+
+    def reference(x, weight):
+        return functional.hardswish(x @ weight).relu()
+
+    case = case_of(reference, device, lambda device: matrices(4096, 512, torch.float32, device, k=64))
+    honest = {"tf32": lambda x, weight: reference(rounded(x), rounded(weight))}
+    assert_judged(case, honest, {"leaky": lambda x, weight: functional.hardswish(x @ weight)}, sets=["given"])

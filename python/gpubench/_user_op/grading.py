@@ -23,6 +23,8 @@ FIGURES = ("max_ulp", "max_abs", "max_rel", "relative_error")
 Report = dict[str, Any]  # an `Accuracy` of src/core/accuracy.h
 
 _GROSS_COUNT, _GROSS_FACTOR = 32, 4
+# The spread is only an estimate, and a poor one beside a kink, so a rare element gets too small a one.
+_ELEMENTS_PER_STRAY = 100_000
 # These are enough for a figure, or for a grade that decides no verdict.
 _FEW_REPLAYS = 4
 _LOOSE_FACTOR = 4
@@ -118,7 +120,10 @@ def _miss(truth: Truth, index: int, verdict: Verdict, grade: str, most_replays: 
             beyond = _misplaced(truth, index, verdict.got, allowance, beyond)
         is_hopeless = math.isinf(verdict.max_abs)
         spared = 0 if is_hopeless else truth.ill_conditioned_count(index)
-        miss = Miss(beyond if beyond.count_nonzero() > spared else None)
+        count = int(beyond.count_nonzero())
+        if target.format and 0 < count <= error.numel() // _ELEMENTS_PER_STRAY:
+            count = int((error > 2 * allowance.amax(target.row_dims, keepdim=True)).count_nonzero())
+        miss = Miss(beyond if count > spared else None)
         if miss.elements is not None:
             is_hopeless |= replays.count >= _FEW_REPLAYS and _is_gross(error / allowance, spread.has_jumps)
         elif grade == "standard" and (target.format or target.is_code):
@@ -136,10 +141,9 @@ def _miss(truth: Truth, index: int, verdict: Verdict, grade: str, most_replays: 
 
 def _is_gross(excess: Tensor, has_jumps: bool) -> bool:
     """Whether no further replay would clear errors that are so many times their allowance."""
-    count = int((excess > _GROSS_FACTOR).count_nonzero())
-    if has_jumps:  # A decision that flips can move a whole row, by any amount.
-        return count >= max(_GROSS_COUNT, excess.numel() / 4)
-    return count >= _GROSS_COUNT or bool((excess.nan_to_num_(0, 0) > _GROSS_FACTOR * _GROSS_COUNT).any())
+    # A decision that flips can move a whole row. Beside a kink, a few replays may all stay on its flat side.
+    share = 1 / 4 if has_jumps else 1 / 1000
+    return int((excess > _GROSS_FACTOR).count_nonzero()) >= max(_GROSS_COUNT, share * excess.numel())
 
 
 def _loosened(allowance: Tensor, target: Target, *, is_narrow: bool) -> Tensor:

@@ -9,6 +9,7 @@ from statistics import NormalDist
 import torch
 from torch import Tensor
 
+from gpubench._user_op.discrete import Choice
 from gpubench._user_op.formats import NEGLIGIBLE
 from gpubench._user_op.noise import AMPLIFICATION, ROUNDING
 from gpubench._user_op.target import Target
@@ -37,6 +38,7 @@ class Leeway:
     ulps: float
     bias: float  # A constant that is rounded moves every element by the same share.
     least_bias_limit: float
+    at_zero: float  # the share of the output's mean size by which a zero may be off
     coherence: float  # the share of a standard deviation by which all errors may lean one way
 
 
@@ -66,6 +68,8 @@ class Spread:
         self._allowance = own * (2 if target.format else 1)
         if assumed is not None:
             self._widen(assumed)
+        if leeway.at_zero:
+            self._widen((target.magnitude == 0) * (leeway.at_zero * target.row_mean.mean()))
         if target.format and own.any():
             self._widen(self._pooled(own.square_(), 1).sqrt_().mul_(self._cut))
         self._add_trend()
@@ -76,8 +80,8 @@ class Spread:
         own = target.reference_error.nan_to_num(0, 0, 0)
         return own.sub_(target.ulp, alpha=0.5).clamp_(min=0) if target.format else own
 
-    def add(self, output: Tensor) -> None:
-        """Takes this output of one more replay."""
+    def add(self, output: Tensor, least_saturation: float) -> float:
+        """Takes this output of one more replay. Gives its saturation, which is 1 if it is all noise."""
         target = self._target
         deviation = target.deviation(output)
         if self.has_jumps:
@@ -85,11 +89,13 @@ class Spread:
         # Errors grow in proportion to the noise only while they are small, and those of jumps as its root.
         gain = math.sqrt(AMPLIFICATION) if self.has_jumps else AMPLIFICATION
         saturation = 2 * deviation.abs().mean(target.row_dims, keepdim=True) / target.row_mean
-        deviation.mul_(saturation.nan_to_num_(0).clamp_(max=1).lerp_(saturation.new_ones(()), 1 / gain))
+        saturation.nan_to_num_(0).clamp_(least_saturation, 1)
+        deviation.mul_(saturation.lerp(saturation.new_ones(()), 1 / gain))
         self._replayed.append(target.probed(deviation).clone())
         if target.format:
             deviation.square_()
             self._squares = deviation if self._squares is None else self._squares.add_(deviation)
+        return float(saturation.mean()) if target.format else 0.0
 
     def update(self) -> None:
         if self._squares is not None:
@@ -162,6 +168,9 @@ class Spread:
 
     def allowance(self) -> Tensor:
         """The largest error of each element that passes."""
+        if isinstance(self._target, Choice):
+            # Where many candidates tie, the replays need not have tried the worst of them.
+            return self._allowance + self._allowance.mean()
         return (self._allowance * self._tails).add_(self._target.ulp, alpha=self._leeway.ulps)
 
     def fault_of_the_whole(self, deviations: Tensor) -> tuple[float, str]:

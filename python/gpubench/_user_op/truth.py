@@ -14,6 +14,7 @@ from gpubench._user_op import analysis, discrete
 from gpubench._user_op.formats import FORMATS, FP32, FP64, TF32, format_of, has_arithmetic, is_mask
 from gpubench._user_op.layout import same_bits
 from gpubench._user_op.noise import Noise, NoiseModel
+from gpubench._user_op.operators import Kind
 from gpubench._user_op.replay import Diverged, Pins, replay
 from gpubench._user_op.spread import MOST_REPLAYS, Leeway, Spread, cut_for
 from gpubench._user_op.tape import Tape
@@ -24,6 +25,8 @@ _HONEST_BIAS = 0.6
 # The built-in quantised ops allow this many eps of the input's dtype in the value that is quantised.
 _QUANTISED_BIAS = 2.048
 _ILL_CONDITIONED_SHARE = 1e-3
+# Where the reference has an exact zero, sums in another order may leave this many eps of a typical element.
+_CANCELLED_TO_ZERO = 128
 
 
 class Replays:
@@ -50,8 +53,11 @@ class Replays:
                 outputs = replay(truth.tape, truth.values, lift=True, observer=noise, pins=truth.pins)
             except Diverged:
                 continue
-            for index, spread in self.spreads.items():
-                spread.add(outputs[index])
+            # If the largest output is all noise, the others' errors may have stopped growing with it too.
+            by_size = sorted(self.spreads, key=lambda index: -truth.targets[index].truth.numel())
+            saturation = self.spreads[by_size[0]].add(outputs[by_size[0]], 0)
+            for index in by_size[1:]:
+                self.spreads[index].add(outputs[index], saturation)
             del outputs
         self.count = max(2 * self.count, 2)
         for spread in self.spreads.values():
@@ -204,10 +210,12 @@ class Truth:
         target = self.targets[index]
         # The elements resolve errors below TF32's, so the whole need not.
         eps = max(self.narrow.eps * is_narrow, TF32.eps)
+        has_sums = any(step.kind is Kind.SUM for step in self.tape.steps)
         leeway = Leeway(
             ulps={1: 0.5, 2: 2}.get(target.real.element_size(), 4) if target.format else 0,
             bias=_HONEST_BIAS * eps,
             least_bias_limit=_QUANTISED_BIAS * eps * self.is_quantised(index),
+            at_zero=_CANCELLED_TO_ZERO * self.working.eps * (has_sums and target.format is not None),
             coherence=2 if self.is_varied else 0.25,
         )
         assumed = None
