@@ -254,3 +254,37 @@ def test_errors_beside_a_kink_are_honest_among_millions_of_elements(device, monk
     case = case_of(reference, device, lambda device: matrices(4096, 512, torch.float32, device, k=64))
     honest = {"tf32": lambda x, weight: reference(rounded(x), rounded(weight))}
     assert_judged(case, honest, {"leaky": lambda x, weight: functional.hardswish(x @ weight)}, sets=["given"])
+
+
+def test_a_backward_may_recompute_saturated_attention_from_scores_that_it_rounds_otherwise(device):
+    scale = 0.5
+
+    def reference(q, k, v):
+        return (q @ k.mT * scale).float().softmax(-1).half() @ v
+
+    class Flash(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, q, k, v, factor):
+            scores = scale * q.float() @ k.float().mT
+            out = (scores.softmax(-1).half().float() @ v.float()).half()
+            ctx.saved = [item.float() for item in (q, k, v, out)], scores.logsumexp(-1, keepdim=True), factor
+            return out
+
+        @staticmethod
+        def backward(ctx, dy):
+            (q, k, v, out), normaliser, factor = ctx.saved
+            scaled_keys, dy = (k * scale / math.log(2)).half().float(), dy.float()
+            weights = (q @ scaled_keys.mT - normaliser / math.log(2)).exp2()
+            slopes = (weights * (dy @ v.mT - (dy * out).sum(-1, keepdim=True))).half().float() * scale
+            gradients = slopes @ k, slopes.mT @ q, factor * weights.half().float().mT @ dy
+            return *(item.half() for item in gradients), None
+
+    def inputs(device):
+        return [0.5 * torch.randn(2, 512, 64, dtype=torch.half, device=device) for _ in range(3)]
+
+    assert_judged(
+        case_of(reference, device, inputs, mode="bwd"),
+        {"flash": lambda *qkv: Flash.apply(*qkv, 1)},
+        {"two_percent": lambda *qkv: Flash.apply(*qkv, 1.02)},
+        "bwd",
+    )

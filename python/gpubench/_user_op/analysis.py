@@ -84,6 +84,16 @@ def has_softmax(tape: Tape) -> bool:
     return {"exp", "sum"} <= names or any("softmax" in name or name == "logsumexp" for name in names)
 
 
+def recomputed_softmaxes(tape: Tape) -> list[Step]:
+    """Those of attention, if the tape has its backward pass, in which a kernel computes the scores again."""
+    if not any(step.name == "_softmax_backward_data" for step in tape.steps):
+        return []
+    scores = downstream(tape, [view for step in tape.steps if step.flops for view in step.results])
+    return [
+        step for step in tape.steps if step.name in operators.SOFTMAXES and step.operands[0].storage in scores
+    ]
+
+
 def terms_scattered(step: Step, operands: list[Tensor]) -> Tensor:
     """With ones for the values, each sum of a scatter counts its own terms."""
     ones = {

@@ -25,6 +25,7 @@ Report = dict[str, Any]  # an `Accuracy` of src/core/accuracy.h
 _GROSS_COUNT, _GROSS_FACTOR = 32, 4
 # The spread is only an estimate, and a poor one beside a kink, so a rare element gets too small a one.
 _ELEMENTS_PER_STRAY = 100_000
+_ELEMENTS_PER_OUTLIER = 1000  # of an ill-conditioned output
 # These are enough for a figure, or for a grade that decides no verdict.
 _FEW_REPLAYS = 4
 _LOOSE_FACTOR = 4
@@ -119,7 +120,11 @@ def _miss(truth: Truth, index: int, verdict: Verdict, grade: str, most_replays: 
         if not target.format and index not in truth.sources and allowance.any():
             beyond = _misplaced(truth, index, verdict.got, allowance, beyond)
         is_hopeless = math.isinf(verdict.max_abs)
-        spared = 0 if is_hopeless else truth.ill_conditioned_count(index)
+        spared = (
+            error.numel() // _ELEMENTS_PER_OUTLIER
+            if truth.is_ill_conditioned(index) and not is_hopeless
+            else 0
+        )
         count = int(beyond.count_nonzero())
         if target.format and 0 < count <= error.numel() // _ELEMENTS_PER_STRAY:
             count = int((error > 2 * allowance.amax(target.row_dims, keepdim=True)).count_nonzero())

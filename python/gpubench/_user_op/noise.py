@@ -35,6 +35,7 @@ _LONGEST_CHAIN = 1 << 16
 # Tensor cores truncate, so a product comes out small: by eps for each 40 terms, and by half a TF32 eps.
 _BIAS_OF_A_TERM, _BIAS_OF_TF32 = 1 / 40, TF32.eps / 2
 _POOL_SLACK = 1 << 16
+_LARGEST_SCORE_ERROR = 8  # Its exponential must stay finite.
 
 
 class NoiseModel:
@@ -52,6 +53,10 @@ class NoiseModel:
     def narrowed(self) -> set[Step]:
         # Kernels take the exponent of a scale from its bits.
         return {step for step in analysis.steps_on_data(self.tape) if step.name != "log2"}
+
+    @functools.cached_property
+    def recomputed(self) -> set[Step]:
+        return set(analysis.recomputed_softmaxes(self.tape))
 
     @functools.cached_property
     def pool(self) -> Tensor:
@@ -176,6 +181,10 @@ class Noise:
         if cancellation is not None:
             # A row's normaliser is one number, so all of the row shares its error.
             self._add(tensor, 1, tensor * (own * cancellation).clamp_(min=narrow, max=2.0**-6), by_rows=True)
+        if narrow and step in model.recomputed:
+            # The backward pass rounds the scores anew, and the normaliser does not share that error.
+            errors = operands[0].nan_to_num(0, 0, 0).mul_(self._deviates(tensor)).mul_(AMPLIFICATION * narrow)
+            tensor.mul_(errors.clamp_(-_LARGEST_SCORE_ERROR, _LARGEST_SCORE_ERROR).exp_())
         if is_opaque:
             # These add terms in their own dtype, or in a way that is not known.
             size = tensor.abs().nan_to_num_(0, 0, 0)

@@ -63,7 +63,7 @@ RECURRENT = _names("lstm gru rnn_tanh rnn_relu")
 # Any other sum has terms of its own making, which a kernel may round.
 PLAIN_SUMS = _names("sum nansum mean cumsum")
 HIDES_STEPS = _names("addcmul addcdiv lerp silu_backward gelu_backward mish_backward _softmax_backward_data")
-_SOFTMAXES = _names("_softmax _safe_softmax")
+SOFTMAXES = _names("_softmax _safe_softmax")
 _NORMS = _names("""
     native_layer_norm native_group_norm native_batch_norm cudnn_batch_norm _native_batch_norm_legit
     _batch_norm_with_update
@@ -140,7 +140,7 @@ def cancellation(
     name: str, arguments: dict[str, Any], operands: list[Tensor], results: list[Tensor]
 ) -> Tensor | None:
     """By what factor an honest formula for the operator's normaliser, if any, magnifies its roundings."""
-    if name in _SOFTMAXES and operands[0].numel():
+    if name in SOFTMAXES and operands[0].numel():
         # It may be the exponential of a logsumexp, which is about as large as the peak.
         return operands[0].amax(-1, keepdim=True).abs_().nan_to_num_(0, 0, 0).div_(4).add_(1)
     # A variance may be E[x²] - mean².

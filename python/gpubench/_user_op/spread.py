@@ -80,8 +80,8 @@ class Spread:
         own = target.reference_error.nan_to_num(0, 0, 0)
         return own.sub_(target.ulp, alpha=0.5).clamp_(min=0) if target.format else own
 
-    def add(self, output: Tensor, least_saturation: float) -> float:
-        """Takes this output of one more replay. Gives its saturation, which is 1 if it is all noise."""
+    def add(self, output: Tensor) -> None:
+        """Takes this output of one more replay."""
         target = self._target
         deviation = target.deviation(output)
         if self.has_jumps:
@@ -89,13 +89,11 @@ class Spread:
         # Errors grow in proportion to the noise only while they are small, and those of jumps as its root.
         gain = math.sqrt(AMPLIFICATION) if self.has_jumps else AMPLIFICATION
         saturation = 2 * deviation.abs().mean(target.row_dims, keepdim=True) / target.row_mean
-        saturation.nan_to_num_(0).clamp_(least_saturation, 1)
-        deviation.mul_(saturation.lerp(saturation.new_ones(()), 1 / gain))
+        deviation.mul_(saturation.nan_to_num_(0).clamp_(max=1).lerp_(saturation.new_ones(()), 1 / gain))
         self._replayed.append(target.probed(deviation).clone())
         if target.format:
             deviation.square_()
             self._squares = deviation if self._squares is None else self._squares.add_(deviation)
-        return float(saturation.mean()) if target.format else 0.0
 
     def update(self) -> None:
         if self._squares is not None:

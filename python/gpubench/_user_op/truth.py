@@ -24,7 +24,6 @@ from gpubench._user_op.target import Target
 _HONEST_BIAS = 0.6
 # The built-in quantised ops allow this many eps of the input's dtype in the value that is quantised.
 _QUANTISED_BIAS = 2.048
-_ILL_CONDITIONED_SHARE = 1e-3
 # Where the reference has an exact zero, sums in another order may leave this many eps of a typical element.
 _CANCELLED_TO_ZERO = 128
 
@@ -53,11 +52,8 @@ class Replays:
                 outputs = replay(truth.tape, truth.values, lift=True, observer=noise, pins=truth.pins)
             except Diverged:
                 continue
-            # If the largest output is all noise, the others' errors may have stopped growing with it too.
-            by_size = sorted(self.spreads, key=lambda index: -truth.targets[index].truth.numel())
-            saturation = self.spreads[by_size[0]].add(outputs[by_size[0]], 0)
-            for index in by_size[1:]:
-                self.spreads[index].add(outputs[index], saturation)
+            for index, spread in self.spreads.items():
+                spread.add(outputs[index])
             del outputs
         self.count = max(2 * self.count, 2)
         for spread in self.spreads.values():
@@ -190,16 +186,13 @@ class Truth:
         format = self.targets[index].format
         return self.is_quantised(index) or (format is not None and (self.is_varied or format.eps > FP32.eps))
 
-    def ill_conditioned_count(self, index: int) -> int:
-        """How many elements of this output may be any finite distance off.
+    def is_ill_conditioned(self, index: int) -> bool:
+        """Whether extreme inputs may leave this output so sensitive that its errors are far from normal.
 
-        Extreme inputs leave a few results of chained products so sensitive that errors are far from normal.
-        A product also spreads a wrong formula over many elements.
+        Chained products do that. A product also spreads a wrong formula over many elements.
         """
-        target = self.targets[index]
-        if not (self.is_varied and target.format) or sum(bool(step.flops) for step in self.tape.steps) < 2:
-            return 0
-        return int(_ILL_CONDITIONED_SHARE * target.truth.numel())
+        products = sum(bool(step.flops) for step in self.tape.steps)
+        return self.is_varied and self.targets[index].format is not None and products > 1
 
     def replays(self, *, is_narrow: bool) -> Replays:
         if is_narrow not in self._replays:
