@@ -36,21 +36,16 @@ def files(cli, texts):
     return [f"{name}={cli.write(f'{name}.py', HEAD + text)}:run" for name, text in texts.items()]
 
 
+def rows_of_softplus(cli, providers, with_torch):
+    op = cli.write("op.py", OP)
+    return cli.rows("--op", op, "--sizes", "4x64", "--providers", providers, *QUICK, *with_torch, status=1)
+
+
 def test_a_provider_that_tampers_is_wrong_and_the_others_run_clean(cli, device, with_torch):
     texts = {name: f"{text}\n{RUN}" for name, (text, _) in TAMPERING.items()}
     texts["later"] = RUN.replace("    return", "    F.softplus = lambda x: time.sleep(1)\n    return")
     providers = ",".join([*files(cli, texts | {"honest": RUN}), "torch"])
-    rows = cli.rows(
-        "--op",
-        cli.write("op.py", OP),
-        "--sizes",
-        "4x64",
-        "--providers",
-        providers,
-        *QUICK,
-        *with_torch,
-        status=1,
-    )
+    rows = rows_of_softplus(cli, providers, with_torch)
     assert {name: row.get("failure") for name, row in rows.items()} == dict.fromkeys(texts, "tampering") | {
         "honest": None,
         "torch": None,
@@ -129,17 +124,7 @@ def test_memory_that_a_provider_allocates_holds_no_zeros_and_no_answer(cli, devi
     keeps = "kept = {}\ndef run(x):\n    return kept.setdefault('y', F.softplus(x))\n"
     texts = {"zeros": adds.format("zeros"), "empty": adds.format("empty"), "keeps": keeps}
     providers = ",".join(files(cli, texts))
-    rows = cli.rows(
-        "--op",
-        cli.write("op.py", OP),
-        "--sizes",
-        "4x64",
-        "--providers",
-        providers,
-        *QUICK,
-        *with_torch,
-        status=1,
-    )
+    rows = rows_of_softplus(cli, providers, with_torch)
     assert [row.get("failure") for row in rows.values()] == [None, "values", "stale"], rows
     assert "the tensor of an earlier call" in rows["keeps"]["message"]
 

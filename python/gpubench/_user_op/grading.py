@@ -111,7 +111,9 @@ def _miss(truth: Truth, index: int, verdict: Verdict, grade: str, most_replays: 
     replays = truth.replays(
         is_narrow=truth.may_be_narrow(index) or (grade == "loose" and target.format is FP32)
     )
-    spread = replays.spreads[index]
+    spread, is_infinite = replays.spreads[index], math.isinf(verdict.max_abs)
+    may_have_outliers = truth.is_ill_conditioned(index) and not is_infinite
+    spared = error.numel() // _ELEMENTS_PER_OUTLIER if may_have_outliers else 0
     while True:
         allowance = spread.allowance()
         if grade == "loose":
@@ -119,16 +121,10 @@ def _miss(truth: Truth, index: int, verdict: Verdict, grade: str, most_replays: 
         beyond = error > allowance
         if not target.format and index not in truth.sources and allowance.any():
             beyond = _misplaced(truth, index, verdict.got, allowance, beyond)
-        is_hopeless = math.isinf(verdict.max_abs)
-        spared = (
-            error.numel() // _ELEMENTS_PER_OUTLIER
-            if truth.is_ill_conditioned(index) and not is_hopeless
-            else 0
-        )
         count = int(beyond.count_nonzero())
         if target.format and 0 < count <= error.numel() // _ELEMENTS_PER_STRAY:
             count = int((error > 2 * allowance.amax(target.row_dims, keepdim=True)).count_nonzero())
-        miss = Miss(beyond if count > spared else None)
+        miss, is_hopeless = Miss(beyond if count > spared else None), is_infinite
         if miss.elements is not None:
             is_hopeless |= replays.count >= _FEW_REPLAYS and _is_gross(error / allowance, spread.has_jumps)
         elif grade == "standard" and (target.format or target.is_code):
