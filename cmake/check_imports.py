@@ -13,11 +13,12 @@ from pathlib import Path
 # Each folder of the package, and those that it may use. The public modules, at the top, may use any.
 LAYERS = {
     "_engine": [],
-    "_torch_ops": ["_engine"],
+    "_formulas": ["_engine"],
+    "_torch_ops": ["_engine", "_formulas"],
     "_user_op": ["_engine"],
-    "_providers": ["_engine", "_user_op"],
+    "_providers": ["_engine", "_formulas", "_user_op"],
     "_problem_files": ["_engine", "_user_op", "_providers"],
-    "_run": ["_engine", "_user_op", "_providers", "_problem_files"],
+    "_run": ["_engine", "_formulas", "_user_op", "_providers", "_problem_files"],
 }
 
 
