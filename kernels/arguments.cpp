@@ -2,6 +2,7 @@
 
 #include "kernels/arguments.h"
 
+#include "kernels/jit/jit.h"
 #include "kernels/op_list.h"
 
 namespace gpubench::kernels {
@@ -52,6 +53,8 @@ const char* describe(Status status) {
     case Status::bad_experts:
       return "there must be 1 to 1024 experts, which share at most 2^30 masked rows equally or have at most "
              "2^21 prefix rows, and the expected rows must not be negative";
+    case Status::compile_failed:
+      return "the formula's kernel could not be compiled";
   }
   return "unknown status";
 }
@@ -86,7 +89,8 @@ Status check_matrix(MatrixArgument matrix, std::int64_t rows) {
 
 Status check_activation(Activation op, Parameters parameters, Extent extent) {
   Status of_parameters = Status::ok;
-  if (!visit_op(op, [&]<class Op>(Op) { of_parameters = check_parameters(parameters, Op::kParameters); }))
+  if (!visit_op(op, [&]<class Op>(Op) { of_parameters = check_parameters(parameters, Op::kParameters); }) &&
+      added_formula(op) == nullptr)
     return Status::unknown_op;
   if (!visit_float(extent.dtype, [](auto /*number*/) {})) return Status::unsupported_dtype;
   return first_failure({check_extent(extent), of_parameters});
@@ -94,8 +98,9 @@ Status check_activation(Activation op, Parameters parameters, Extent extent) {
 
 Form form_of(Activation op) {
   Form form = Form::unary;
-  visit_op(op, [&]<class Op>(Op) { form = Op::kForm; });
-  return form;
+  if (visit_op(op, [&]<class Op>(Op) { form = Op::kForm; })) return form;
+  const UserFormula* formula = added_formula(op);
+  return formula != nullptr && formula->gated ? Form::gate_then_up : Form::unary;
 }
 
 }  // namespace gpubench::kernels

@@ -31,4 +31,8 @@ constexpr bool is_small(const Card& card, std::int64_t threads) {
 // and larger ones leave a small case on few SMs.
 constexpr int kAlignedThreads = 256;
 
+constexpr int kMaxCluster = 8;         // the largest that is portable
+constexpr int kMaxGroupThreads = 512;  // a cluster of these holds a row of 131,072 columns in registers
+constexpr int kMostBlockThreads = 1024;
+
 }  // namespace gpubench::kernels

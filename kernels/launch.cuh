@@ -11,6 +11,7 @@
 
 #include "gpubench/kernels.h"
 #include "kernels/card.h"
+#include "kernels/overlap.cuh"
 
 namespace gpubench::kernels {
 
@@ -49,17 +50,6 @@ inline int most_shared_bytes() {
   return bytes;
 }
 
-// For __launch_bounds__: the blocks that give an SM `wanted` threads, or as many as it can hold.
-constexpr int blocks_of_sm(int wanted, int threads) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ != 800 && __CUDA_ARCH__ != 900 && __CUDA_ARCH__ != 1000 && \
-    __CUDA_ARCH__ != 1030
-  constexpr int kMostThreads = 1536;
-#else
-  constexpr int kMostThreads = 2048;
-#endif
-  return std::min(wanted, kMostThreads) / threads;
-}
-
 struct Grid {
   std::uint32_t blocks;
   int threads;
@@ -68,49 +58,11 @@ struct Grid {
   std::uint32_t blocks_in_y = 1;
 };
 
-// Lets the next kernel start, if its launch is dependent.
-__device__ __forceinline__ void trigger_dependents() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// What a kernel knows of its dependent launch. With no dependent launch, it is 0.
-// Only the blocks that start while the previous kernel runs gain from a prefetch; in later ones it costs.
-struct Overlap {
-  std::uint32_t early_blocks;
-
-  // Calls prefetch() if that helps, waits until the previous kernel's writes are visible, and lets the next
-  // kernel start. Nothing may be loaded or stored before it returns. A trigger before the wait would let a
-  // whole series of small kernels onto the card at once, which with a warm cache is slower than no overlap.
-  template <class Prefetch>
-  __device__ __forceinline__ void begin(const Prefetch& prefetch) const {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-    if (early_blocks == 0) return;
-    if (blockIdx.x < early_blocks) prefetch();
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    trigger_dependents();
-#else
-    static_cast<void>(prefetch);
-#endif
-  }
-};
-
-// L2 is the point of coherence, so a line fetched too early is still updated by its writer.
-__device__ __forceinline__ void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
-// ptxas saves registers by issuing a later load only after the first have been used, and the thread then
-// waits for memory twice. It moves no load past a loop, even this one, which never runs.
-__device__ __forceinline__ void keep_loads_together() {
-#pragma unroll 1
-  for (unsigned i = 1; i < blockDim.y; ++i) __nanosleep(0);
-}
-
-// `arguments` points to each of the kernel's, of which `overlap` is one.
+// `arguments` points to each of the kernel's, of which `overlap` is one. A kernel is null if it did not
+// compile.
 inline Status launch_untyped(const void* kernel, const Card& card, Grid grid, Launch launch, void** arguments,
                              Overlap& overlap) {
+  if (kernel == nullptr) return Status::compile_failed;
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config{
       {grid.blocks, grid.blocks_in_y}, grid.threads, grid.shared_bytes, launch.stream, attributes, 0};
@@ -126,6 +78,12 @@ inline Status launch_untyped(const void* kernel, const Card& card, Grid grid, La
     attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
   return cudaLaunchKernelExC(&config, kernel, arguments) == cudaSuccess ? Status::ok : Status::launch_failed;
+}
+
+// A result of kernel_for(), with the parameters that launch_kernel() is to give it.
+template <class First, class Second>
+auto as_kernel(const void* compiled) {
+  return reinterpret_cast<void (*)(First, Second)>(const_cast<void*>(compiled));
 }
 
 // The kernel takes the arguments and an Overlap, in either order.

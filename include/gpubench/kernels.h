@@ -30,9 +30,13 @@ enum class Status {
   misaligned,
   not_gated,
   bad_experts,
+  compile_failed,  // of a user's formula; compile_error() has the cause
 };
 
 const char* describe(Status status);
+
+// Why this thread's last call could not compile its kernel, or "" if it could. See Launch::specialize.
+const char* compile_error();
 
 // A matrix whose rows are contiguous, and start `row_stride` elements apart.
 struct Input {
@@ -77,6 +81,11 @@ struct Launch {
   // Lets L2 drop the inputs once they are read, and so never write them to memory. Their contents are
   // undefined after the call, and they must not overlap each other.
   bool discard_input = false;
+
+  // Lets a routed or quantised call use a kernel that is compiled for its op, dtype, format and layout. The
+  // first such call then allocates host memory, and waits for NVRTC or for the cache on disk. If there is no
+  // NVRTC, the call uses the library's own kernels, as it does without this.
+  bool specialize = false;
 };
 
 Parameters default_parameters(Activation op);

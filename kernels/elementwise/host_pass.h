@@ -13,12 +13,12 @@
 
 namespace gpubench::kernels::on_host {
 
-// A function as it is tuned for Number, whatever format it is asked for.
-template <class Function, class Number>
-struct TunedFor : Function {
+// A functor as it is tuned for Number, whatever format it is asked for.
+template <class Functor, class Number>
+struct TunedFor {
   template <class>
-  static float tuned(float x, Parameters p) {
-    return Function::template tuned<Number>(x, p);
+  static float value(float gate, float up, Parameters p) {
+    return Functor::template value<Number>(gate, up, p);
   }
 };
 
@@ -28,15 +28,14 @@ struct Widened {
   using Column = typename Pass::template Narrow<4>;
   using Stored = Fp32;  // Its bits are copied as they are, which suits integers too.
 };
-template <class Math, class Multiplier, class Number, InputLayout kLayout, int kVector>
-struct Widened<ForwardPass<Math, Multiplier, Number, kLayout, kVector>> {
-  using Column = typename ForwardPass<TunedFor<Math, Number>, TunedFor<Multiplier, Number>, Fp32,
-                                      kLayout>::template Narrow<4>;
+template <class Functor, class Number, InputLayout kLayout, int kVector>
+struct Widened<ForwardPass<Functor, Number, kLayout, kVector>> {
+  using Column = typename ForwardPass<TunedFor<Functor, Number>, Fp32, kLayout>::template Narrow<4>;
   using Stored = Number;
 };
-template <class Math, class Multiplier, class Number, InputLayout kLayout, int kVector>
-struct Widened<BackwardPass<Math, Multiplier, Number, kLayout, kVector>> {
-  using Column = typename BackwardPass<Math, Multiplier, Fp32, kLayout>::template Narrow<4>;
+template <class Functor, class Number, InputLayout kLayout, int kVector>
+struct Widened<BackwardPass<Functor, Number, kLayout, kVector>> {
+  using Column = typename BackwardPass<Functor, Fp32, kLayout>::template Narrow<4>;
   using Stored = Number;
 };
 

@@ -56,7 +56,8 @@ Packs packs_of(const Work& work, const PackShape& shape, const Tile& tile) {
   Packs packs{.rows = static_cast<std::uint32_t>(tile.rows),
               .per_row = static_cast<std::uint32_t>(tile.columns),
               .columns = static_cast<int>(columns),
-              .parameters = work.parameters};
+              .parameters = work.parameters,
+              .op = work.op};
   for (int i = 0; i < shape.inputs; ++i) packs.input[i] = tile_view(work.input[i], shape.input_bytes[i]);
   for (int i = 0; i < shape.outputs; ++i) packs.output[i] = tile_view(work.output[i], shape.output_bytes[i]);
   return packs;

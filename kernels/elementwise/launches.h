@@ -19,6 +19,7 @@ struct Work {
   std::int64_t rows;
   std::int64_t columns;
   Parameters parameters;
+  Activation op{};
 };
 
 // A PassShape as a value. With templates, every op and dtype would compile launch_work again.
@@ -79,19 +80,21 @@ template <class Run, class Pass>
 constexpr Launchers kLaunchers = make_launchers<Run, Pass>();
 
 // The op and the dtype must have passed their checks.
-template <class Run, template <class, class, class, InputLayout, int = 16> class Pass>
+template <class Run, template <class, class, InputLayout, int = 16> class Pass>
 const Launchers& find_launchers(Activation op, DType dtype, bool packed) {
   const Launchers* found = nullptr;
-  visit_op(op, [&]<class Op>(Op) {
+  const auto find = [&]<class Functor, Form kForm>() {
     visit_float(dtype, [&]<class Number>(Number) {
-      using Math = typename Op::Math;
-      using Multiplier = typename Op::Multiplier;
-      constexpr InputLayout kSeparate = Op::kForm == Form::unary ? InputLayout::unary : InputLayout::split;
-      constexpr InputLayout kPacked = Op::kForm == Form::interleaved ? InputLayout::interleaved : kSeparate;
-      found = packed ? &kLaunchers<Run, Pass<Math, Multiplier, Number, kPacked>>
-                     : &kLaunchers<Run, Pass<Math, Multiplier, Number, kSeparate>>;
+      constexpr InputLayout kSeparate = kForm == Form::unary ? InputLayout::unary : InputLayout::split;
+      constexpr InputLayout kPacked = kForm == Form::interleaved ? InputLayout::interleaved : kSeparate;
+      found = packed ? &kLaunchers<Run, Pass<Functor, Number, kPacked>>
+                     : &kLaunchers<Run, Pass<Functor, Number, kSeparate>>;
     });
-  });
+  };
+  if (!visit_op(op, [&]<class Op>(Op) { find.template operator()<FunctorOf<Op>, Op::kForm>(); })) {
+    form_of(op) == Form::unary ? find.template operator()<AddedFunctor, Form::unary>()
+                               : find.template operator()<AddedFunctor, Form::gate_then_up>();
+  }
   return *found;
 }
 
@@ -103,7 +106,7 @@ Status dispatch_forward(Activation op, Parameters parameters, Extent extent, Ope
   const Form form = form_of(op);
   status = first_failure({check_operands(x, form, extent), check_plain(y, extent)});
   if (status != Status::ok) return status;
-  Work work{{}, {as_bytes(y, extent.dtype)}, extent.rows, extent.width, parameters};
+  Work work{{}, {as_bytes(y, extent.dtype)}, extent.rows, extent.width, parameters, op};
   place_operands(x, form, extent, work.input);
   return run(work, find_launchers<Run, ForwardPass>(op, extent.dtype, x.up.data == nullptr));
 }
@@ -116,7 +119,7 @@ Status dispatch_backward(Activation op, Parameters parameters, Extent extent, Op
   const Form form = form_of(op);
   status = check_backward(x, dy, dx, form, extent);
   if (status != Status::ok) return status;
-  Work work{{}, {}, extent.rows, extent.width, parameters};
+  Work work{{}, {}, extent.rows, extent.width, parameters, op};
   const int operands = place_operands(x, form, extent, work.input);
   work.input[operands] = as_bytes(dy, extent.dtype);
   place_operands(dx, form, extent, work.output);

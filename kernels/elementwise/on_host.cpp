@@ -7,6 +7,7 @@
 #include "kernels/elementwise/host_pass.h"
 #include "kernels/elementwise/launches.h"
 #include "kernels/elementwise/packs.h"
+#include "kernels/jit/jit.h"
 #include "kernels/on_host.h"
 
 namespace gpubench::kernels::on_host {
@@ -87,12 +88,12 @@ struct Run {
 
 Status forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Output y,
                Launch /*launch*/) {
-  return dispatch_forward(op, parameters, extent, x, y, Run{});
+  return dispatch_forward(op, with_host_functor(op, extent.dtype, parameters), extent, x, y, Run{});
 }
 
 Status backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Input dy,
                 Operands<Output> dx, Launch /*launch*/) {
-  return dispatch_backward(op, parameters, extent, x, dy, dx, Run{});
+  return dispatch_backward(op, with_host_functor(op, extent.dtype, parameters), extent, x, dy, dx, Run{});
 }
 
 Status clamp_position(DType dtype, std::int64_t count, const void* x, void* y, Launch /*launch*/) {

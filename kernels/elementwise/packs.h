@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "gpubench/activation.h"
 #include "gpubench/parameters.h"
 #include "kernels/elementwise/tuning.h"
 #include "kernels/math/vectors.h"
@@ -24,6 +25,7 @@ struct Packs {
   TileView<const char> input[kMostInputs];
   TileView<char> output[kMostOutputs];
   Parameters parameters;
+  Activation op;
 };
 
 constexpr std::uint32_t kCacheLineBytes = 128;

@@ -56,6 +56,9 @@ struct ActivationValues : PassShape<kBytesOf<Number>, kLayout, kBackward, kVecto
   static GPUBENCH_INLINE constexpr int up_at(int column) {
     return kLayout == InputLayout::interleaved ? 2 * column + 1 : Shape::kColumns + column;
   }
+  static GPUBENCH_INLINE float up_of(const float* values, int column) {
+    return kLayout == InputLayout::unary ? 1 : values[up_at(column)];
+  }
 
   static GPUBENCH_INLINE void decode_operands(const Vector* in, float* values) {
     GPUBENCH_UNROLL
@@ -63,25 +66,19 @@ struct ActivationValues : PassShape<kBytesOf<Number>, kLayout, kBackward, kVecto
   }
 };
 
-template <class Math, class Multiplier, class Number, InputLayout kLayout, int kVector = 16>
+template <class Functor, class Number, InputLayout kLayout, int kVector = 16>
 struct ForwardPass : ActivationValues<Number, kLayout, false, kVector> {
   using Values = ActivationValues<Number, kLayout, false, kVector>;
   using Shape = typename Values::Shape;
   template <int kBytes>
-  using Narrow = ForwardPass<Math, Multiplier, Number, kLayout, std::max(kBytes, Shape::kLeastVector)>;
+  using Narrow = ForwardPass<Functor, Number, kLayout, std::max(kBytes, Shape::kLeastVector)>;
 
   static GPUBENCH_INLINE void compute(const Vector* in, float* y, Parameters p) {
     float x[Values::kValues];
     Values::decode_operands(in, x);
     GPUBENCH_UNROLL
-    for (int i = 0; i < Shape::kColumns; ++i) {
-      const float gate = x[Values::gate_at(i)];
-      if constexpr (kLayout == InputLayout::unary) {
-        y[i] = Math::template tuned<Number>(gate, p);
-      } else {
-        y[i] = gated_value<Math, Multiplier, Number>(gate, x[Values::up_at(i)], p);
-      }
-    }
+    for (int i = 0; i < Shape::kColumns; ++i)
+      y[i] = Functor::template value<Number>(x[Values::gate_at(i)], Values::up_of(x, i), p);
   }
 
   static GPUBENCH_INLINE void apply(const Vector* in, Vector* out, Parameters p) {
@@ -92,12 +89,12 @@ struct ForwardPass : ActivationValues<Number, kLayout, false, kVector> {
 };
 
 // The last input is dy.
-template <class Math, class Multiplier, class Number, InputLayout kLayout, int kVector = 16>
+template <class Functor, class Number, InputLayout kLayout, int kVector = 16>
 struct BackwardPass : ActivationValues<Number, kLayout, true, kVector> {
   using Values = ActivationValues<Number, kLayout, true, kVector>;
   using Shape = typename Values::Shape;
   template <int kBytes>
-  using Narrow = BackwardPass<Math, Multiplier, Number, kLayout, std::max(kBytes, Shape::kLeastVector)>;
+  using Narrow = BackwardPass<Functor, Number, kLayout, std::max(kBytes, Shape::kLeastVector)>;
 
   static GPUBENCH_INLINE void apply(const Vector* in, Vector* out, Parameters p) {
     float x[Values::kValues];
@@ -107,20 +104,19 @@ struct BackwardPass : ActivationValues<Number, kLayout, true, kVector> {
     decode_vector<Number, Shape::kPlainBytes>(in[Shape::kOperands], dy);
     GPUBENCH_UNROLL
     for (int i = 0; i < Shape::kColumns; ++i) {
-      const ValueAndSlope activation = Math::tuned_with_slope(x[Values::gate_at(i)], p);
-      // The slope is near 1 at most, so with it first the product overflows only if the result does.
-      dx[Values::gate_at(i)] = dy[i] * activation.slope;
-      if constexpr (kLayout != InputLayout::unary) {
-        const ValueAndSlope multiplier = Multiplier::tuned_with_slope(x[Values::up_at(i)], p);
-        dx[Values::gate_at(i)] *= multiplier.value;
-        dx[Values::up_at(i)] = dy[i] * multiplier.slope * activation.value;
-      }
+      const Gradients of = Functor::gradients(x[Values::gate_at(i)], Values::up_of(x, i), dy[i], p);
+      dx[Values::gate_at(i)] = of.dgate;
+      if constexpr (kLayout != InputLayout::unary) dx[Values::up_at(i)] = of.dup;
     }
     GPUBENCH_UNROLL
     for (int i = 0; i < Shape::kOutputs; ++i)
       out[i] = encode_vector<Number, kVector>(&dx[i * Values::kPerVector]);
   }
 };
+
+template <class Functor, bool kBackward, DType kDType, InputLayout kLayout, int kVector>
+using PassOf = std::conditional_t<kBackward, BackwardPass<Functor, NumberOf<kDType>, kLayout, kVector>,
+                                  ForwardPass<Functor, NumberOf<kDType>, kLayout, kVector>>;
 
 // Comparing first keeps the most negative value from wrapping.
 template <class Integer>

@@ -116,7 +116,6 @@ struct GroupsCall {
       groups.rows = static_cast<std::uint32_t>(std::min(units.rows * unit.rows, extent.rows - row));
       groups.per_row = Divider(static_cast<std::uint32_t>(per_row));
       groups.columns = static_cast<int>(std::min(per_row * group, extent.width - column));
-      groups.packs = groups.columns / kPackColumns;
       for (int i = 0; i < 2; ++i) groups.input[i] = from_row(input[i], row, column * column_bytes).data;
       groups.output = from_row(output, row, column * code_bits / 8).data;
       groups.weights = routing.weights != nullptr ? routing.weights + row : nullptr;

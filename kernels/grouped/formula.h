@@ -47,25 +47,22 @@ GPUBENCH_INLINE void join_pairs(Vector& first, Vector& second) {
   second = pairs[1];
 }
 
-// The values have fp32's accuracy, because a scale shows every bit of them.
-template <class Op, int kCount>
+template <class Functor, class Number, int kCount>
 GPUBENCH_INLINE void values_of(const float* gate, const float* up, Parameters p, float* y) {
   GPUBENCH_UNROLL
-  for (int i = 0; i < kCount; ++i)
-    y[i] = gated_value<typename Op::Math, typename Op::Multiplier, Fp32>(gate[i], up[i], p);
+  for (int i = 0; i < kCount; ++i) y[i] = Functor::template value<Number>(gate[i], up[i], p);
 }
 
 // Replaces each operand by its gradient under `weight`, and returns the weight's own gradient.
-template <class Op, int kCount>
+template <class Functor, int kCount>
 GPUBENCH_INLINE float differentiate(float* gate, float* up, const float* dy, float weight, Parameters p) {
   float dweight = 0;
   GPUBENCH_UNROLL
   for (int i = 0; i < kCount; ++i) {
-    const ValueAndSlope activation = Op::Math::tuned_with_slope(gate[i], p);
-    const ValueAndSlope multiplier = Op::Multiplier::tuned_with_slope(up[i], p);
-    dweight = multiply_add(dy[i] * activation.value, multiplier.value, dweight);
-    gate[i] = dy[i] * weight * activation.slope * multiplier.value;
-    up[i] = dy[i] * weight * multiplier.slope * activation.value;
+    const Gradients of = Functor::gradients(gate[i], up[i], dy[i] * weight, p);
+    dweight = multiply_add(dy[i], of.value, dweight);
+    gate[i] = of.dgate;
+    up[i] = of.dup;
   }
   return dweight;
 }
@@ -74,17 +71,22 @@ struct Formula {
   Activation op;  // a gated one
   Parameters p;
 
-  // The commonest op is spared the jump table. A kernel for one op names it, so that no other is compiled.
-  template <class OnlyOp = void, class Visitor>
+  // Calls visitor(functor, whether its operands may be interleaved). The commonest op is spared the jump
+  // table. A kernel for one formula names its functor, so that no other is compiled.
+  template <class OnlyFunctor = void, class Visitor>
   GPUBENCH_INLINE void visit(const Visitor& visitor) const {
-    if constexpr (!std::is_void_v<OnlyOp>) {
-      visitor(OnlyOp{});
+    if constexpr (!std::is_void_v<OnlyFunctor>) {
+      visitor(OnlyFunctor{}, true);
     } else {
-      if (op == Activation::silu_and_mul) return visitor(ops::silu_and_mul{});
-      visit_op(op, [&](auto chosen) {
+      if (op == Activation::silu_and_mul) return visitor(FunctorOf<ops::silu_and_mul>{}, false);
+      [[maybe_unused]] const bool is_built_in = visit_op(op, [&](auto chosen) {
         using Op = decltype(chosen);
-        if constexpr (Op::kForm != Form::unary && !std::is_same_v<Op, ops::silu_and_mul>) visitor(chosen);
+        if constexpr (Op::kForm != Form::unary && !std::is_same_v<Op, ops::silu_and_mul>)
+          visitor(FunctorOf<Op>{}, Op::kForm == Form::interleaved);
       });
+#ifndef __CUDA_ARCH__
+      if (!is_built_in) visitor(AddedFunctor{}, false);
+#endif
     }
   }
 };

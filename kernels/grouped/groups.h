@@ -28,16 +28,16 @@ struct Experts {
   bool prefix = false;
 
   GPUBENCH_INLINE RowRange rows_of(std::uint32_t expert) const {
-    const std::int32_t previous = prefix && expert > 0 ? counts[expert - 1] : 0;
+    const std::uint32_t previous = prefix && expert > 0 ? clamped(counts[expert - 1]) : 0;
     const std::uint32_t own = clamped(counts[expert]);
     constexpr std::uint32_t kAlignment = kPrefixAlignment;
-    const std::uint32_t first = divide_up(clamped(previous), kAlignment) * kAlignment;
+    const std::uint32_t first = divide_up(previous, kAlignment) * kAlignment;
     return {prefix ? first : expert * most, own > first ? own - first : 0};
   }
 
  private:
   GPUBENCH_INLINE std::uint32_t clamped(std::int32_t value) const {
-    return static_cast<std::uint32_t>(value < 0 ? 0 : value > most ? most : value);
+    return static_cast<std::uint32_t>(std::max(std::min(value, most), 0));
   }
 };
 
@@ -82,7 +82,7 @@ struct Groups {
   Divider threads_per_row;  // if lanes share a group
   std::uint32_t rows = 0;
 
-  std::uint32_t packs = 0;        // the whole packs of a row
+  std::uint32_t last_part = 0;    // of a row, where a part is the columns of one AlignedFragment
   std::uint32_t pack_bytes = 16;  // 32 if interleaved; input[1] is then a vector past input[0]
   const float* weights = nullptr;
   ScaleRule rule;
@@ -118,34 +118,79 @@ struct GroupPlace {
         columns(std::min(groups.columns - first_column, is_real ? groups.group_columns : 0)) {}
 };
 
-// The results of some packs of one row. With one input there is no op.
-template <int kInputs, int kPacks, class OnlyOp>
-GPUBENCH_INLINE void compute_packs(const Groups& groups, Vector (*in)[kInputs], float weight,
+// A band is some adjacent rows, in each of which a warp has as many lanes. Scales that are stored by columns
+// then still go out in runs.
+GPUBENCH_INLINE std::uint32_t warps_in_bands(std::uint32_t rows, std::uint32_t threads_per_row,
+                                             std::uint32_t band_rows) {
+  return divide_up(divide_up(rows, band_rows) * threads_per_row, 32 / band_rows);
+}
+
+// The thread's row as the quotient, and its number within that row as the remainder.
+GPUBENCH_INLINE Divider::Result place_in_bands(std::uint32_t thread, const Divider& threads_per_row,
+                                               std::uint32_t band_rows) {
+  if (band_rows == 1) return threads_per_row.divide(thread);
+  const std::uint32_t lanes = 32 / band_rows;
+  const Divider::Result at = threads_per_row.divide(thread / 32 * lanes + thread % lanes);
+  return {at.quotient * band_rows + thread % 32 / lanes, at.remainder};
+}
+
+// The results of some packs of one row, before its weight. With one input there is no op.
+template <int kInputs, int kPacks, class OnlyFunctor>
+GPUBENCH_INLINE void compute_packs(const Groups& groups, Code code, Vector (*in)[kInputs],
                                    float (*y)[kPackColumns]) {
   if constexpr (kInputs == 1) {
     static_for<kPacks>([&](auto k) { decode_packs<1>(groups.dtype, in[k], &y[k]); });
   } else {
-    groups.formula.visit<OnlyOp>([&](auto op) {
-      using Op = decltype(op);
-      static_for<kPacks>([&](auto k) {
-        if (Op::kForm == Form::interleaved && groups.pack_bytes == 32) separate_pairs(in[k][0], in[k][1]);
-        float x[2][kPackColumns];
-        decode_packs<2>(groups.dtype, in[k], x);
-        values_of<Op, kPackColumns>(x[0], x[1], groups.formula.p, y[k]);
-      });
+    groups.formula.visit<OnlyFunctor>([&]<class Functor>(Functor, bool may_interleave) {
+      const auto as_accurate_as = [&]<class Number>(Number) {
+        static_for<kPacks>([&](auto k) {
+          if (may_interleave && groups.pack_bytes == 32) separate_pairs(in[k][0], in[k][1]);
+          float x[2][kPackColumns];
+          decode_packs<2>(groups.dtype, in[k], x);
+          values_of<Functor, Number, kPackColumns>(x[0], x[1], groups.formula.p, y[k]);
+        });
+      };
+      // A kernel for every formula has no room for each one's every form.
+      if constexpr (!std::is_void_v<OnlyFunctor>) {
+        code != Code::input_dtype     ? as_accurate_as(ForCodes{})
+        : groups.dtype == DType::bf16 ? as_accurate_as(Bf16{})
+                                      : as_accurate_as(Fp16{});
+      } else if constexpr (requires { requires Functor::kHasFormForCodes; }) {
+        code != Code::input_dtype ? as_accurate_as(ForCodes{}) : as_accurate_as(Fp32{});
+      } else {
+        as_accurate_as(Fp32{});
+      }
     });
-    if (groups.weights == nullptr) return;
-    GPUBENCH_UNROLL
-    for (int i = 0; i < kPacks * kPackColumns; ++i) y[i / kPackColumns][i % kPackColumns] *= weight;
   }
 }
 
-GPUBENCH_INLINE Vector encode_codes(Code code, DType dtype, float* y, float factor) {
-  if (code == Code::e2m1) return {{E2m1::encode_eight(y, factor)}};
+// A row's routing weight. It goes into the group's amax and factor, which spares each element a product.
+struct RowWeight {
+  bool exists = false;
+  float value = 1;
+
+  GPUBENCH_INLINE float times_amax(float amax) const { return exists ? fmaxf(amax * fabsf(value), 0) : amax; }
+
+  // The factor of a group of zeros is so large that the product could overflow.
+  GPUBENCH_INLINE float times_factor(float factor) const {
+    return exists ? within(factor * value, FLT_MAX) : factor;
+  }
+};
+
+// The codes of the first kColumns results.
+template <int kColumns = kPackColumns>
+GPUBENCH_INLINE Vector encode_codes(Code code, DType dtype, float* y, RowWeight weight, float scale_factor) {
+  const float factor = code == Code::input_dtype ? weight.value : weight.times_factor(scale_factor);
+  if (code == Code::e2m1) {
+    const std::uint32_t signs = weight.exists && weight.value < 0 ? 0x88888888U : 0;
+    return {{E2m1::encode_scaled<kColumns>(y, fabsf(factor)) ^ signs}};
+  }
+  if (code != Code::input_dtype || weight.exists) {
+    GPUBENCH_UNROLL
+    for (int i = 0; i < kColumns; ++i) y[i] *= factor;
+  }
   if (code == Code::input_dtype) return encode_pack(dtype, y);
-  GPUBENCH_UNROLL
-  for (int i = 0; i < kPackColumns; ++i) y[i] *= factor;
-  return code == Code::e4m3 ? encode_vector<E4m3, 8>(y) : encode_vector<Int8, 8>(y);
+  return code == Code::e4m3 ? encode_vector<E4m3, kColumns>(y) : encode_vector<Int8, kColumns>(y);
 }
 
 template <int kInputs, bool kAligned>
@@ -191,11 +236,12 @@ struct GroupPack {
 
   GPUBENCH_INLINE Vector value(int input) const { return kAligned ? load[input].low : load[input].value(); }
 
-  GPUBENCH_INLINE void store(const Groups& groups, const GroupPlace& place, float* y, float factor) const {
+  GPUBENCH_INLINE void store(const Groups& groups, const GroupPlace& place, float* y, RowWeight weight,
+                             float factor) const {
     if (!exists()) return;
     char* row = groups.output + std::uint64_t{place.row} * groups.output_row_bytes;
     const auto at = static_cast<std::uint32_t>(column);
-    const auto codes = [&] { return encode_codes(groups.code, groups.dtype, y, factor); };
+    const auto codes = [&] { return encode_codes(groups.code, groups.dtype, y, weight, factor); };
     if (groups.code == Code::e2m1) {
       // An odd row ends in half a byte of zeros.
       const std::uint32_t own = columns < kPackColumns ? (1U << 4 * columns) - 1 : ~0U;
@@ -225,7 +271,7 @@ struct GroupPack {
 template <int kInputs, bool kAligned, int kCount>
 struct GroupFragment {
   GroupPack<kInputs, kAligned> pack[kCount];
-  float weight = 1;
+  RowWeight weight;
   float y[kCount][kPackColumns];
 
   // Returns whether every pack is clear of the inputs' ends.
@@ -242,26 +288,27 @@ struct GroupFragment {
   GPUBENCH_INLINE void fetch(const Groups& groups, const GroupPlace& place, bool clear_of_end) {
     GPUBENCH_UNROLL
     for (int k = 0; k < kCount; ++k) pack[k].fetch(groups, clear_of_end);
-    if (kInputs == 2 && groups.weights != nullptr && place.columns > 0) weight = groups.weights[place.row];
+    weight.exists = kInputs == 2 && groups.weights != nullptr;
+    if (weight.exists && place.columns > 0) weight.value = groups.weights[place.row];
   }
 
   // Returns the largest magnitude. A NaN is left out of it, so that it spoils only its own element.
-  template <class OnlyOp = void>
+  template <class OnlyFunctor>
   GPUBENCH_INLINE float compute(const Groups& groups) {
     Vector in[kCount][kInputs];
     static_for<kCount * kInputs>(
         [&](auto i) { in[i / kInputs][i % kInputs] = pack[i / kInputs].value(i % kInputs); });
-    compute_packs<kInputs, kCount, OnlyOp>(groups, in, weight, y);
+    compute_packs<kInputs, kCount, OnlyFunctor>(groups, groups.code, in, y);
     float amax = 0;
     static_for<kCount * kPackColumns>([&](auto i) {
       if (kAligned || i % kPackColumns < pack[i / kPackColumns].columns)
         amax = fmaxf(amax, fabsf(y[i / kPackColumns][i % kPackColumns]));
     });
-    return amax;
+    return weight.times_amax(amax);
   }
 
   GPUBENCH_INLINE void store(const Groups& groups, const GroupPlace& place, float factor) {
-    static_for<kCount>([&](auto k) { pack[k].store(groups, place, y[k], factor); });
+    static_for<kCount>([&](auto k) { pack[k].store(groups, place, y[k], weight, factor); });
   }
 };
 
@@ -276,7 +323,7 @@ GPUBENCH_INLINE float store_scale(const Groups& groups, const GroupPlace& place,
 
 // For threads that do not hold their group, and so read it once for the scale and again for the codes.
 // `group_max` gives the largest value of the group's threads.
-template <int kInputs, bool kAligned, class GroupMax>
+template <int kInputs, bool kAligned, class OnlyFunctor = void, class GroupMax>
 GPUBENCH_INLINE void stream_group(const Groups& groups, const GroupPlace& place, int rank, int threads,
                                   const GroupMax& group_max) {
   const float given = groups.rule.load_given();
@@ -286,7 +333,7 @@ GPUBENCH_INLINE void stream_group(const Groups& groups, const GroupPlace& place,
     for (int at = rank; at * kPackColumns < place.columns; at += threads) {
       GroupFragment<kInputs, kAligned, 1> fragment;
       fragment.fetch(groups, place, fragment.locate(groups, place, at, 0));
-      amax = fmaxf(amax, fragment.compute(groups));
+      amax = fmaxf(amax, fragment.template compute<OnlyFunctor>(groups));
       if (storing) fragment.store(groups, place, factor);
     }
     if (storing) return;

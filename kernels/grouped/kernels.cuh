@@ -1,93 +1,71 @@
 #pragma once
 
-// The kernels of groups.h, and the way that their blocks divide the live rows of experts among them.
+// The kernels of groups.h and whole_rows.h, and the way that they divide the live rows of experts.
 
 #include "kernels/grouped/fragments.cuh"
 #include "kernels/grouped/groups.h"
-#include "kernels/math/indexing.h"
+#include "kernels/grouped/specialization.cuh"
+#include "kernels/grouped/whole_rows.h"
 
 namespace gpubench::kernels {
 
-// ptxas saves a register by rematerialising a value where it is used, which is then after the wait
-// for the counts. It cannot do so with the result of a shuffle. The whole warp must call it.
-__device__ __forceinline__ std::uint32_t pin_in_register(std::uint32_t value) {
-  return __shfl_xor_sync(~0U, value, 0);
-}
+// Through a shuffle, ptxas knows that all the lanes have the same number, and so that a loop over it keeps
+// them together.
+__device__ __forceinline__ std::uint32_t warp_in_block() { return __shfl_sync(~0U, threadIdx.x / kWarp, 0); }
 
-// The live rows are numbered in order, and each block takes an equal run of numbers. An expert's thread
-// sums the counts before its own, and lists those of its rows that lie in the run, so no thread searches. One
-// warp takes up to 128 experts while the others only wait: in a small case, their instructions would add to
-// the time.
-class BlockRows {
+// The work of the live rows, as items that are numbered in order through all the experts. Any warp can find
+// any item, so all get equal shares however skewed the routing. Each lane keeps where one expert's items end,
+// or with more experts than lanes, where a chunk of 32 experts' do.
+class LiveItems {
  public:
-  // Calls use(row, exists) for the rows of this block from `first`, `step` at a time, for as long as any lane
-  // of the warp has one. `blocks` divides by the grid's x. With no experts, a block's row is its x.
-  template <bool kMayBeDense, class Use>
-  static __device__ __forceinline__ void for_each(const Experts& experts, Quotient blocks,
-                                                  std::uint32_t first, std::uint32_t step, const Use& use) {
-    __shared__ List of_block;
-    List& list =
-        *static_cast<List*>(__cvta_shared_to_generic(pin_in_register(__cvta_generic_to_shared(&of_block))));
-    const bool dense = kMayBeDense && experts.counts == nullptr;
-#pragma unroll 1
-    for (std::uint32_t run = blockIdx.x;; run += gridDim.x) {
-      if (!dense) {
-        if (experts.count > 4 * kWarp) {
-          list_by_block(experts, blocks, run, list);
-        } else if (threadIdx.x < kWarp) {
-          experts.count <= kWarp       ? list_by_warp<1>(experts, blocks, run, list)
-          : experts.count <= 2 * kWarp ? list_by_warp<2>(experts, blocks, run, list)
-                                       : list_by_warp<4>(experts, blocks, run, list);
-        }
-        __syncthreads();
-      }
-      const std::uint32_t count = dense ? 1 : list.count;
-#pragma unroll 1
-      for (std::uint32_t at = first;; at += step) {
-        // Volatile, so that the row is loaded together with the count, and not after it.
-        const std::uint32_t listed = *static_cast<volatile std::uint32_t*>(&list.rows[at % kMostListedRows]);
-        if (!__any_sync(~0U, at < count)) break;
-        use(dense ? blockIdx.x : at < count ? listed : 0, at < count);
-      }
-      if (dense || !list.more) return;
-      __syncthreads();
+  struct Place {
+    RowRange rows;       // the live ones of the item's expert
+    std::uint32_t item;  // among that expert's
+  };
+
+  // It has no items.
+  __device__ __forceinline__ explicit LiveItems(const Experts& experts) : experts_(experts) {}
+
+  // The whole block must call it. items_of(rows) counts the items of an expert with so many live rows.
+  template <class ItemsOf>
+  __device__ __forceinline__ LiveItems(const Experts& experts, const ItemsOf& items_of) : experts_(experts) {
+    const auto items = [&](std::uint32_t expert) {
+      return expert < experts.count ? items_of(experts.rows_of(expert).count) : 0;
+    };
+    const std::uint32_t lane = threadIdx.x % kWarp;
+    if (experts.count <= kWarp) {
+      end_ = running_sum(items(lane));
+      return;
     }
+    const std::uint32_t chunks = divide_up<std::uint32_t>(experts.count, kWarp);
+#pragma unroll 1
+    for (std::uint32_t chunk = warp_in_block(); chunk < chunks; chunk += blockDim.x / kWarp)
+      end_in_chunk(chunk * kWarp + lane) = running_sum(items(chunk * kWarp + lane));
+    __syncthreads();
+    end_ = running_sum(lane < chunks ? end_in_chunk(lane * kWarp + kWarp - 1) : 0);
+  }
+
+  // The whole warp must call these, with one number.
+  __device__ __forceinline__ std::uint32_t total() const { return __reduce_max_sync(~0U, end_); }
+
+  __device__ __forceinline__ Place find(std::uint32_t item) const {
+    std::uint32_t expert = skip_ended(end_, item);
+    if (experts_.count > kWarp)
+      expert = expert * kWarp + skip_ended(end_in_chunk(expert * kWarp + threadIdx.x % kWarp), item);
+    return {experts_.rows_of(expert), item};
   }
 
  private:
-  struct List {
-    std::uint32_t rows[kMostListedRows];
-    std::uint32_t count;
-    bool more;
-    std::uint32_t in_chunk[kMostExperts / kWarp];
-  };
+  static __device__ __forceinline__ std::uint32_t& end_in_chunk(std::uint32_t expert) {
+    __shared__ std::uint32_t ends[kMostExperts];
+    return ends[expert];
+  }
 
-  struct Run {
-    std::uint32_t first;
-    std::uint32_t end;
-
-    __device__ __forceinline__ Run(std::uint32_t total, Quotient blocks, std::uint32_t number, List& list) {
-      const std::uint32_t length = min(blocks(total + gridDim.x - 1), std::uint32_t{kMostListedRows});
-      first = number * length;
-      end = min(first + length, total);
-      if (threadIdx.x != 0) return;
-      list.count = end > first ? end - first : 0;
-      list.more = first + gridDim.x * length < total;
-    }
-
-    // The expert's rows have the numbers just below `own_end`.
-    __device__ __forceinline__ void add(RowRange own, std::uint32_t own_end, List& list) const {
-      const std::uint32_t own_first = own_end - own.count;
-#pragma unroll 1
-      for (std::uint32_t number = max(first, own_first); number < min(end, own_end); ++number)
-        list.rows[number - first] = own.first + (number - own_first);
-    }
-  };
-
-  static __device__ __forceinline__ RowRange rows_of(const Experts& experts, std::uint32_t expert) {
-    // With no branch, the loads for several experts are in flight together.
-    const RowRange rows = experts.rows_of(min(expert, experts.count - 1));
-    return {rows.first, expert < experts.count ? rows.count : 0};
+  // Counts the lanes whose items end before this one, and takes their items off its number.
+  static __device__ __forceinline__ std::uint32_t skip_ended(std::uint32_t end, std::uint32_t& item) {
+    const bool has_ended = end <= item;
+    item -= __reduce_max_sync(~0U, has_ended ? end : 0);
+    return __popc(__ballot_sync(~0U, has_ended));
   }
 
   static __device__ __forceinline__ std::uint32_t running_sum(std::uint32_t value) {
@@ -102,44 +80,22 @@ class BlockRows {
     return value;
   }
 
-  template <int kPerLane>
-  static __device__ __forceinline__ void list_by_warp(const Experts& experts, Quotient blocks,
-                                                      std::uint32_t number, List& list) {
-    RowRange own[kPerLane];
-    std::uint32_t sum = 0;
-    static_for<kPerLane>([&](auto k) { own[k] = rows_of(experts, threadIdx.x * kPerLane + k); });
-    static_for<kPerLane>([&](auto k) { sum += own[k].count; });
-    const std::uint32_t total = __reduce_add_sync(~0U, sum);
-    std::uint32_t end = running_sum(sum) - sum;
-    const Run run(total, blocks, number, list);
-    static_for<kPerLane>([&](auto k) { run.add(own[k], end += own[k].count, list); });
-  }
-
-  // A chunk is a warp's worth of experts.
-  static __device__ __forceinline__ void list_by_block(const Experts& experts, Quotient blocks,
-                                                       std::uint32_t run, List& list) {
-    const std::uint32_t chunks = divide_up<std::uint32_t>(experts.count, kWarp);
-    const std::uint32_t lane = threadIdx.x % kWarp;
-    const RowRange first = rows_of(experts, threadIdx.x);
-    const auto for_each_chunk = [&](const auto& use) {
-#pragma unroll 1
-      for (std::uint32_t expert = threadIdx.x; expert < chunks * kWarp; expert += blockDim.x)
-        use(expert / kWarp, expert == threadIdx.x ? first : rows_of(experts, expert));
-    };
-    for_each_chunk([&](std::uint32_t chunk, RowRange own) {
-      const std::uint32_t sum = __reduce_add_sync(~0U, own.count);
-      if (lane == 0) list.in_chunk[chunk] = sum;
-    });
-    __syncthreads();
-    for_each_chunk([&](std::uint32_t chunk, RowRange own) {
-      const std::uint32_t sum = lane < chunks ? list.in_chunk[lane] : 0;
-      const std::uint32_t total = __reduce_add_sync(~0U, sum);
-      const std::uint32_t before = __reduce_add_sync(~0U, lane < chunk ? sum : 0);
-      const std::uint32_t own_end = before + running_sum(own.count);
-      Run(total, blocks, run, list).add(own, own_end, list);
-    });
-  }
+  const Experts& experts_;
+  std::uint32_t end_ = 0;
 };
+
+// Calls use(row) in the whole block, for each of its rows. With no experts, a block's row is its x.
+template <class Use>
+__device__ __forceinline__ void for_each_row_of_block(const Experts& experts, const Use& use) {
+  const bool dense = experts.counts == nullptr;
+  const LiveItems live =
+      dense ? LiveItems(experts) : LiveItems(experts, [](std::uint32_t rows) { return rows; });
+#pragma unroll 1
+  for (std::uint32_t number = blockIdx.x; number < (dense ? gridDim.x : live.total()); number += gridDim.x) {
+    const LiveItems::Place at = dense ? LiveItems::Place{{}, number} : live.find(number);
+    use(at.rows.first + at.item);
+  }
+}
 
 __device__ __forceinline__ void zero_padding(const Groups& groups) {
   if (groups.has_padding)
@@ -161,41 +117,44 @@ constexpr int least_blocks(int threads) {
 }
 
 // Some lanes of a warp that share a group. kLanes is 0 if only the launch knows how many.
-template <int kLanes>
+template <int kLanes, int kBandRows>
 struct LaneGroup {
-  static constexpr int kShift = std::countr_zero(unsigned{kLanes});
   int shift;
 
   __device__ __forceinline__ explicit LaneGroup(const Groups& groups)
-      : shift(kLanes > 0 ? kShift : groups.log2_sharers) {}
+      : shift(kLanes > 0 ? std::countr_zero(unsigned{kLanes}) : groups.log2_sharers) {}
 
+  // For a thread of those that these rows have. There must be at least one row.
   template <class Fragment>
-  __device__ __forceinline__ Fragment fragment(const Groups& groups, std::uint32_t row, std::uint32_t in_row,
-                                               bool exists) const {
-    return Fragment(groups, {row, in_row >> shift, in_row & ((1U << shift) - 1), in_row, exists}, 1 << shift);
+  __device__ __forceinline__ Fragment fragment(const Groups& groups, RowRange rows,
+                                               std::uint32_t thread) const {
+    const auto [row, in_row] = place_in_bands(thread, groups.threads_per_row, kBandRows);
+    return Fragment(groups,
+                    {rows.first + min(row, rows.count - 1), in_row >> shift, in_row & ((1U << shift) - 1),
+                     in_row, row < rows.count},
+                    1 << shift);
   }
   __device__ __forceinline__ float operator()(float amax) const {
-    return lanes_max<(kLanes > 0 ? kLanes : kWarp)>(amax, 1 << shift);
+    return kLanes == kWarp ? warp_max(amax) : lanes_max<(kLanes > 0 ? kLanes : kWarp)>(amax, 1 << shift);
   }
 };
 
 // Small groups: some lanes of a warp for each.
-template <class Spec, class Fragment, int kLanes>
+template <class Spec, class Fragment, int kLanes, int kBandRows = 1>
 __global__ void __launch_bounds__(kAlignedThreads, least_blocks<Spec, Fragment>(kAlignedThreads))
     groups_by_lanes(Overlap overlap, const __grid_constant__ Groups given) {
   const Groups groups = without_experts(Spec::with_constants(given));
-  const Divider::Result at = groups.threads_per_row.divide(blockIdx.x * blockDim.x + threadIdx.x);
-  const LaneGroup<kLanes> lanes(groups);
-  auto fragment = lanes.template fragment<Fragment>(groups, min(at.quotient, groups.rows - 1), at.remainder,
-                                                    at.quotient < groups.rows);
+  const LaneGroup<kLanes, kBandRows> lanes(groups);
+  auto fragment =
+      lanes.template fragment<Fragment>(groups, {0, groups.rows}, blockIdx.x * blockDim.x + threadIdx.x);
   overlap.begin([&] { fragment.prefetch(); });
   fragment.load();
-  fragment.template finish<typename Spec::Op>(lanes);
+  fragment.template finish<typename Spec::Functor>(lanes);
   zero_padding(groups);
 }
 
-// Large groups: a block or a cluster for each.
-template <class Spec, class Fragment, bool kWholeRows>
+// Large groups: a block or a cluster for each. With an AlignedFragment, a group must be a whole row.
+template <class Spec, class Fragment>
 __global__ void __launch_bounds__(kMaxGroupThreads, least_blocks<Spec, Fragment>(kMaxGroupThreads))
     groups_by_blocks(Overlap overlap, const __grid_constant__ Groups given) {
   const Groups groups = without_experts(Spec::with_constants(given));
@@ -203,29 +162,30 @@ __global__ void __launch_bounds__(kMaxGroupThreads, least_blocks<Spec, Fragment>
   const ClusterMax cluster(blocks);
   const std::uint32_t rank = (blockIdx.x & (blocks - 1)) * blockDim.x + threadIdx.x;
   const std::uint32_t group = blockIdx.x >> groups.log2_sharers;
-  const Divider::Result at = kWholeRows ? Divider::Result{group, 0} : groups.per_row.divide(group);
+  const Divider::Result at =
+      Fragment::kCodeBits != 0 ? Divider::Result{group, 0} : groups.per_row.divide(group);
   Fragment fragment(groups, {at.quotient, at.remainder, rank, rank, true}, blocks * blockDim.x);
   overlap.begin([&] { fragment.prefetch(); });
   fragment.load();
-  fragment.template finish<typename Spec::Op>([&](float amax) { return cluster.of(amax, rank); });
+  fragment.template finish<typename Spec::Functor>([&](float amax) { return cluster.of(amax, rank); });
   zero_padding(groups);
 }
 
 struct StreamedGroups {
   Experts experts;
-  Quotient blocks;
   Groups groups;
 };
 
 // Groups that no cluster's registers hold, and the large groups of experts. The grid's y counts a row's
 // groups.
-template <int kInputs>
+template <class Spec, int kInputs>
 __global__ void __launch_bounds__(kMaxGroupThreads)
     groups_by_streaming(Overlap overlap, const __grid_constant__ StreamedGroups work) {
-  const Groups& groups = work.groups;
+  const Groups& groups = Spec::with_constants(work.groups);
   overlap.begin([] {});
-  BlockRows::for_each<true>(work.experts, work.blocks, 0, 1, [&](std::uint32_t row, bool /*exists*/) {
-    stream_group<kInputs, false>(groups, {groups, row, blockIdx.y, true}, threadIdx.x, blockDim.x, block_max);
+  for_each_row_of_block(work.experts, [&](std::uint32_t row) {
+    stream_group<kInputs, false, typename Spec::Functor>(groups, {groups, row, blockIdx.y, true}, threadIdx.x,
+                                                         blockDim.x, block_max);
     __syncthreads();
   });
   zero_padding(groups);
@@ -233,48 +193,69 @@ __global__ void __launch_bounds__(kMaxGroupThreads)
 
 struct ExpertGroups {
   Experts experts;
-  Quotient blocks;
-  Divider slice;    // the threads of a block that share a row; the grid's y counts a row's slices
-  Divider guessed;  // the rows at the start of each segment that are taken to be live
-  std::uint32_t guessed_rows;
-  std::uint32_t rows_at_once;  // of a block
+  std::uint32_t guessed_warps;  // in all
+  Divider guessed;              // the warps' worth of each segment that is taken to be live
   Groups groups;
 };
-static_assert(offsetof(ExpertGroups, groups) == 64, "the lines of Groups must stay whole");
 
-// Small groups of experts. The rows are not known until the counts have come from memory, so the kernel
-// spends that wait in fetching the likeliest to L2: the first of each expert, or of each 128 prefix rows.
-template <class Spec, class Fragment, int kLanes>
-__global__ void __launch_bounds__(kMaxGroupThreads, std::is_same_v<Spec, Unspecialized>
-                                                        ? 2
-                                                        : least_blocks<Spec, Fragment>(kMaxGroupThreads))
+// Small groups of experts, where an item is a warp's worth. The rows are not known until the counts have come
+// from memory, so the kernel spends that wait in fetching the likeliest to L2: the first of each expert, or
+// of each 128 prefix rows.
+template <class Spec, class Fragment, int kLanes, int kBandRows = 1>
+__global__ void __launch_bounds__(kAlignedThreads, std::is_void_v<typename Spec::Functor>
+                                                       ? 4
+                                                       : least_blocks<Spec, Fragment>(kAlignedThreads))
     expert_groups_by_lanes(Overlap overlap, const __grid_constant__ ExpertGroups work) {
   const Groups groups = Spec::with_constants(work.groups);
-  if (threadIdx.x < work.experts.count) prefetch_to_l2(work.experts.counts + threadIdx.x);
-  keep_loads_together();
-  const LaneGroup<kLanes> lanes(groups);
-  const Divider::Result at = work.slice.divide(threadIdx.x);
-  const std::uint32_t in_row = pin_in_register(blockIdx.y * work.slice.divisor() + at.remainder);
-  const std::uint32_t place = pin_in_register(at.quotient);
-  const bool has_work = place < work.rows_at_once && in_row < groups.threads_per_row.divisor();
-  if (const std::uint32_t number = blockIdx.x * work.rows_at_once + place; number < work.guessed_rows) {
-    const Divider::Result guess = work.guessed.divide(number);
-    const std::uint32_t segment = work.experts.prefix ? kPrefixAlignment : work.experts.most;
-    lanes.template fragment<Fragment>(groups, guess.quotient * segment + guess.remainder, in_row, has_work)
-        .prefetch();
-  }
-  // These warm the TLB for the outputs, and the constant cache for the parameters that describe them.
-  if (threadIdx.x == blockDim.x - 1) {
-    prefetch_to_l2(groups.output);
-    if (groups.rule.is_computed()) prefetch_to_l2(groups.scales.data);
+  Experts experts = work.experts;
+  if ((Spec::kFeatures & kPrefixRows) == 0) experts.prefix = false;
+  const LaneGroup<kLanes, kBandRows> lanes(groups);
+  const auto fragment_of = [&](RowRange rows, std::uint32_t item) {
+    return lanes.template fragment<Fragment>(groups, rows, item * kWarp + threadIdx.x % kWarp);
+  };
+  const std::uint32_t warps = blockDim.x / kWarp;
+  const std::uint32_t warp = blockIdx.x * warps + warp_in_block();
+  if (warp < work.guessed_warps) {
+    if (threadIdx.x < experts.count) prefetch_to_l2(experts.counts + threadIdx.x);
+    keep_loads_together();
+    const auto [segment, item] = work.guessed.divide(warp);
+    const std::uint32_t segment_rows = experts.prefix ? kPrefixAlignment : experts.most;
+    fragment_of({segment * segment_rows, segment_rows}, item).prefetch();
+    // These warm the TLB for the outputs, and the constant cache for the parameters that describe them.
+    if (threadIdx.x == 0) {
+      prefetch_to_l2(groups.output);
+      if (groups.rule.is_computed()) prefetch_to_l2(groups.scales.data);
+    }
   }
   overlap.begin([] {});
-  BlockRows::for_each<false>(
-      work.experts, work.blocks, place, work.rows_at_once, [&](std::uint32_t row, bool exists) {
-        auto fragment = lanes.template fragment<Fragment>(groups, row, in_row, exists && has_work);
-        fragment.load();
-        fragment.template finish<typename Spec::Op>(lanes);
-      });
+  const LiveItems live(experts, [&](std::uint32_t rows) {
+    return warps_in_bands(rows, groups.threads_per_row.divisor(), kBandRows);
+  });
+#pragma unroll 1
+  for (std::uint32_t number = warp, total = live.total(); number < total; number += gridDim.x * warps) {
+    const auto [rows, item] = live.find(number);
+    auto fragment = fragment_of(rows, item);
+    fragment.load();
+    fragment.template finish<typename Spec::Functor>(lanes);
+  }
+}
+
+struct ExpertRows {
+  Experts experts;
+  WholeRows rows;
+};
+
+template <RowPass kPass, class OnlyFunctor = void>
+__global__ void __launch_bounds__(kAlignedThreads)
+    whole_rows_kernel(Overlap overlap, const __grid_constant__ ExpertRows work) {
+  overlap.begin([] {});
+  for_each_row_of_block(work.experts, [&](std::uint32_t row) {
+    const float part = pass_over_row<kPass, OnlyFunctor>(work.rows, row, threadIdx.x, blockDim.x);
+    if (work.rows.dweights == nullptr) return;
+    const float dweight = block_sum(part);
+    if (threadIdx.x == 0) work.rows.dweights[row] = dweight;
+    __syncthreads();
+  });
 }
 
 // What follows are lean kernels for SiLU to fp8, in a case that the card holds at once. The time is then one
@@ -327,7 +308,7 @@ struct SmallFragment {
     static_for<kParts>([&](auto k) {
       float x[2][kColumns];
       static_for<2>([&](auto i) { decode_vector<Number, 2 * kColumns>(in[k][i], x[i]); });
-      values_of<ops::silu_and_mul, kColumns>(x[0], x[1], {}, y[k]);
+      values_of<FunctorOf<ops::silu_and_mul>, ForCodes, kColumns>(x[0], x[1], {}, y[k]);
       for (const float value : y[k]) amax = fmaxf(amax, fabsf(value));
     });
     constexpr ScaleRule kRule{

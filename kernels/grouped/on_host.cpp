@@ -3,6 +3,7 @@
 #include "kernels/on_host.h"
 
 #include "kernels/grouped/calls.h"
+#include "kernels/jit/jit.h"
 #include "kernels/math/portable.h"
 
 namespace gpubench::kernels::on_host {
@@ -54,17 +55,20 @@ constexpr GroupedRunner kOnHost{run_groups, run_whole_rows, kPacksPerLaunch};
 
 Status routed_forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x, Routing routing,
                       Output y, Launch launch) {
-  return kOnHost.routed_forward(op, parameters, extent, x, routing, y, launch);
+  return kOnHost.routed_forward(op, with_host_functor(op, DType::fp32, parameters), extent, x, routing, y,
+                                launch);
 }
 
 Status routed_backward(Activation op, Parameters parameters, Extent extent, Operands<Input> x,
                        Routing routing, Input dy, Operands<Output> dx, float* dweights, Launch launch) {
-  return kOnHost.routed_backward(op, parameters, extent, x, routing, dy, dx, dweights, launch);
+  return kOnHost.routed_backward(op, with_host_functor(op, DType::fp32, parameters), extent, x, routing, dy,
+                                 dx, dweights, launch);
 }
 
 Status quantized_forward(Activation op, Parameters parameters, Extent extent, Operands<Input> x,
                          Routing routing, Output y, Quantization quantization, Launch launch) {
-  return kOnHost.quantized_forward(op, parameters, extent, x, routing, y, quantization, launch);
+  return kOnHost.quantized_forward(op, with_host_functor(op, DType::fp32, parameters), extent, x, routing, y,
+                                   quantization, launch);
 }
 
 Status quantize_fp8(Extent extent, Input x, Output y, Scaling scaling, Launch launch) {

@@ -3,7 +3,7 @@
 // Reductions over lanes, warps, blocks and clusters.
 // A maximum is of values that are not negative and not NaN, so that their bits order as they do.
 
-#include "kernels/grouped/tuning.h"
+#include "kernels/card.h"
 
 namespace gpubench::kernels {
 

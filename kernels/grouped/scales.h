@@ -46,7 +46,7 @@ struct ScaleRule {
     }
     const std::uint32_t code = E4m3::encode_pair(given_value * (amax * per_amax), 0);
     const float stored = bits_as<float>(code << 20) * 0x1p120F;
-    // One step of Newton's method trip_count the quotient as a division would.
+    // One step of Newton's method rounds the quotient as a division would.
     const float inverse = fast_reciprocal(stored);
     const float rough = given_value * inverse;
     return {code, code == 0 ? 0 : multiply_add(multiply_add(-rough, stored, given_value), inverse, rough)};

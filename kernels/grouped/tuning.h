@@ -15,10 +15,6 @@ constexpr int threads_for_lanes(const Card& card, std::int64_t threads, int byte
   return (is_small(card, threads) ? bytes_per_thread < 32 : bytes_per_thread <= 48) ? 256 : 128;
 }
 
-constexpr int kMaxCluster = 8;         // the largest that is portable
-constexpr int kMaxGroupThreads = 512;  // a cluster of these holds a row of 131,072 columns in registers
-constexpr int kMostBlockThreads = 1024;
-
 // The threads that reduce a group to its scale. All but `streaming` hold the group in registers, from its
 // loads until its scale is known.
 enum class Scope { lanes, blocks, streaming };
@@ -65,60 +61,44 @@ constexpr bool suits_two_packs(const Card& card, std::int64_t packs, bool is_lig
   return !is_light && packs > card.resident_threads();
 }
 
+// The rows that a warp works on at once; see place_in_bands.
+constexpr int rows_of_band(bool scales_by_columns, int lanes) {
+  return scales_by_columns ? std::min(kWarp / lanes, 4) : 1;
+}
+
 constexpr std::int64_t kMostRowBlocks = 1 << 22;  // of a grid whose blocks loop over rows
-constexpr int kMostListedRows = 64;               // that a block looks up at a time
 
 struct ExpertWork {
   std::int64_t rows;      // live or dead
   std::int64_t expected;  // live rows; 0 if that is not known
   std::int64_t experts;
   std::int64_t segment_rows;  // A segment is the rows between two places where an expert's may start.
-  std::int64_t groups;        // of a row
-  int packs;                  // of a group, rounded up to a power of two
+  std::int64_t columns;       // of a row, with its last group made whole
+
+  constexpr std::int64_t likely_rows() const { return expected > 0 ? expected : rows; }
 };
 
-struct ExpertTuning {
-  int packs_per_thread;
-  std::uint32_t slice;         // the threads of a block that share a row
-  std::uint32_t rows_at_once;  // of a block
-  std::uint32_t blocks;        // for each slice of a row
-  std::uint32_t guessed_rows;  // of each segment, which are fetched before the counts are known
-};
+// The memory delivers about 3 MB while the counts are on their way.
+constexpr std::int64_t kColumnsInWait = (3 << 20) / 4;
 
-// Every block reads the counts, so large ones are best, unless they would leave SMs idle.
-constexpr int expert_threads(const Card& card, std::int64_t packs, std::int64_t experts) {
-  return packs <= card.resident_threads() / 8 && experts <= kMaxGroupThreads / 2 ? kMaxGroupThreads / 2
-                                                                                 : kMaxGroupThreads;
-}
-
-// The memory delivers about 3 MB while the counts are on their way. With no hint, most guesses may be wrong.
+// The rows of each segment that are fetched before the counts are known. With no hint, most guesses may be
+// wrong.
 constexpr std::int64_t rows_to_guess(ExpertWork work) {
-  constexpr std::int64_t kPacksInWait = (3 << 20) / 32;
-  const std::int64_t affordable =
-      std::min(kPacksInWait / (work.experts * work.groups * work.packs), work.segment_rows);
-  return work.expected > 0 ? std::min(affordable, divide_up(work.expected, work.experts)) : affordable / 4;
+  const std::int64_t rows = work.expected > 0 ? divide_up(work.expected, work.experts)
+                                              : kColumnsInWait / (4 * work.experts * work.columns);
+  return std::min(rows, work.segment_rows);
 }
 
-constexpr ExpertTuning tune_experts(const Card& card, ExpertWork work, bool may_take_two) {
-  const std::int64_t rows = work.expected > 0 ? work.expected : work.rows;
-  const std::int64_t packs = rows * work.groups * work.packs;
-  // A small case is quicker with more threads.
-  const int per_thread = may_take_two && packs > card.resident_threads() / 3 ? 2 : 1;
-  const int threads = expert_threads(card, packs, work.experts);
-  const std::int64_t lanes = work.packs / per_thread;
-  const std::int64_t slices = divide_up(work.groups * lanes, threads);
-  const std::int64_t slice = divide_up(work.groups, slices) * lanes;
-  const std::int64_t at_once = std::min<std::int64_t>(threads / slice, kMostListedRows);
-  // Two packs take the registers of a quarter of the threads.
-  const std::int64_t resident = card.resident_threads() * (per_thread == 2 ? 3 : 4) / 4;
-  const std::int64_t wave = std::max<std::int64_t>(resident / threads / slices, 1);
-  const std::int64_t passes = divide_up(rows, at_once);
+// A small case is quicker with more threads.
+constexpr int expert_columns_per_thread(const Card& card, ExpertWork work) {
+  return work.likely_rows() * work.columns > 8 * card.resident_threads() / 3 ? 16 : 8;
+}
+
+// `items` are the warps' worth of the likely rows, and `wave` is the warps that the card holds.
+constexpr std::int64_t warps_for_experts(ExpertWork work, std::int64_t items, std::int64_t wave) {
   // A second wave would wait for the counts again, with nothing else in flight. Later waves overlap.
-  const std::int64_t trip_count = passes > wave && passes <= 2 * wave ? 2 : 1;
-  const std::int64_t blocks =
-      std::min(divide_up(passes, trip_count), work.expected > 0 ? kMostRowBlocks : wave);
-  return {per_thread, static_cast<std::uint32_t>(slice), static_cast<std::uint32_t>(at_once),
-          static_cast<std::uint32_t>(blocks), static_cast<std::uint32_t>(rows_to_guess(work))};
+  const std::int64_t trip_count = items > wave ? 2 : 1;
+  return std::min(divide_up(items, trip_count), work.expected > 0 ? kMostRowBlocks : wave);
 }
 
 // Whole warps, with the same trip count over the packs.

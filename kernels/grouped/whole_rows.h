@@ -27,6 +27,7 @@ struct WholeRows {
   // These work on the columns of thread `rank` of `threads`, and return their sum for the weight's gradient.
 
   // For the backward in 16 bits, with rows that start and end on vectors.
+  template <class OnlyFunctor>
   GPUBENCH_INLINE float by_vectors(std::uint32_t row, int rank, int threads) const {
     const float scale = weight(row);
     float dweight = 0;
@@ -39,9 +40,9 @@ struct WholeRows {
       if (interleaved) separate_pairs(x[0], x[1]);
       float values[3][kPackColumns];
       decode_packs<3>(dtype, x, values);
-      formula.visit([&](auto op) {
+      formula.visit<OnlyFunctor>([&](auto functor, bool) {
         dweight +=
-            differentiate<decltype(op), kPackColumns>(values[0], values[1], values[2], scale, formula.p);
+            differentiate<decltype(functor), kPackColumns>(values[0], values[1], values[2], scale, formula.p);
       });
       x[0] = encode_pack(dtype, values[0]);
       x[1] = encode_pack(dtype, values[1]);
@@ -52,7 +53,7 @@ struct WholeRows {
     return dweight;
   }
 
-  template <bool kBackward>
+  template <class OnlyFunctor, bool kBackward>
   GPUBENCH_INLINE float by_elements(std::uint32_t row, int rank, int threads) const {
     constexpr int kInFlight = 4;
     const float scale = weight(row);
@@ -75,17 +76,18 @@ struct WholeRows {
       GPUBENCH_UNROLL
       for (int i = 0; i < 3 * kInFlight; ++i) values[i % 3][i / 3] = decode(bits[i % 3][i / 3]);
       if constexpr (kBackward) {
-        formula.visit([&](auto op) {
+        formula.visit<OnlyFunctor>([&](auto functor, bool) {
           dweight +=
-              differentiate<decltype(op), kInFlight>(values[0], values[1], values[2], scale, formula.p);
+              differentiate<decltype(functor), kInFlight>(values[0], values[1], values[2], scale, formula.p);
         });
         for_each([&](int k, std::int64_t column) {
           store(output[0], row, column * step, values[0][k]);
           store(output[1], row, column * step, values[1][k]);
         });
       } else {
-        formula.visit(
-            [&](auto op) { values_of<decltype(op), kInFlight>(values[0], values[1], formula.p, values[2]); });
+        formula.visit<OnlyFunctor>([&](auto functor, bool) {
+          values_of<decltype(functor), Fp32, kInFlight>(values[0], values[1], formula.p, values[2]);
+        });
         for_each([&](int k, std::int64_t column) { store(output[0], row, column, values[2][k] * scale); });
       }
     }
@@ -117,12 +119,12 @@ struct WholeRows {
 
 enum class RowPass { forward, backward, backward_by_vectors };
 
-template <RowPass kPass>
+template <RowPass kPass, class OnlyFunctor = void>
 GPUBENCH_INLINE float pass_over_row(const WholeRows& work, std::uint32_t row, int rank, int threads) {
   if constexpr (kPass == RowPass::backward_by_vectors) {
-    return work.by_vectors(row, rank, threads);
+    return work.by_vectors<OnlyFunctor>(row, rank, threads);
   } else {
-    return work.by_elements<kPass == RowPass::backward>(row, rank, threads);
+    return work.by_elements<OnlyFunctor, kPass == RowPass::backward>(row, rank, threads);
   }
 }
 

@@ -68,15 +68,58 @@ struct ElementwiseOp {
   static Conditioning conditioning(Parameters /*p*/) { return {}; }
 };
 
-// The tuned result of a gated op, as accurate as Number needs.
-template <class Math, class Multiplier, class Number>
-GPUBENCH_INLINE float gated_value(float gate, float up, Parameters p) {
-  if constexpr (requires { Math::template tuned_times<Number>(gate, up, p); }) {
-    return Math::template tuned_times<Number>(gate, up, p);
-  } else {
-    return Math::template tuned<Number>(gate, p) * Multiplier::template tuned<Number>(up, p);
+// An op's result, and the gradients of its operands under some dy.
+struct Gradients {
+  float value;
+  float dgate;
+  float dup;
+};
+
+// A functor is all that a kernel knows of a formula. This is a built-in op's, and a user's is generated with
+// the same two functions. A unary op's `up` is 1.
+template <class Math, class Multiplier>
+struct Factors {
+  static constexpr bool kHasFormForCodes = requires { Math::kHasFormForCodes; };
+
+  // As accurate as Number needs.
+  template <class Number>
+  static GPUBENCH_INLINE float value(float gate, float up, Parameters p) {
+    if constexpr (requires { Math::template tuned_times<Number>(gate, up, p); }) {
+      return Math::template tuned_times<Number>(gate, up, p);
+    } else {
+      return Math::template tuned<Number>(gate, p) * Multiplier::template tuned<Number>(up, p);
+    }
   }
-}
+
+  static GPUBENCH_INLINE Gradients gradients(float gate, float up, float dy, Parameters p) {
+    const ValueAndSlope activation = Math::tuned_with_slope(gate, p);
+    const ValueAndSlope multiplier = Multiplier::tuned_with_slope(up, p);
+    // A slope is near 1 at most, so with it first the product overflows only if the result does.
+    return {activation.value * multiplier.value, dy * activation.slope * multiplier.value,
+            dy * multiplier.slope * activation.value};
+  }
+};
+
+template <class Op>
+using FunctorOf = Factors<typename Op::Math, typename Op::Multiplier>;
+
+// A user's functor as the host's compiler has built it.
+struct HostFunctor {
+  float (*value)(float gate, float up, Parameters);
+  Gradients (*gradients)(float gate, float up, float dy, Parameters);
+};
+
+// Stands for any user's functor in code that is compiled ahead of it. A user's formula has its parameters as
+// constants, so on the host `p` is free to carry its HostFunctor.
+struct AddedFunctor {
+  template <class Number>
+  static GPUBENCH_INLINE float value(float gate, float up, Parameters p) {
+    return bits_as<HostFunctor>(p).value(gate, up, {});
+  }
+  static GPUBENCH_INLINE Gradients gradients(float gate, float up, float dy, Parameters p) {
+    return bits_as<HostFunctor>(p).gradients(gate, up, dy, {});
+  }
+};
 
 GPUBENCH_INLINE float library_sigmoid(float z) { return 1 / (1 + expf(-z)); }
 // Each inlined copy of an fp64 exp and division would add to the build time.

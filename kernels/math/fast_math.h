@@ -89,6 +89,16 @@ GPUBENCH_INLINE float at_least(float x, float bound) {
 #endif
 }
 
+// x within ±bound, which is not negative. It keeps a NaN too.
+GPUBENCH_INLINE float within(float x, float bound) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 860
+  asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(fabsf(bound)));
+  return x;
+#else
+  return at_least(at_most(x, bound), -bound);
+#endif
+}
+
 struct ValueAndSlope {
   float value;
   float slope;

@@ -108,6 +108,9 @@ struct Fp32 {
   static GPUBENCH_INLINE std::uint32_t encode_word(const float* values) { return encode(values[0]); }
 };
 
+// The accuracy of a result that will be quantised. A scale shows all its bits, so that is nearly fp32's.
+struct ForCodes : Fp32 {};
+
 // It has no infinity, and saturates at ±448.
 struct E4m3 {
   using Bits = std::uint8_t;
@@ -163,16 +166,17 @@ struct Int8 {
 struct E2m1 {
   static constexpr float kLargest = 6;
 
-  // The codes of eight values, each times `factor`, with the first in the lowest bits. Hopper has no
+  // The codes of up to eight values, each times `factor`, with the first in the lowest bits. Hopper has no
   // instruction for this. A code grows linearly over [0, 2], [2, 4] and [4, 6], so it is a sum of three
   // saturating ramps. Each is added to 2^23, which rounds it to even and leaves it in the low bits.
-  static GPUBENCH_INLINE std::uint32_t encode_eight(const float* values, float factor) {
+  template <int kCount = 8>
+  static GPUBENCH_INLINE std::uint32_t encode_scaled(const float* values, float factor) {
     constexpr float kRounder = 0x1p23F;
     const float half = 0.5F * factor;
     std::uint32_t word = 0;
     std::uint32_t rounders = 0;
     GPUBENCH_UNROLL
-    for (int i = 7; i >= 0; --i) {
+    for (int i = kCount - 1; i >= 0; --i) {
       const float size = rounded_product(fabsf(values[i]), half);
       const auto ramp = [&](float start) { return saturated(size - start); };
       const float code = ramp(2) + fmaf(ramp(1), 2, fmaf(ramp(0), 4, kRounder));
@@ -209,6 +213,10 @@ struct E2m1 {
 
 template <class Number>
 constexpr int kBytesOf = sizeof(typename Number::Bits);
+
+template <DType kDType>
+using NumberOf =
+    std::conditional_t<kDType == DType::bf16, Bf16, std::conditional_t<kDType == DType::fp16, Fp16, Fp32>>;
 
 // These call visitor(Bf16{}) or the like, and return false if the dtype is not one of theirs.
 template <class Visitor>

@@ -47,6 +47,7 @@ GPUBENCH_INLINE void static_for(const Body& body) {
 
 }  // namespace gpubench::kernels
 
+#ifndef __CUDACC_RTC__
 namespace gpubench::kernels::on_host {
 
 // The host's loops are plain C++ that the compiler vectorises. One build must run on any CPU, so the choice
@@ -77,3 +78,4 @@ auto with_best_simd() {
 }
 
 }  // namespace gpubench::kernels::on_host
+#endif

@@ -63,7 +63,7 @@ struct CappedSilu {
 template <class Op>
 struct ClampedUp : Untuned<ClampedUp<Op>> {
   static GPUBENCH_INLINE float library(float up, Parameters p) {
-    return at_least(at_most(up, Op::limit(p)), -Op::limit(p)) + Op::shift(p);
+    return within(up, Op::limit(p)) + Op::shift(p);
   }
   static GPUBENCH_INLINE float library_slope(float up, Parameters p) {
     return fabsf(up) > Op::limit(p) ? 0 : 1;

@@ -12,9 +12,11 @@ struct Gelu {
   // Φ(−14) is below fp32's normal range, so nothing is lost by stopping there.
   static constexpr float kTailEnd = 14;
 
+  static constexpr bool kHasFormForCodes = true;
+
   template <class Number>
   static GPUBENCH_INLINE float tuned(float x, Parameters p) {
-    if constexpr (kBytesOf<Number> == 4) {
+    if constexpr (std::is_same_v<Number, Fp32>) {
       return tuned_with_slope(x, p).value;
     } else {
       const float a = at_most(fabsf(x), kTailEnd);
@@ -49,11 +51,15 @@ struct Gelu {
   static GPUBENCH_INLINE double distribution(double x) { return 0.5 * erfc(-x * 0.7071067811865476); }
 
   // log2 Φ(−a). bf16 needs 0.08 ULP over the whole tail; fp16 needs a closer fit over a shorter one.
+  // Codes need Φ to 4e-7, which is what fp32's erf gives, and then 0.1% of it down to −6 and 1% beyond.
   template <class Number>
   static GPUBENCH_INLINE float log2_of_tail(float a) {
     if constexpr (Number::kDType == DType::bf16) {
       return polynomial(a, -1.0F, -1.14782565F, -0.466315394F, -0.0479172671F, 0.00634719907F,
                         -0.000534474775F, 2.52774275e-05F, -5.07179991e-07F);
+    } else if constexpr (std::is_same_v<Number, ForCodes>) {
+      return polynomial(a, -1.0F, -1.15113532F, -0.458927076F, -0.0533052608F, 0.00809908186F,
+                        -0.000810909784F, 4.58388544e-05F, -1.08337841e-06F);
     } else {
       return polynomial(a, -1.0F, -1.15096454F, -0.459253767F, -0.0531979806F, 0.00816384686F,
                         -0.000851442256F, 5.26277289e-05F, -1.43635834e-06F);

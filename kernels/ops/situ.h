@@ -9,15 +9,23 @@ namespace gpubench::kernels::ops {
 // cap·tanh(x/cap). The coefficients are minimax fits.
 template <float Parameters::*kCap>
 struct SoftCap {
-  // tanh(x/cap) as a ratio of polynomials, to 2e-5.
+  // The function as a ratio of polynomials: to 2e-5 for fp16, and to 3e-7 for codes.
   struct Ratio {
     float numerator;
     float denominator;
   };
-  static GPUBENCH_INLINE Ratio tanh_as_ratio(float x, Parameters p) {
-    const float z = at_least(at_most(x * fast_reciprocal(p.*kCap), 6), -6);
-    return {z * polynomial(z * z, 1.0F, 0.114983527F, 0.00152283312F),
-            polynomial(z * z, 1.0F, 0.448282563F, 0.0176644463F, 5.67463153e-05F)};
+  template <class Number>
+  static GPUBENCH_INLINE Ratio as_ratio(float x, Parameters p) {
+    constexpr bool kForCodes = std::is_same_v<Number, ForCodes>;
+    x = within(x, p.*kCap * (kForCodes ? 7.9F : 6));
+    const float z = x * fast_reciprocal(p.*kCap);
+    if constexpr (kForCodes) {
+      return {x * polynomial(z * z, 1.0F, 0.129389685F, 0.00296513525F, 1.15778006e-05F),
+              polynomial(z * z, 1.0F, 0.462722302F, 0.0238737392F, 0.000240644124F, 2.50644493e-07F)};
+    } else {
+      return {x * polynomial(z * z, 1.0F, 0.114983527F, 0.00152283312F),
+              polynomial(z * z, 1.0F, 0.448282563F, 0.0176644463F, 5.67463153e-05F)};
+    }
   }
 
   // 1 − e cancels near 0, and 1 − tanh² far from it.
@@ -48,19 +56,20 @@ struct Situ {
   using Linear = SoftCap<&Parameters::first>;
   using Up = SoftCap<&Parameters::second>;
 
-  // Two rough tanh cost bf16 a quarter of an ULP. fp16 needs better, and shares one reciprocal among its
-  // factors.
+  static constexpr bool kHasFormForCodes = true;
+
+  // Two rough tanh cost bf16 a quarter of an ULP. fp16 and codes need better, and share one reciprocal among
+  // the factors.
   template <class Number>
   static GPUBENCH_INLINE float tuned_times(float x, float up, Parameters p) {
     if constexpr (Number::kDType == DType::bf16) {
       const float of_up = rough_tanh(up * fast_reciprocal(p.second)) * (p.first * p.second);
       return rough_tanh(x * fast_reciprocal(p.first)) * of_up * sigmoid_of_log2(x * kLog2E);
-    } else if constexpr (Number::kDType == DType::fp16) {
-      const auto [of_gate, under_gate] = Linear::tanh_as_ratio(x, p);
-      const auto [of_up, under_up] = Up::tanh_as_ratio(up, p);
+    } else if constexpr (!std::is_same_v<Number, Fp32>) {
+      const auto [of_gate, under_gate] = Linear::as_ratio<Number>(x, p);
+      const auto [of_up, under_up] = Up::as_ratio<Number>(up, p);
       const float under = under_gate * under_up;
-      return of_gate * (p.first * p.second) * of_up *
-             fast_reciprocal(multiply_add(fast_exp2(x * -kLog2E), under, under));
+      return of_gate * of_up * fast_reciprocal(multiply_add(fast_exp2(x * -kLog2E), under, under));
     } else {
       return Linear::tuned_with_slope(x, p).value * sigmoid_of_log2(x * kLog2E) *
              Up::tuned_with_slope(up, p).value;

@@ -69,7 +69,7 @@ struct xielu : ElementwiseOp<Xielu, Form::unary> {
   static constexpr ParameterInfos kParameters{
       {{"alpha_p", 0.8F, 0, 1e3F}, {"alpha_n", 0.8F, 0, 1e3F}, {"beta", 0.5F, 0, 1}, {"eps", -1e-6F, -1, 0}}};
 
-  static Conditioning conditioning(Parameters p) { return {.term_size = fmax(p.second + p.third, 1.0)}; }
+  static Conditioning conditioning(Parameters p) { return {.term_size = fmaxf(p.second + p.third, 1)}; }
 };
 
 }  // namespace gpubench::kernels::ops

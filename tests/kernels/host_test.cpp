@@ -64,10 +64,8 @@ void expect_the_bits_of_the_pass() {
 
 template <class Op, InputLayout kLayout, class Number>
 void expect_both_directions() {
-  expect_the_bits_of_the_pass<ForwardPass<typename Op::Math, typename Op::Multiplier, Number, kLayout>,
-                              Number>();
-  expect_the_bits_of_the_pass<BackwardPass<typename Op::Math, typename Op::Multiplier, Number, kLayout>,
-                              Number>();
+  expect_the_bits_of_the_pass<ForwardPass<FunctorOf<Op>, Number, kLayout>, Number>();
+  expect_the_bits_of_the_pass<BackwardPass<FunctorOf<Op>, Number, kLayout>, Number>();
 }
 
 TEST(Host, GivesTheBitsOfAThreadsPass) {

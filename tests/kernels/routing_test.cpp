@@ -165,7 +165,7 @@ TEST_P(Routed, RandomChoicesComposeOnRandomShapes) {
 TEST(E2m1, RoundsToNearestEvenAndSaturates) {
   const auto code_of = [](float value) {
     const std::array<float, 8> values{0, 0, 0, 0, 0, value * 4};
-    return kernels::E2m1::encode_eight(values.data(), 0.25F) >> 20;
+    return kernels::E2m1::encode_scaled(values.data(), 0.25F) >> 20;
   };
   const std::array<float, 8> magnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
   for (std::uint32_t code = 0; code < 7; ++code) {

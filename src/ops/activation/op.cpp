@@ -24,6 +24,7 @@ Launcher fused_with(const Problem& problem, const Device& device, kernels::Launc
     const kernels::Extent extent{point.dtype, rows.stored, point.shape[1]};
     kernels::Launch on = options;
     on.stream = static_cast<CUstream_st*>(stream);
+    on.specialize = true;
     const kernels::Routing routing = rows.for_library(tensors);
     const auto x = library_operands<kernels::Input>(point, tensors.inputs.data());
     if (point.mode != Mode::bwd) {

@@ -65,6 +65,8 @@ KernelLibrary kernel_library(DeviceKind device) {
 }
 
 void require(kernels::Status status) {
+  if (status == kernels::Status::compile_failed)
+    throw ProviderError(kernels::compile_error(), FailureKind::compile);
   if (status != kernels::Status::ok) throw ProviderError(kernels::describe(status));
 }
 

@@ -72,7 +72,7 @@ Matrix as(const TensorView& tensor) {
 }
 
 inline kernels::Launch launch_on(Stream stream, bool dependent) {
-  return {static_cast<CUstream_st*>(stream), dependent};
+  return {.stream = static_cast<CUstream_st*>(stream), .dependent = dependent, .specialize = true};
 }
 
 // Throws ProviderError unless the status is `ok`.

@@ -50,7 +50,7 @@ struct Encode {
     if (code == kernels::Code::e4m3) return kernels::E4m3::encode(y[0] * factor);
     if (code == kernels::Code::int8) return kernels::Int8::encode(y[0] * factor);
     if (column + 1 < columns) y[1] = read<Fp32>(values, row, column + 1);
-    return static_cast<std::uint8_t>(kernels::E2m1::encode_eight(y, factor));
+    return static_cast<std::uint8_t>(kernels::E2m1::encode_scaled(y, factor));
   }
 };
 

@@ -83,7 +83,7 @@ DeviceGuard::DeviceGuard(const Tensor& tensor)
 }
 
 void require_launched(kernels::Status status) {
-  if (status == kernels::Status::launch_failed) require(status);
+  if (status == kernels::Status::launch_failed || status == kernels::Status::compile_failed) require(status);
   if (status != kernels::Status::ok) throw UsageError(kernels::describe(status));
 }
 
