@@ -6,6 +6,7 @@
 
 from gpubench._run.callables import compare, do_bench
 from gpubench._run.rows import Row
+from gpubench._run.served import Judge
 from gpubench._run.sweep import run
 
-__all__ = ["Row", "compare", "do_bench", "run"]
+__all__ = ["Judge", "Row", "compare", "do_bench", "run"]

@@ -26,20 +26,6 @@ std::string utc_now() {
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
 }
 
-// Empty unless an op or a provider needs Python.
-std::optional<std::vector<std::string>> python_worker_for(const std::vector<Job>& jobs, const Options& run) {
-  std::vector<ProviderSpec> seen;  // Each is asked once, since that reads its files.
-  const auto is_new_python = [&seen](const ProviderSpec& spec) {
-    return std::ranges::count(seen, spec) == 0 && needs_python(seen.emplace_back(spec));
-  };
-  const auto has_python = [&](const Job& job) { return std::ranges::any_of(job.providers, is_new_python); };
-  const std::string python = python_program(run);
-  if (std::ranges::any_of(jobs, [](const Job& job) { return !job.op->info().built_in(); }))
-    return python_worker_with_judge(python);
-  if (std::ranges::any_of(jobs, has_python) && find_program(python)) return python_worker(python);
-  return std::nullopt;
-}
-
 }  // namespace
 
 std::shared_ptr<Catalogue> make_catalogue(Catalogue::Loader loader) {
@@ -79,9 +65,17 @@ WorkerParts native_worker_parts() {
           [catalogue](const ProviderSpec& spec) { return native_provider(spec, *catalogue); }};
 }
 
-WorkerEntry choose_worker(const std::vector<Job>& jobs, const Options& run) {
-  const std::optional<std::vector<std::string>> python = python_worker_for(jobs, run);
-  return python ? executed_worker(*python) : forked_worker(native_worker_parts());
+std::vector<std::string> python_worker_for(const std::vector<Job>& jobs, const Options& run) {
+  std::vector<ProviderSpec> seen;  // Each is asked once, since that reads its files.
+  const auto is_new_python = [&seen](const ProviderSpec& spec) {
+    return std::ranges::count(seen, spec) == 0 && needs_python(seen.emplace_back(spec));
+  };
+  const auto has_python = [&](const Job& job) { return std::ranges::any_of(job.providers, is_new_python); };
+  const std::string python = python_program(run);
+  if (std::ranges::any_of(jobs, [](const Job& job) { return !job.op->info().built_in(); }))
+    return python_worker_with_judge(python);
+  if (std::ranges::any_of(jobs, has_python) && find_program(python)) return python_worker(python);
+  return {};
 }
 
 Sanitizer choose_sanitizer(const std::vector<Job>& jobs, const Options& run) {
@@ -90,9 +84,10 @@ Sanitizer choose_sanitizer(const std::vector<Job>& jobs, const Options& run) {
                                           environment("CUDA_HOME") + "/bin/compute-sanitizer",
                                           "/usr/local/cuda/bin/compute-sanitizer"};
   const std::vector<std::string> native = {std::filesystem::read_symlink("/proc/self/exe"), kWorkerFlag};
+  const std::vector<std::string> python = python_worker_for(jobs, run);
   for (const std::string& candidate : named.empty() ? usual : std::vector{named}) {
     if (const std::optional<std::filesystem::path> program = find_program(candidate))
-      return {*program, python_worker_for(jobs, run).value_or(native)};
+      return {*program, python.empty() ? native : python};
   }
   return {};
 }

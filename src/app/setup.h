@@ -23,8 +23,9 @@ ProviderSource find_provider(const Given& given, const std::string& text);
 constexpr const char* kWorkerFlag = "--internal-worker";
 WorkerParts native_worker_parts();
 
-// A fork, or the user's Python if an op or a provider needs it.
-WorkerEntry choose_worker(const std::vector<Job>& jobs, const Options& run);
+// The command for executed_worker(), if an op or a provider needs Python. Else it is empty, and a fork will
+// do.
+std::vector<std::string> python_worker_for(const std::vector<Job>& jobs, const Options& run);
 
 // compute-sanitizer is the program that this variable names, or else the toolkit's.
 constexpr const char* kSanitizerVariable = "GPUBENCH_SANITIZER";

@@ -57,7 +57,8 @@ const std::vector<OptionInfo>& option_table() {
       {"dtype", "", list, sweep, "A,B",
        "bf16, fp16, fp32, int32, int64; for your own op, any of PyTorch's (the op's first)"},
       {"providers", "", list, sweep, "[LABEL=]P,...",
-       "Built-in names, file.cu[:f], a.cpp+b.cu[:f], file.so, file.py:f, module:f (fused,naive; for your own "
+       "Built-in names, file.cu[:f], a.cpp+b.cu[:f], file.so, file.py:f, module:f, or a pattern such as "
+       "'tries/*.py:f' (fused,naive; for your own "
        "op, torch,torch_compile)"},
       {"mode", "", list, sweep, "A,B", "fwd, bwd, fwd_bwd (fwd)"},
       {"layout", "", list, sweep, "A,B", "packed, split (packed)"},
@@ -116,7 +117,7 @@ const std::vector<OptionInfo>& option_table() {
        "PyTorch; or else python3)"},
       {"metrics", "", list, run, "A,B", "Table columns: latency, gbps, tflops, limit, speedup, accuracy"},
       {"format", "", one, run, "FORMAT",
-       "table, json, csv, markdown, html, gbench, github, bencher, pytorch, junit (table)"},
+       "table, json, jsonl, csv, markdown, html, gbench, github, bencher, pytorch, junit (table)"},
       {"json", "", flag, run, "", "Short for --format json"},
       {"output", "o", repeated, run, "[FORMAT:]PATH", "Also write this file; repeatable"},
       {"tag", "", repeated, run, "K=V", "Recorded in the results"},

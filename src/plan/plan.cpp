@@ -78,6 +78,7 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
       Expansion expansion =
           expand_cases(own_options, *op, {device, lenient, trace != nullptr ? &calls : nullptr});
       const ProviderList list = list_providers(options, op->info(), find_provider);
+      plan.has_pattern = plan.has_pattern || list.has_pattern;
       left_out.insert(expansion.left_out.begin(), expansion.left_out.end());
       code.insert(list.code_from_spec.begin(), list.code_from_spec.end());
       if (!op->info().built_in() && !op->info().is_problem_file && !ops.folder.empty())

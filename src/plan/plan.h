@@ -18,6 +18,7 @@ struct Plan {
   Settings settings;
   std::optional<Shard> shard;
   std::vector<std::string> notices;
+  bool has_pattern = false;  // among its providers
 };
 
 // These throw UsageError.

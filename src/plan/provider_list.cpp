@@ -3,8 +3,10 @@
 #include "plan/sweep.h"
 
 #include <fmt/core.h>
+#include <glob.h>
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
@@ -68,7 +70,49 @@ std::size_t end_of_label(const Given& given, const std::string& entry) {
   return is_path ? std::string::npos : equals;
 }
 
+// Each entry as its label, if it has one, and its provider.
+std::vector<Texts> labelled_entries(const Given& given, ProviderList& list) {
+  std::vector<Texts> entries;
+  for (const std::string& entry : given.entries_with_paths()) {
+    const std::size_t equals = end_of_label(given, entry);
+    const Texts sides = equals == std::string::npos
+                            ? Texts{entry}
+                            : split(entry.substr(0, equals) + '\0' + entry.substr(equals + 1), '\0');
+    if (equals != std::string::npos && sides.size() != 2)
+      given.fail(fmt::format("'{}' is not LABEL=PROVIDER", shortened(entry)));
+    const std::optional<Texts> matches = matches_of(given, sides.back());
+    if (!matches) {
+      entries.push_back(sides);
+      continue;
+    }
+    if (sides.size() > 1) given.fail(fmt::format("'{}' gives one label to a pattern", shortened(entry)));
+    if (matches->empty()) given.fail(fmt::format("no file matches '{}'", shortened(entry)));
+    list.has_pattern = true;
+    for (const std::string& match : *matches) entries.push_back({match});
+  }
+  return entries;
+}
+
 }  // namespace
+
+std::optional<Texts> matches_of(const Given& given, const std::string& entry) {
+  const std::size_t end = std::min(entry.find(':', entry.rfind('/') + 1), entry.size());
+  const std::size_t wildcard = entry.find_first_of("*?[", given.path_length(entry));
+  if (wildcard >= end) return std::nullopt;
+  Texts matches;
+  // As with any path, the spec's folder comes first.
+  for (const std::filesystem::path& folder : {given.folder, std::filesystem::path()}) {
+    const std::string prefix = folder.empty() || entry.starts_with('/') ? "" : folder.string() + "/";
+    std::string pattern;
+    for (const char letter : prefix) pattern += letter == '/' ? "/" : std::string{'\\', letter};
+    glob_t found{};
+    if (matches.empty()) glob((pattern + entry.substr(0, end)).c_str(), 0, nullptr, &found);
+    for (const std::string path : std::span(found.gl_pathv, found.gl_pathc))
+      matches.push_back(path.substr(prefix.size()) + entry.substr(end));
+    globfree(&found);
+  }
+  return matches;
+}
 
 void add_provider(std::vector<ProviderSpec>& providers, const ProviderSpec& provider) {
   const auto same_label = std::ranges::find(providers, provider.label, &ProviderSpec::label);
@@ -87,13 +131,7 @@ ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindPr
   const Given* tune = sweep.find("tune");
   const Texts flags = compiler_flags(sweep);
   ProviderList list;
-  for (const std::string& entry : given.entries_with_paths()) {
-    const std::size_t equals = end_of_label(given, entry);
-    const Texts sides = equals == std::string::npos
-                            ? Texts{entry}
-                            : split(entry.substr(0, equals) + '\0' + entry.substr(equals + 1), '\0');
-    if (equals != std::string::npos && sides.size() != 2)
-      given.fail(fmt::format("'{}' is not LABEL=PROVIDER", shortened(entry)));
+  for (const Texts& sides : labelled_entries(given, list)) {
     const ProviderSource found = find(given, sides.back());
     const std::string label = printable(sides.size() == 1 && found.built_in ? found.source : sides.front());
     if (!found.built_in && !given.folder.empty()) list.code_from_spec.push_back(found.source);

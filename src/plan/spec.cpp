@@ -47,10 +47,11 @@ std::vector<std::string> valid_keys() {
   return keys;
 }
 
-Options read_options(const JsonValue& json, bool top, const std::filesystem::path& folder) {
+Options read_options(const JsonValue& json, bool top, const std::filesystem::path& folder,
+                     const std::string& other_key = "") {
   Options options;
   for (const auto& [key, value] : json.members()) {
-    if (key == "description" || (top && (key == "sweeps" || key == "$schema"))) continue;
+    if (key == "description" || (top && (key == "sweeps" || key == "$schema" || key == other_key))) continue;
     if (key == "sweeps") value.fail("sweeps cannot be nested");
     const OptionInfo* option = find_option(key);
     if (option == nullptr || option->name == "config")
@@ -82,11 +83,11 @@ Spec load_preset(const Given& name) {
 }
 
 // Every sweep gets a copy of what the sweeps share, so a small spec can stand for a great deal.
-void require_modest_size(const Spec& spec, const Options& flags) {
+void require_modest_size(const Spec& spec, const Options& flags, const std::string& origin) {
   constexpr std::size_t kMostMebibytes = 4;
   if (spec.sweeps.size() * (spec.shared.written_bytes() + flags.written_bytes()) <= kMostMebibytes << 20)
     return;
-  flags.find("config")->fail(fmt::format(
+  Given{.origin = origin}.fail(fmt::format(
       "the values that its {} sweeps share, written out in each, are over the limit of {} MiB; a run has at "
       "most {} cases",
       spec.sweeps.size(), kMostMebibytes, kMaxCases));
@@ -123,13 +124,14 @@ void check_trace_options(const Options& sweep) {
 
 }  // namespace
 
-Spec parse_spec(std::string text, const std::string& source, const std::filesystem::path& folder) {
+Spec parse_spec(std::string text, const std::string& source, const std::filesystem::path& folder,
+                const std::string& other_key) {
   const JsonDocument document(std::move(text), source);
   document.require_plain_structure();
   const JsonValue root = document.root();
   if (root.find("schema_version") && root.find("results"))
     root.fail("these are results, not a spec; `gpubench report` reads them");
-  Spec spec{.shared = read_options(root, true, folder)};
+  Spec spec{.shared = read_options(root, true, folder, other_key)};
   if (const auto description = root.find("description")) spec.description = description->text();
   if (const auto sweeps = root.find("sweeps")) {
     for (const JsonValue& sweep : sweeps->items()) spec.sweeps.push_back(read_options(sweep, false, folder));
@@ -138,10 +140,15 @@ Spec parse_spec(std::string text, const std::string& source, const std::filesyst
   return spec;
 }
 
-Request read_request(const Options& flags, const Catalogue& catalogue) {
+Request read_request(Options flags, const Catalogue& catalogue, const std::optional<Spec>& served) {
   const Given* config_path = flags.find("config");
-  const Spec config = config_path != nullptr ? read_spec(config_path->single()) : Spec{};
-  require_modest_size(config, flags);
+  Spec config = config_path != nullptr ? read_spec(config_path->single()) : Spec{};
+  const std::string origin = served ? "request" : "--config";
+  if (served) {
+    config.shared = config.shared.overridden_by(std::exchange(flags, {})).overridden_by(served->shared);
+    if (!served->sweeps.empty()) config.sweeps = served->sweeps;
+  }
+  require_modest_size(config, flags, origin);
   const Options chosen = config.shared.overridden_by(flags);
   const Given* preset_name = chosen.find("preset");
   const Spec preset = preset_name != nullptr ? load_preset(*preset_name) : Spec{};

@@ -18,8 +18,9 @@ struct Spec {
   std::vector<Options> sweeps;  // each is laid over `shared`; none means that `shared` is the one sweep
 };
 
-// Throws UsageError with the file, the line and the key.
-Spec parse_spec(std::string text, const std::string& source, const std::filesystem::path& folder = {});
+// Throws UsageError with the file, the line and the key. It passes over `other_key`, which is the caller's.
+Spec parse_spec(std::string text, const std::string& source, const std::filesystem::path& folder = {},
+                const std::string& other_key = "$schema");
 
 // The files of bench_configs/.
 const std::vector<EmbeddedFile>& presets();
@@ -32,6 +33,8 @@ struct Request {
   std::vector<std::string> notices;
 };
 
-Request read_request(const Options& flags, const Catalogue& catalogue);
+// A `served` spec is laid over all three.
+Request read_request(Options flags, const Catalogue& catalogue,
+                     const std::optional<Spec>& served = std::nullopt);
 
 }  // namespace gpubench

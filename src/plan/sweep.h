@@ -69,7 +69,12 @@ struct ProviderList {
   std::vector<std::string> code_from_spec;  // what a spec, and not the command line, asks to run
   std::vector<std::string> solutions;
   bool any_compiled = false;
+  bool has_pattern = false;
 };
+
+// An entry of `providers` such as tries/*.py:run, once for each file that matches. Nothing if it is no
+// pattern.
+std::optional<std::vector<std::string>> matches_of(const Given& given, const std::string& entry);
 
 // The providers of one op in one sweep, with a variant of each compiled one for every combination of `tune`.
 ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindProvider& find);

@@ -13,9 +13,10 @@ namespace gpubench {
 
 std::optional<Format> format_of_path(const std::filesystem::path& path) {
   static const std::map<std::string, Format> formats = {
-      {".txt", Format::table}, {".text", Format::table},  {".json", Format::json},
-      {".csv", Format::csv},   {".md", Format::markdown}, {".markdown", Format::markdown},
-      {".html", Format::html}, {".htm", Format::html},    {".xml", Format::junit}};
+      {".txt", Format::table},  {".text", Format::table},  {".json", Format::json},
+      {".csv", Format::csv},    {".md", Format::markdown}, {".markdown", Format::markdown},
+      {".html", Format::html},  {".htm", Format::html},    {".xml", Format::junit},
+      {".jsonl", Format::jsonl}};
   const std::filesystem::path plain = path.extension() == ".gz" ? path.stem() : path;
   const auto found = formats.find(canonical_name(plain.extension().string()));
   return found == formats.end() ? std::nullopt : std::optional(found->second);
@@ -82,6 +83,11 @@ std::string render(const Results& results, Format format, const ReportOptions& o
       return to_bencher(results);
     case Format::pytorch:
       return to_pytorch(results);
+    case Format::jsonl: {
+      std::string lines;
+      for (const Row& row : results.rows) lines += to_json_line(row) + "\n";
+      return lines;
+    }
     case Format::json:
       break;
   }

@@ -13,10 +13,10 @@
 
 namespace gpubench {
 
-enum class Format { table, json, csv, markdown, html, gbench, github, bencher, pytorch, junit };
+enum class Format { table, json, csv, markdown, html, gbench, github, bencher, pytorch, junit, jsonl };
 constexpr auto names_of(Format) {
   return name_list("table", "json", "csv", "markdown", "html", "gbench", "github", "bencher", "pytorch",
-                   "junit");
+                   "junit", "jsonl");
 }
 
 // From an extension such as .json, .md or .csv.gz; empty if it names no format.

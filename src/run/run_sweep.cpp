@@ -10,6 +10,8 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <set>
+#include <span>
 
 #include "base/error.h"
 #include "results/json.h"
@@ -157,7 +159,63 @@ void write_results(const std::vector<Destination>& destinations, const Results& 
   write_each(destinations, false, results, failures);
 }
 
+// Writes rows to the destinations that stream.
+class RowStream {
+ public:
+  explicit RowStream(std::vector<Destination>& destinations) {
+    for (const Destination& destination : destinations) {
+      if (destination.streams) outputs_.push_back(destination.output);
+    }
+    std::erase_if(destinations, [](const Destination& destination) { return destination.streams; });
+  }
+
+  void write(const std::vector<Row>& rows, std::vector<std::string>& failures) {
+    for (const Row& row : outputs_.empty() ? std::span<const Row>() : rows) {
+      const std::string line = to_json_line(row) + "\n";
+      if (!written_.insert(digest_of(line)).second) continue;
+      try {
+        for (const Output& output : outputs_) output.write(line);
+      } catch (const MachineError& error) {
+        failures.emplace_back(error.what());
+        outputs_.clear();
+      }
+    }
+  }
+
+ private:
+  std::vector<Output> outputs_;
+  std::set<std::string> written_;
+};
+
+// Whether the job's last provider is there only to be compared with.
+bool has_guest(const Job& job, const std::string& baseline) {
+  const ProviderSpec& last = job.providers.back();
+  return job.providers.size() > 1 && last.label == baseline && last.tuned_from.empty();
+}
+
 }  // namespace
+
+std::vector<Job> split_by_provider(const std::vector<Job>& jobs, const std::string& baseline) {
+  std::vector<Job> parts;
+  for (const Job& job : jobs) {
+    const auto first = std::ssize(parts);
+    for (const ProviderSpec& provider : job.providers) {
+      if (std::ssize(parts) == first || provider.tuned_from.empty() ||
+          provider.tuned_from != parts.back().providers[0].tuned_from)
+        parts.push_back({job.op, job.point});
+      parts.back().providers.push_back(provider);
+    }
+    const auto own = std::find_if(parts.begin() + first, parts.end(), [&](const Job& part) {
+      return std::ranges::count(part.providers, baseline, &ProviderSpec::label) > 0;
+    });
+    if (own == parts.end()) continue;
+    std::rotate(parts.begin() + first, own, own + 1);
+    ProviderSpec guest = *std::ranges::find(job.providers, baseline, &ProviderSpec::label);
+    guest.tuned_from.clear();
+    for (Job& part : std::span(parts).subspan(first + 1)) part.providers.push_back(guest);
+  }
+  return parts;
+}
 
 SweepOutcome run_sweep(const SweepRun& run) {
   const Interruptions interruptions;
@@ -166,22 +224,37 @@ SweepOutcome run_sweep(const SweepRun& run) {
   Journal journal;
   std::vector<std::vector<Row>> rows_of_job(run.jobs.size());
   std::size_t jobs_done = 0;
+  std::vector<Job> jobs = run.jobs;
+  std::vector<Destination> destinations = run.destinations;
+  RowStream stream(destinations);
+  std::vector<std::string> failures;
 
+  const std::string& baseline = results.settings.baseline;
+  // A baseline that has failed would only fail again beside each of the others.
+  const auto leave_out_baseline = [&](std::size_t own) {
+    for (std::size_t at = own + 1; at < jobs.size() && has_guest(jobs[at], baseline); ++at)
+      jobs[at].providers.pop_back();
+  };
   const auto started = [&](const DeviceInfo& device) {
     results.device = device;
     journal.start(first_file(run.destinations), journal_first_line(results));
   };
   const auto finished = [&](std::size_t job, std::vector<Row> rows) {
+    if (run.apart && has_guest(jobs[job], baseline)) rows.pop_back();
+    for (const Row& row : rows) {
+      if (run.apart && row.provider == baseline && row.status != Status::ok) leave_out_baseline(job);
+    }
+    if (!results.settings.sanitize) stream.write(rows, failures);
     if (!std::exchange(rows_of_job[job], std::move(rows)).empty()) return;  // a correction
     for (const Row& row : rows_of_job[job]) journal.add_row(to_json_line(row));
     ++jobs_done;
     if (run.progressed) run.progressed(jobs_done);
   };
-  const auto interrupted = [] { return caught_signal != 0; };
-  std::vector<std::string> failures;
+  // Once the only reader has gone, there is nobody to run for.
+  const auto interrupted = [&] { return caught_signal != 0 || (!failures.empty() && destinations.empty()); };
   try {
-    supervise({run.jobs, run.devices, results.settings, run.worker, started, finished, interrupted,
-               run.waiting_worker});
+    supervise({jobs, run.devices, results.settings, run.worker, started, finished, interrupted, run.pool,
+               run.apart});
     if (results.settings.sanitize)
       sanitize(run.sanitizer, run.jobs, run.devices.front(), results.settings, interrupted, rows_of_job);
   } catch (const MachineError& error) {
@@ -193,7 +266,8 @@ SweepOutcome run_sweep(const SweepRun& run) {
   results.complete = jobs_done == run.jobs.size() && !(results.settings.sanitize && interrupted());
   // A run that measured nothing must not cost the user an earlier file.
   if ((results.complete || jobs_done > 0) && !only_op_errors(results)) {
-    write_results(run.destinations, results, journal, failures);
+    write_results(destinations, results, journal, failures);
+    stream.write(results.rows, failures);
   } else {
     journal.remove();
   }

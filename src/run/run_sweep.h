@@ -17,10 +17,15 @@ namespace gpubench {
 struct Destination {
   Output output;
   std::function<std::string(const Results&)> render;
+  bool streams = false;  // It takes each row as a line of JSON once that is known, and again if it changes.
 };
 
 // Writes every destination that it can, and then throws MachineError if one failed.
 void write_all(const std::vector<Destination>& destinations, const Results& results);
+
+// Gives each provider a job of its own, or all the variants of a tuned one, so that a row is known early and
+// a crash repeats no other's work. The baseline has its own job first, and joins each of the others.
+std::vector<Job> split_by_provider(const std::vector<Job>& jobs, const std::string& baseline);
 
 struct SweepRun {
   Results header;  // all but `complete`, `device` and `rows`; its settings are the run's
@@ -28,10 +33,11 @@ struct SweepRun {
   std::vector<DeviceId> devices;  // a worker each
   WorkerEntry worker;
   std::vector<Destination> destinations;
-  std::function<void(std::size_t jobs_done)> progressed;     // optional
-  std::function<void()> stopped;                             // optional; before any output is written
-  std::unique_ptr<WorkerProcess>* waiting_worker = nullptr;  // optional; taken in place of the first new one
-  Sanitizer sanitizer;                                       // for settings that ask for it
+  std::function<void(std::size_t jobs_done)> progressed;  // optional
+  std::function<void()> stopped;                          // optional; before any output is written
+  WorkerPool* pool = nullptr;                             // optional
+  bool apart = false;                                     // The jobs are those of split_by_provider().
+  Sanitizer sanitizer;                                    // for settings that ask for it
 };
 
 struct SweepOutcome {

@@ -237,4 +237,4 @@ def test_a_preset_follows_the_spec_schema(jsonschema, path):
 def test_the_spec_schema_has_every_flag(cli):
     keys = {*schema("spec")["properties"], *schema("spec")["$defs"]["sweep"]["properties"]}
     flags = set(re.findall(r"^  (?:-\w,)?--([\w-]+)", cli.run("run", "--help"), re.M))
-    assert keys - {"$schema", "sweeps", "description"} == flags - {"help", "config"}
+    assert keys - {"$schema", "sweeps", "description"} == flags - {"help", "config", "watch"}

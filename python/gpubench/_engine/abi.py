@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
+import importlib.util
 import json
+import os
 import signal
 import sys
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_void_p
@@ -69,6 +71,8 @@ class Callbacks(ctypes.Structure):
         ("details", _callback(_Handle)),
         ("first_result", _callback(_Handle, POINTER(Addresses))),
         ("memory_use", _callback(_Handle, POINTER(Addresses))),
+        ("warm_up", _callback()),
+        ("forget_providers", _callback()),
         ("release", _callback(_Handle)),
         ("poll", _callback()),
     )
@@ -108,6 +112,15 @@ def call_engine(name: str, *arguments: object) -> Any:
 def engine_table(name: str) -> dict[str, Any]:
     """One of the engine's tables: `dtypes`, `formats` or `argument_names`."""
     return dict(call_engine("tables")[name])
+
+
+def program_and_environment() -> tuple[Path, dict[str, str]]:
+    """The `gpubench` executable of a wheel, a build tree or an installation, and what to run it with."""
+    places = ("bin/gpubench", "../../gpubench", "../../../../bin/gpubench")
+    program = next(PACKAGE / place for place in places if (PACKAGE / place).is_file())
+    # The default of --python. An environment with no PyTorch, as pipx makes, leaves that to `python3`.
+    python = sys.executable if importlib.util.find_spec("torch") else ""
+    return program, os.environ | {"GPUBENCH_INSTALLED_PYTHON": python}
 
 
 def end_with_parent(number: signal.Signals) -> None:

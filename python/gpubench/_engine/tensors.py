@@ -171,7 +171,7 @@ def return_idle_memory(*, only_if_short: bool) -> None:
     """Empties PyTorch's cache of GPU memory, but only if it is large, since allocating again costs time."""
     if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > LARGE_CACHE_BYTES:
         idle = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        if not only_if_short or idle > torch.cuda.mem_get_info()[0]:
+        if (idle > LARGE_CACHE_BYTES and not only_if_short) or idle > torch.cuda.mem_get_info()[0]:
             torch.cuda.empty_cache()
 
 

@@ -364,6 +364,15 @@ class Turns:
             self._searches.clear()
             raise WrongResultError(faults[0], "tampering")
 
+    def forget(self, is_still_loaded: Callable[[str], bool]) -> None:
+        """Drops the settings of the files and modules that will be run again."""
+        self.note_own_work()
+        self._states = {
+            source: state
+            for source, state in self._states.items()
+            if source.isidentifier() or is_still_loaded(source.rpartition(":")[0] or source)
+        }
+
     def _state_of(self, source: str) -> _ProviderState:
         """A file is run only once, in the turn of the first of its functions."""
         return self._states.get(source) or self._states.get(_file_of(source)) or _ProviderState()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
+import importlib
 import json
 import os
 import sys
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from gpubench._providers.isolation import Turns
     from gpubench._providers.prepared import Prepared
     from gpubench._run.engine_oracle import EngineOracle
+    from gpubench._run.freshness import LoadedFiles
     from gpubench._run.judge_process import JudgeProcess
     from gpubench._user_op.op import UserOp
 
@@ -83,6 +86,15 @@ def _from_c(argument: Any) -> Any:
     return argument.decode() if isinstance(argument, bytes) else getattr(argument, "contents", argument)
 
 
+def describe(source: str, ops: dict[str, UserOp], example: bool = False) -> dict[str, Any]:
+    try:
+        from gpubench._problem_files.opening import load_and_describe
+    except ModuleNotFoundError as error:
+        cause = f"a user's op needs PyTorch, and {sys.executable} lacks {error.name}; see --python"
+        return {"error": f"{source}: {cause}"}
+    return load_and_describe(source, ops, example)
+
+
 class Interpreter:
     """Python's side of one call of the engine. Its public methods are the callbacks.
 
@@ -95,7 +107,10 @@ class Interpreter:
         ops: Mapping[str, UserOp] | None = None,
         judge: JudgeProcess | None = None,
         turns: Turns | None = None,
+        report_file: Callable[[str], None] = lambda path: None,
     ) -> None:
+        self._report_file = report_file
+        self._files: LoadedFiles | None = None  # only in a warm worker
         self._providers = providers or {}
         self._ops, self._judge = dict(ops or {}), judge
         self._lazy_turns = turns
@@ -169,10 +184,40 @@ class Interpreter:
 
         return answer
 
-    def describe_op(self, source: str) -> dict[str, Any]:
-        from gpubench._problem_files.opening import load_and_describe
+    def warm_up(self) -> bool:
+        """Does once what each forked worker would repeat. None of it may start CUDA."""
+        try:
+            from gpubench._run.freshness import LoadedFiles
+        except ImportError:  # Without PyTorch, no user's Python is run.
+            return False
+        for name in ("_run.engine_oracle", "_providers.kinds", "_providers.prepared", "_providers.isolation"):
+            importlib.import_module(f"gpubench.{name}")
+        with contextlib.suppress(Exception):  # A provider that needs Triton says what is wrong with it.
+            importlib.import_module("triton.runtime.cache").triton_key()  # It hashes the whole compiler.
+        self._files = LoadedFiles(self._report_file)
+        gc.freeze()  # Each collection would otherwise go through all of PyTorch.
+        if self._judge:
+            self._judge.keep_warm(self._report_file)
+        return self._judge is not None
 
-        return load_and_describe(source, self._ops)
+    def forget_providers(self) -> bool:
+        if self._judge:
+            self._judge.disconnect()
+        if self._files is None:
+            return True
+        self._turns.forget(self._files.holds)
+        return self._files.forget_providers()
+
+    def _loading_op(self, source: str) -> contextlib.AbstractContextManager[None]:
+        return (
+            self._files.holding(is_new_op=source not in self._ops)
+            if self._files
+            else contextlib.nullcontext()
+        )
+
+    def describe_op(self, source: str) -> dict[str, Any]:
+        with self._loading_op(source):
+            return describe(source, self._ops)
 
     def open_oracle(self, handle: int, source: str, request: str) -> dict[str, Any]:
         from gpubench._run.engine_oracle import EngineOracle
@@ -180,16 +225,17 @@ class Interpreter:
         self._turns.note_own_work()
         if source not in self._ops:  # It was described as a member of its folder.
             self.describe_op(source)
-        self._oracles[handle] = oracle = EngineOracle(
-            self._ops[source], source, json.loads(request), self._judge
-        )
+        with self._loading_op(source):
+            oracle = EngineOracle(self._ops[source], source, json.loads(request), self._judge)
+        self._oracles[handle] = oracle
         self._turns.note_own_work(oracle.problem.users_classes)
         return oracle.describe()
 
     def _oracle(self, handle: int) -> EngineOracle:
-        """Ends any provider's turn, since the oracle is about to run."""
-        self._turns.note_own_work()
-        return self._oracles[handle]
+        """Ends any provider's turn, since the oracle is about to run, and perhaps the op's code with it."""
+        oracle = self._oracles[handle]
+        self._turns.end() if oracle.is_remote else self._turns.note_own_work()
+        return oracle
 
     def choose_inputs(self, handle: int, name: str) -> bool:
         return self._oracle(handle).choose_inputs(name)

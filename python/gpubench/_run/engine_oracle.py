@@ -55,6 +55,7 @@ class EngineOracle:
             free_bytes=request["free_bytes"],
             tolerance=(settings["rtol"], settings["atol"]) if "rtol" in settings else None,
             is_varied=settings["varied_inputs"],
+            is_full_check=settings["full_check"],
         )
         self._instance: Instance | RemoteInstance
         self._pairs: dict[tuple[int, int], list[tuple[Tensor, Tensor]]] = {}
@@ -66,7 +67,7 @@ class EngineOracle:
                 self._instance = op.instance(point)
                 details = {"judge": f"in the providers' process, since the card allows no other: {error}"}
         instance = self._instance
-        self._outline = instance.outline
+        self._outline, self.is_remote = instance.outline, isinstance(instance, RemoteInstance)
         binding = instance.binding if isinstance(instance, RemoteInstance) else instance
         self.problem = op.problem(request, binding)
         self.problem.details |= details
@@ -100,7 +101,7 @@ class EngineOracle:
             "write_bytes": max(outline.write_bytes, 0 if outline.read_bytes else 1),
             "flops": outline.flops,
             "random_launches": outline.random_launches,
-            "in_own_process": isinstance(self._instance, RemoteInstance),
+            "in_own_process": self.is_remote,
             "varied_inputs": [
                 {"name": name, "description": words}
                 for name, words in INPUT_SETS.items()

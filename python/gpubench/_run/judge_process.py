@@ -1,29 +1,35 @@
 """The process that runs a user's reference and keeps its truth. No provider's code is ever loaded there.
 
-The worker forks it before it has loaded any provider or started CUDA. For each case the two share one buffer,
-which the worker owns: the judge puts the inputs there, and the worker a provider's outputs.
+It descends from the worker's process as that was before it loaded any provider or started CUDA, and outlives
+the workers that are forked there. For each case it shares one buffer with a worker, which owns it: the judge
+puts the inputs there, and the worker a provider's outputs.
 """
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import itertools
 import mmap
 import os
 import signal
+import socket
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gpubench._engine.abi import end_with_parent
 from gpubench._engine.errors import JudgeLost, OpError, OpTooLarge, WrongResultError
 from gpubench._engine.tensors import Spec, bits_of, bytes_of, return_idle_memory, span, view_of
 from gpubench._problem_files.opening import load_and_describe
+from gpubench._run.freshness import LoadedFiles
 from gpubench._user_op.grading import Report
 from gpubench._user_op.instance import Instance, Outline, Point
 from gpubench._user_op.op import UserOp
@@ -31,6 +37,10 @@ from gpubench._user_op.op import UserOp
 _ALIGNMENT = 512
 _CLOSE_ON_EXEC = 1
 _CUDA_OUT_OF_MEMORY, _LAZY_PEER_ACCESS = 2, 1
+# A warm judge keeps the truth of this many cases, in this fraction of the memory that was free at first.
+_MOST_KEPT_CASES, _KEPT_FRACTION = 64, 1 / 4
+_MOST_OPS = 100  # Their modules stay, so it then gives way to a new judge.
+_STALE_STATUS = 75
 
 
 class NoJudgeProcess(Exception):
@@ -139,83 +149,176 @@ class _Case:
             self._shared.close()
 
 
-def _open(ops: dict[str, UserOp], source: str, point: Point) -> Instance:
-    if point.device.type == "cuda":
-        try:
-            torch.cuda.set_device(point.device)
-            torch.cuda.synchronize()
-        except RuntimeError as error:
-            raise NoJudgeProcess(str(error).partition("\n")[0]) from None
-    if error_text := load_and_describe(source, ops).get("error"):
-        raise OpError(error_text)
-    return ops[source].instance(point)
+class _Judge:
+    """Serves one connection after another. A warm one keeps its ops and their truths between them."""
 
+    def __init__(self) -> None:
+        self._ops: dict[str, UserOp] = {}
+        self._cases: dict[int, _Case] = {}
+        self._files: LoadedFiles | None = None
+        self._new_files: list[str] = []
+        self._kept: dict[str, tuple[Instance, int]] = {}  # with their bytes, the longest unused first
+        self._room, self._is_lost = 0, False
 
-def _serve(connection: Connection) -> None:
-    ops: dict[str, UserOp] = {}
-    cases: dict[int, _Case] = {}
-    torch.cuda.is_available()  # Load the CUDA driver now, in parallel with the worker.
-    while True:
-        method, number, arguments = connection.recv()
-        result: Any
+    def serve(self, door: socket.socket) -> None:
+        """Returns at a connection that needs a new judge."""
+        torch.cuda.is_available()  # Load the CUDA driver now, in parallel with the worker.
+        while True:
+            mode, (descriptor,), *_ = socket.recv_fds(door, 16, 1)
+            with Connection(descriptor) as connection:
+                if self._is_lost or (self._files and (len(self._ops) > _MOST_OPS or self._files.is_stale())):
+                    return
+                if mode == b"warm" and not self._files:
+                    self._files = LoadedFiles(self._new_files.append, holds_all=True)
+                    gc.freeze()
+                with contextlib.suppress(EOFError, OSError):  # The worker has gone.
+                    connection.send((None, []))
+                    while True:
+                        connection.send((self._answer(*connection.recv()), self._new_files))
+                        self._new_files.clear()
+            while self._cases and not self._is_lost:
+                self._cases.popitem()[1].close()
+
+    def _answer(self, method: str, number: int, arguments: tuple[Any, ...]) -> object:
+        result: object
         try:
             if method == "open":
-                cases[number] = _Case(_open(ops, *arguments), arguments[1].device)
-                result = cases[number]._instance.outline
+                self._cases[number] = _Case(self._open(*arguments), arguments[1].device)
+                result = self._cases[number]._instance.outline
             else:
-                result = getattr(cases.pop(number) if method == "close" else cases[number], method)(
-                    *arguments
-                )
+                case = self._cases.pop(number) if method == "close" else self._cases[number]
+                result = getattr(case, method)(*arguments)
+                del case
         except (OpError, NoJudgeProcess, NotImplementedError, WrongResultError) as error:
             result = error.with_traceback(None)
         except torch.cuda.OutOfMemoryError as error:
             result = OpTooLarge(str(error).partition(". GPU ")[0])
         except Exception:
             result = RuntimeError(traceback.format_exc())
+        if isinstance(result, OpTooLarge | RuntimeError) and not isinstance(result, NotImplementedError):
+            self._kept.clear()  # A truth may be half made.
         if torch.cuda.is_initialized() and not isinstance(result, NoJudgeProcess):
             try:
                 torch.cuda.synchronize()
                 return_idle_memory(only_if_short=method not in ("open", "close") and arguments != ("given",))
             except RuntimeError as error:  # A fault has ruined the context.
                 result = JudgeLost(str(result if isinstance(result, OpError) else error).partition("\n")[0])
+                self._is_lost = True
         sys.stdout.flush()
-        connection.send(result)
-        del result
+        return result
+
+    def _open(self, source: str, point: Point) -> Instance:
+        if point.device.type == "cuda":
+            try:
+                torch.cuda.set_device(point.device)
+                torch.cuda.synchronize()
+            except RuntimeError as error:
+                raise NoJudgeProcess(str(error).partition("\n")[0]) from None
+        if error_text := load_and_describe(source, self._ops).get("error"):
+            raise OpError(error_text)
+        if not self._files:
+            return self._ops[source].instance(point)
+        self._room = self._room or int(point.free_bytes * _KEPT_FRACTION)
+        key = repr((source, replace(point, free_bytes=0)))
+        instance, size = self._kept.pop(key) if key in self._kept else self._make(self._ops[source], point)
+        if size is not None:
+            self._kept[key] = instance, size
+            while len(self._kept) > _MOST_KEPT_CASES or self._kept_bytes() > self._room:
+                del self._kept[next(iter(self._kept))]
+        instance.choose("given")
+        return instance
+
+    def _kept_bytes(self) -> int:
+        return sum(size for _, size in self._kept.values())
+
+    def _make(self, op: UserOp, point: Point) -> tuple[Instance, int | None]:
+        """A case that is too large to be kept gets all the memory, as it would in a new judge."""
+        with contextlib.suppress(*([OpTooLarge] if self._kept else [])):
+            instance = op.instance(point)
+            if (size := instance.keep_truths(self._room)) is not None or not self._kept:
+                return instance, size
+            del instance
+        self._kept.clear()
+        return self._make(
+            op, replace(point, free_bytes=max(point.free_bytes, int(self._room / _KEPT_FRACTION)))
+        )
+
+
+def _fork_judges(door: socket.socket) -> None:
+    """Starts a new judge whenever one ends, and says through the door how it ended."""
+    while True:
+        if (judge := os.fork()) == 0:
+            end_with_parent(signal.SIGKILL)
+            _Judge().serve(door)
+            os._exit(_STALE_STATUS)
+        if (code := os.waitstatus_to_exitcode(os.waitpid(judge, 0)[1])) != _STALE_STATUS:
+            how = f"exited with status {code}" if code >= 0 else f"crashed ({signal.strsignal(-code)})"
+            door.send(f"it {how}".encode())
 
 
 class JudgeProcess:
+    """A worker's way to the judge. Each connection comes to one that has no earlier contents of any file."""
+
     def __init__(self, become_child: Callable[[], None]) -> None:
-        self._connection, theirs = Pipe()
+        self._door, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._connection: Connection | None = None
         self._numbers = itertools.count()
+        self._report_file: Callable[[str], None] | None = None
         self._ending = ""
-        self._pid = os.fork()
-        if self._pid == 0:
+        if os.fork() == 0:
             try:
-                self._connection.close()
+                self._door.close()
                 become_child()
-                _serve(theirs)
+                _fork_judges(theirs)
             finally:
                 os._exit(1)
         theirs.close()
 
+    def keep_warm(self, report_file: Callable[[str], None]) -> None:
+        self._report_file = report_file
+
+    def disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _connect(self) -> None:
+        """A judge that is stale hangs up, and the next one answers."""
+        for _ in range(3):
+            self._connection, theirs = Pipe()
+            with contextlib.suppress(EOFError, OSError):
+                with theirs:
+                    socket.send_fds(
+                        self._door, [b"warm" if self._report_file else b"once"], [theirs.fileno()]
+                    )
+                self._connection.recv()
+                while self._door.recv(256, socket.MSG_DONTWAIT):  # the endings that nobody has asked for
+                    pass
+            if not self._connection.poll():
+                return
+
     def begin_opening(self, source: str, point: Point) -> int:
+        if not self._connection:
+            self._connect()
         number = next(self._numbers)
         self.send("open", number, source, point)
         return number
 
     def send(self, method: str, number: int, *arguments: object) -> None:
+        assert self._connection
         with contextlib.suppress(OSError):  # `receive` says how it ended.
             self._connection.send((method, number, arguments))
 
     def receive(self) -> Any:
+        assert self._connection
         try:
-            result = self._connection.recv()
+            result, files = self._connection.recv()
         except (EOFError, OSError):
-            if not self._ending:
-                code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-                how = f"exited with status {code}" if code >= 0 else f"crashed ({signal.strsignal(-code)})"
-                self._ending = f"it {how}"
+            self._ending = self._ending or self._door.recv(256).decode() or "it was killed"
             raise JudgeLost(self._ending) from None
+        for path in files:
+            assert self._report_file  # Only a warm judge notes any.
+            self._report_file(path)
         if isinstance(result, Exception):
             raise result
         return result

@@ -115,39 +115,51 @@ def callable_source(index: int) -> str:
     return f"callable:{index}"
 
 
+class Labels:
+    """(label, provider) pairs as a spec has them. A label that --providers could not hold becomes a token."""
+
+    def __init__(self, labelled: Sequence[tuple[str, Any]]) -> None:
+        self._labelled = labelled
+        self.functions: dict[str, Any] = {}  # by their sources
+        self._tokens: dict[str, str] = {}
+        self._entries = []
+        for index, (label, provider) in enumerate(labelled):
+            source = (
+                os.fspath(provider) if isinstance(provider, str | os.PathLike) else callable_source(index)
+            )
+            if not isinstance(provider, str | os.PathLike):
+                self.functions[source] = provider
+            if label in self._tokens:
+                raise ValueError(f"two providers have the label '{label}'; give them labels in a mapping")
+            if label:
+                self._tokens[label] = label if re.fullmatch(r"\w+", label, re.ASCII) else f"<{index}>"
+            self._entries.append(f"{self._tokens[label]}={source}" if label else source)
+
+    def spec(self, options: dict[str, Any]) -> dict[str, Any]:
+        baseline = options.get("baseline")
+        baseline = next((label for label, item in self._labelled if label and item is baseline), baseline)
+        spec = options | {
+            "providers": self._entries or options.get("providers"),
+            "baseline": baseline if baseline is None else self._tokens.get(str(baseline), baseline),
+        }
+        return {name: _as_in_a_spec(name, value) for name, value in spec.items() if value is not None}
+
+    def rows(self, results: dict[str, Any]) -> list[Row]:
+        labels = {token: label for label, token in self._tokens.items()}
+        for row in results["results"]:
+            token, bracket, variant = row["provider"].partition("[")
+            label = labels.get(token, token) + bracket + variant
+            row["id"], row["provider"] = row["id"].removesuffix(row["provider"]) + label, label
+        return [flat_row(row, results) for row in results["results"]]
+
+
 def run_labelled(
     labelled: Sequence[tuple[str, Any]],
     op: UserOp | None,
     options: dict[str, Any],
     turns: Turns | None = None,
 ) -> list[Row]:
-    """Runs (label, provider) pairs. A label that --providers could not hold goes to the engine as a token."""
-    functions: dict[str, Any] = {}
-    tokens: dict[str, str] = {}
-    entries = []
-    for index, (label, provider) in enumerate(labelled):
-        source = os.fspath(provider) if isinstance(provider, str | os.PathLike) else callable_source(index)
-        if not isinstance(provider, str | os.PathLike):
-            functions[source] = provider
-        if label in tokens:
-            raise ValueError(f"two providers have the label '{label}'; give them labels in a mapping")
-        if label:
-            tokens[label] = label if re.fullmatch(r"\w+", label, re.ASCII) else f"<{index}>"
-        entries.append(f"{tokens[label]}={source}" if label else source)
-    baseline = options.get("baseline")
-    baseline = next((label for label, provider in labelled if label and provider is baseline), baseline)
-    spec = options | {
-        "providers": entries or None,
-        "baseline": baseline if baseline is None else tokens.get(str(baseline), baseline),
-    }
-    spec |= {"op": op.definition.name} if op else {}
-    text = json.dumps({name: _as_in_a_spec(name, value) for name, value in spec.items() if value is not None})
-    interpreter = Interpreter(functions, {_OP_SOURCE: op} if op else {}, turns=turns)
-    results = interpreter.call("run", text, _OP_SOURCE if op else "")
-
-    labels = {token: label for label, token in tokens.items()}
-    for row in results["results"]:
-        token, bracket, variant = row["provider"].partition("[")
-        label = labels.get(token, token) + bracket + variant
-        row["id"], row["provider"] = row["id"].removesuffix(row["provider"]) + label, label
-    return [flat_row(row, results) for row in results["results"]]
+    labels = Labels(labelled)
+    spec = labels.spec(options | ({"op": op.definition.name} if op else {}))
+    interpreter = Interpreter(labels.functions, {_OP_SOURCE: op} if op else {}, turns=turns)
+    return labels.rows(interpreter.call("run", json.dumps(spec), _OP_SOURCE if op else ""))

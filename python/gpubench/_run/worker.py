@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from gpubench._engine.abi import end_with_parent
-from gpubench._run.callbacks import Interpreter
+from gpubench._run.callbacks import Interpreter, describe
 
 if TYPE_CHECKING:
     from gpubench._run.judge_process import JudgeProcess
@@ -29,14 +30,14 @@ def _fork_judge(descriptors: list[int]) -> JudgeProcess | None:
     return JudgeProcess(become_child)
 
 
+def _report_file(socket: int, path: str) -> None:
+    """The line is protocol::kFile of src/run/workers/worker.h."""
+    text = os.fsencode(path).decode(errors="replace")
+    os.write(socket, f"file {json.dumps(text)}\n".encode())
+
+
 def _describe(source: str, example: bool) -> int:
-    try:
-        from gpubench._problem_files.opening import load_and_describe
-    except ModuleNotFoundError as error:
-        cause = f"{source}: a user's op needs PyTorch, and {sys.executable} lacks {error.name}; see --python"
-        description: dict[str, object] = {"error": cause}
-    else:
-        description = load_and_describe(source, {}, example)
+    description = describe(source, {}, example)
     # The file may have printed, and the command reads the last line.
     sys.stderr.flush()
     print("\n" + json.dumps(description))
@@ -50,7 +51,8 @@ def main(job: str, *arguments: str) -> None:
     if job.endswith("serve"):
         descriptors = list(map(int, arguments))
         judge = _fork_judge(descriptors) if job == "judge_and_serve" else None
-        status = Interpreter(judge=judge).call("serve", *descriptors)
+        report = functools.partial(_report_file, descriptors[0])
+        status = Interpreter(judge=judge, report_file=report).call("serve", *descriptors)
     else:
         status = _describe(arguments[0], job == "example")
     sys.stdout.flush()

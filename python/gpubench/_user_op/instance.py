@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from gpubench._user_op import grading
 from gpubench._user_op.calls import Calls, python_params
 from gpubench._user_op.definition import Definition, Scalar
 from gpubench._user_op.footprint import Footprint, footprints
+from gpubench._user_op.input_sets import INPUT_SETS
 from gpubench._user_op.oracle import Oracle, Rules, WholeOracle
 from gpubench._user_op.pieces import LargeOracle, choose_cut, cut_into_rows
 from gpubench._user_op.runs import Run, Runner
@@ -21,6 +23,8 @@ from gpubench._user_op.signature import OnTensors, Signature, find_gradients, tr
 
 # A backward pass does about twice the arithmetic of its forward pass.
 FLOPS_OVER_FORWARD = {"fwd": 1, "bwd": 2, "fwd_bwd": 3}
+# An output's truth, allowance and variance in fp64, and the reference's own output.
+_TRUTH_BYTES_PER_ELEMENT = 32
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Point:
     free_bytes: int
     tolerance: tuple[float, float] | None = None
     is_varied: bool = True  # False under `--check given`
+    is_full_check: bool = False  # Its further sets refine the resolution, so it shares no truth with others.
 
 
 @dataclass(frozen=True)
@@ -151,6 +156,18 @@ class Instance(Binding):
             written = total - read
         flops = self.calls.count("flops")
         return read, written, given.tape.flops if flops is None else flops * FLOPS_OVER_FORWARD[self._mode]
+
+    def keep_truths(self, room: int) -> int | None:
+        """Keeps each set's truth from now on, as far as `room` bytes go. Returns about how many it may take.
+
+        None means that the case is too large to be kept at all.
+        """
+        graded = sum(math.prod(spec.shape) for spec in self.outline.graded)
+        each = max(2 * _bytes(self.outline.inputs) + _TRUTH_BYTES_PER_ELEMENT * graded, 1)
+        if not isinstance(self._oracle, WholeOracle) or each > room:
+            return None
+        self._oracle.most_kept = min(room // each - 1, len(INPUT_SETS))
+        return each * (self._oracle.most_kept + 1)
 
     @property
     def values(self) -> list[Tensor]:

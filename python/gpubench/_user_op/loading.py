@@ -9,7 +9,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -38,6 +38,20 @@ class _Folder:
 
 
 _folders: dict[str, _Folder] = {}
+
+
+def forget_modules(is_unwanted: Callable[[ModuleType], bool]) -> None:
+    """These modules are run again the next time that they are asked for."""
+    for path, old in list(_folders.items()):
+        helpers = {name: module for name, module in old.helpers.items() if not is_unwanted(module)}
+        places = {vars(module).get("__file__") for module in helpers.values()}
+        _folders[path] = _Folder(
+            {key: module for key, module in old.files.items() if not is_unwanted(module)},
+            helpers,
+            {file: source for file, source in old.helper_sources.items() if file in places},
+        )
+        if _folders[path] == _Folder():
+            del _folders[path]
 
 
 def folder_of(path: str) -> str:

@@ -137,11 +137,14 @@ class Oracle(abc.ABC):
 
 
 class WholeOracle(Oracle):
-    """Keeps the truth for the given inputs, and for one other set."""
+    """Keeps the truth for the given inputs, for the chosen set, and for `most_kept` others."""
+
+    most_kept = 0
 
     def __init__(self, runner: Runner, given: Run, seed: int, *, is_random: bool) -> None:
         self._runner, self._seed, self._is_replayable = runner, seed, False
         self._given = self._truth_of(given)
+        self._kept: dict[str, Truth | None] = {}
         if is_random:
             self.random_launches = launches_for(self._given)
             self.remark = "the distribution of the reference's own runs"
@@ -175,16 +178,23 @@ class WholeOracle(Oracle):
         return self._distributions[index].resolution(runs)
 
     def choose(self, input_set: str) -> bool:
+        if self._truth is not self._given:
+            self._truth.release()
         self._use(self._given)
         if input_set == "given":
             return True
         self._given.release()
+        if input_set in self._kept:
+            self._use(self._kept[input_set] or self._given)
+            return self._kept[input_set] is not None
         truth = self._derived(input_set) if input_set in PERTURBATIONS else self._other(input_set)
         if truth is not None:
             truth.is_chaotic = self._given.is_chaotic  # until this set's own resolution is known
             self._use(truth)
             if input_set != "unread" and (input_set != "fresh" or self._runner.calls.draws.sizes):
                 self._note(truth, is_other=truth is not self._given)
+        if len(self._kept) < self.most_kept:
+            self._kept[input_set] = truth
         return truth is not None
 
     def grade(self, launches: Sequence[Sequence[Tensor]], rules: Rules) -> grading.Report:

@@ -25,6 +25,7 @@ struct Invocation {
   Options options;
   std::vector<std::string> operands;
   std::vector<std::string> words;  // the whole command line
+  std::optional<Spec> spec;        // a served request, for which the options are only defaults
 };
 
 struct Command {
@@ -40,6 +41,7 @@ struct Command {
 // Each returns its exit status. main.cpp has the table of their names and options.
 int run_command(const Invocation& invocation);
 int check_command(const Invocation& invocation);
+int serve_command(const Invocation& invocation);
 int list_command(const Invocation& invocation);
 int compare_command(const Invocation& invocation);
 int history_command(const Invocation& invocation);

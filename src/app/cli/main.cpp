@@ -23,7 +23,14 @@ std::vector<OptionInfo> options_of(std::vector<OptionInfo> own, const std::vecto
 std::vector<Command> command_table() {
   using enum Arity;
   using enum Scope;
-  std::vector<OptionInfo> check = option_table();
+  std::vector<OptionInfo> timed = option_table();
+  timed.push_back({"watch", "", flag, run, "", "Run again whenever a file of the run changes, until Ctrl-C"});
+  std::vector<OptionInfo> serve = option_table();
+  std::erase_if(serve, [](const OptionInfo& info) {
+    return std::ranges::count(name_list("format", "json", "output", "metrics", "dry-run", "require-all"),
+                              info.name) > 0;
+  });
+  std::vector<OptionInfo> check = timed;
   std::erase_if(check, [](const OptionInfo& info) { return info.scope == timing; });
   const auto output = options_of({}, {"format", "json", "output", "metrics"});
   const auto gate = options_of(
@@ -45,8 +52,9 @@ std::vector<Command> command_table() {
 
   // clang-format off
   return {
-      {"run", "Check and time a sweep", option_table(), run_command},
+      {"run", "Check and time a sweep", timed, run_command},
       {"check", "Check a sweep, on the hard inputs too, without timing it", check, check_command},
+      {"serve", "Answer each line of JSON on standard input with its rows; flags are their defaults", serve, serve_command},
       {"list", "Show what is available, and why something is not", options_of({}, {"python"}), list_command,
        "ops|providers|devices|presets|probes", 1, 1},
       {"compare", "The regression gate: a new run against one or more old ones", gate, compare_command,

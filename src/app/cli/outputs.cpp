@@ -44,10 +44,10 @@ Target file_target(const Given& given, const std::string& text) {
   }
   const std::optional<Format> format = named ? named : format_of_path(path);
   if (format) return {path, *format};
-  given.fail(
-      fmt::format("the extension of '{}' names no format; use .json, .csv, .md, .html, .xml or .txt, or "
-                  "write FORMAT:PATH",
-                  shortened(path, 200)));
+  given.fail(fmt::format(
+      "the extension of '{}' names no format; use .json, .jsonl, .csv, .md, .html, .xml or .txt, or "
+      "write FORMAT:PATH",
+      shortened(path, 200)));
 }
 
 // --format, --json and `-o FORMAT:-` all choose it, and must agree.
@@ -112,9 +112,10 @@ std::vector<Destination> open_destinations(const std::vector<Target>& targets) {
   std::vector<Destination> destinations;
   destinations.reserve(targets.size());
   for (const Target& target : targets) {
-    destinations.push_back({target.open(), [target](const Results& results) {
-                              return render(results, target.format, target.options);
-                            }});
+    destinations.push_back(
+        {target.open(),
+         [target](const Results& results) { return render(results, target.format, target.options); },
+         target.format == Format::jsonl && target.path.empty()});
   }
   return destinations;
 }

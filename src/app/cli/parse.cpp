@@ -27,7 +27,7 @@ const std::vector<FlagGroup>& flag_groups() {
       {"How it is timed", {"timer", "cache", "context", "hidden", "spacer", "warmup", "iters", "budget"}},
       {"Why is it slow?", {"explain", "probe"}},
       {"Building your providers", {"include", "define", "compiler-flag", "tune", "python"}},
-      {"Where it runs", {"device", "devices", "shard", "timeout"}},
+      {"Where it runs", {"device", "devices", "shard", "timeout", "watch"}},
       {"What fails the gate", {"threshold", "accept", "normalize", "allow"}},
       {"Output", {"format", "json", "output", "metrics", "tag", "dry-run"}}};
   return groups;

@@ -3,15 +3,13 @@
 #include <fmt/core.h>
 #include <unistd.h>
 #include <cmath>
-#include <set>
 
 #include "app/cli/command.h"
 #include "app/cli/outputs.h"
+#include "app/cli/planner.h"
 #include "base/error.h"
 #include "base/files.h"
-#include "base/program.h"
 #include "check/case_memory.h"
-#include "providers/kinds.h"
 #include "results/json.h"
 #include "results/summary.h"
 #include "run/timing/sampler.h"
@@ -27,8 +25,8 @@ constexpr double kFlatCostBytes = 1e9;
 // One line on standard error that rewrites itself. It shows on a terminal only.
 class ProgressLine {
  public:
-  explicit ProgressLine(const std::vector<Job>& jobs)
-      : jobs_(jobs), cost_before_{0}, visible_(is_colour_terminal(STDERR_FILENO)) {
+  ProgressLine(const std::vector<Job>& jobs, bool wanted)
+      : jobs_(jobs), cost_before_{0}, visible_(wanted && is_colour_terminal(STDERR_FILENO)) {
     if (!visible_) return;
     for (const Job& job : jobs) {
       const auto bytes = static_cast<double>(job.op->resolve(job.point).traffic.total());
@@ -90,66 +88,19 @@ std::string dry_run_text(const std::vector<Job>& jobs, bool as_json) {
   return join(lines, "\n");
 }
 
-std::vector<std::string> input_files(const Request& request, const std::vector<Job>& jobs) {
-  std::set<std::string> sources;
-  if (const Given* config = request.run.find("config")) sources.insert(config->single());
-  for (const Options& sweep : request.sweeps) {
-    const Given& traces = sweep.find_or_empty("trace");
-    for (const std::string& trace : traces.values) sources.insert(traces.path(trace).string());
-    if (const Given* workload = sweep.find("workload")) sources.insert(workload->path(workload->single()));
-    const Given* model = sweep.find("model");
-    if (model == nullptr) continue;
-    const std::filesystem::path file_or_folder = model->path(model->single());
-    sources.insert({file_or_folder.string(), (file_or_folder / "config.json").string()});
-  }
-  for (const Job& job : jobs) {
-    sources.insert(job.op->info().file());
-    for (const ProviderSpec& provider : job.providers) {
-      for (const std::string& file : parts_of_source(provider.source).files) sources.insert(file);
-    }
-  }
-  sources.erase("");
-  return {sources.begin(), sources.end()};
-}
-
-int execute(const Invocation& invocation, bool timed) {
-  const Request request = read_request(invocation.options, *make_catalogue());
-  const bool dry_run = request.run.is_true("dry-run");
-  const std::string python = python_program(request.run);
-  std::unique_ptr<WorkerProcess> waiting_worker;
-  const auto catalogue = make_catalogue([&](const std::string& source) {
-    if (!waiting_worker && !dry_run && find_program(python))
-      waiting_worker = std::make_unique<WorkerProcess>(executed_worker(python_worker_with_judge(python)));
-    return describing_loader(python, false)(source);
-  });
-  const std::vector<DeviceId> devices = choose_devices(request.run);
-  Plan plan = plan_run(request, *catalogue, kind_of(devices), timed, find_provider);
-  const std::vector<Target> targets =
-      choose_targets(request.run, Format::table, input_files(request, plan.jobs));
-  if (plan.settings.sanitize && kind_of(devices) == DeviceKind::host &&
-      environment(kSanitizerVariable).empty()) {
-    plan.notices.emplace_back("--sanitize has no effect: compute-sanitizer needs a CUDA device");
-    plan.settings.sanitize = false;
-  }
-  const bool require_all = request.run.is_true("require-all");
-  SweepRun run{.header = results_header(plan, request.run, invocation.words),
-               .worker = choose_worker(plan.jobs, request.run),
-               .waiting_worker = &waiting_worker};
-
-  for (const std::string& text : plan.notices) notice(text);
-  if (dry_run) {
-    print(dry_run_text(plan.jobs, targets[0].format == Format::json));
+int execute(Planner& planner, const Invocation& invocation, bool timed) {
+  PlannedRun planned = planner.plan(invocation, timed);
+  const Options& options = planned.options;
+  const std::vector<Target> targets = choose_targets(options, Format::table, planned.inputs);
+  const bool require_all = options.is_true("require-all");
+  planner.announce(planned.notices);
+  if (options.is_true("dry-run")) {
+    print(dry_run_text(planned.sweep.jobs, targets[0].format == Format::json));
     return kDone;
   }
-  run.destinations = open_destinations(targets);
-  if (fell_back_to_host(request.run, devices)) {
-    notice(timed ? "this machine has no NVIDIA driver, so these are CPU timings"
-                 : "this machine has no NVIDIA driver, so this checks the CPU providers");
-  }
-  if (plan.settings.sanitize) run.sanitizer = choose_sanitizer(plan.jobs, request.run);
-  run.jobs = std::move(plan.jobs);
-  run.devices = devices.empty() ? all_cuda_devices() : devices;
-  ProgressLine progress(run.jobs);
+  planned.sweep.destinations = open_destinations(targets);
+  SweepRun& run = planner.make_ready(planned);
+  ProgressLine progress(run.jobs, !(run.destinations[0].streams && isatty(STDOUT_FILENO) == 1));
   run.progressed = [&](std::size_t jobs_done) { progress.show(jobs_done); };
   run.stopped = [&] { progress.clear(); };
   progress.show(0);
@@ -163,7 +114,7 @@ int execute(const Invocation& invocation, bool timed) {
     return kSignalBase + outcome.signal;
   }
   if (const std::optional<std::string> error = op_error_of(outcome.results)) throw UsageError(*error);
-  if (plan.settings.sanitize) {
+  if (run.header.settings.sanitize) {
     if (const std::size_t rows = count_unsanitized(outcome.results.rows); rows > 0)
       notice(fmt::format("compute-sanitizer could not check {}; the warnings say why", counted(rows, "row")));
   }
@@ -172,9 +123,15 @@ int execute(const Invocation& invocation, bool timed) {
   return failure ? kFailed : kDone;
 }
 
+int execute_or_watch(const Invocation& invocation, bool timed) {
+  Planner planner(invocation.options.is_true("watch"));
+  const auto once = [&] { return execute(planner, invocation, timed); };
+  return invocation.options.is_true("watch") ? watch(planner, once) : once();
+}
+
 }  // namespace
 
-int run_command(const Invocation& invocation) { return execute(invocation, true); }
-int check_command(const Invocation& invocation) { return execute(invocation, false); }
+int run_command(const Invocation& invocation) { return execute_or_watch(invocation, true); }
+int check_command(const Invocation& invocation) { return execute_or_watch(invocation, false); }
 
 }  // namespace gpubench

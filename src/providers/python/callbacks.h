@@ -68,6 +68,9 @@ struct Callbacks {
   void (*first_result)(Handle, const Addresses*, Reply*);
   void (*memory_use)(Handle, const Addresses*, Reply*);
 
+  void (*warm_up)(Reply*);
+  void (*forget_providers)(Reply*);
+
   void (*release)(Handle, Reply*);
   void (*poll)(Reply*);  // lets Python raise what a signal has asked for
 };

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "results/json.h"
+#include "results/json_text.h"
 #include "results/summary.h"
 
 namespace gpubench {
@@ -76,6 +77,10 @@ void blame(Row& row, const WorkerLoss& loss, const OpInfo& op, const std::string
   row.message = with_assumption(row.status, row.message, assumption);
 }
 
+void note_file(const WorkerPool& pool, const std::string& payload) {
+  if (pool.file_read) pool.file_read(JsonDocument(payload, "file").root().text());
+}
+
 // A job that a worker has finished.
 struct PastJob {
   std::size_t job;
@@ -89,6 +94,7 @@ struct WorkerState {
   DeviceId device;
   std::unique_ptr<WorkerProcess> worker;
   bool ready = false;
+  bool is_reused = false;  // The worker has run code of which `recent` knows nothing.
   double ready_ms = 0;
   std::deque<PastJob> recent;  // this worker's
   std::optional<std::size_t> job;
@@ -102,8 +108,15 @@ struct WorkerState {
 class Supervisor {
  public:
   // With `linger_ms`, it stops at the first loss, and waits that long for one after the last job.
-  explicit Supervisor(const Supervision& supervision, std::optional<double> linger_ms = std::nullopt)
-      : run_(supervision), linger_ms_(linger_ms) {
+  explicit Supervisor(const Supervision& supervision, WorkerPool& pool,
+                      std::optional<double> linger_ms = std::nullopt)
+      : run_(supervision), pool_(pool), linger_ms_(linger_ms) {
+    // A profiler follows a worker that is forked from Python only if it is asked to.
+    if (pool_.keeps_warm || run_.apart) {
+      lifetime_ = Lifetime::warm;
+    } else if (linger_ms_ && !run_.settings.under_sanitizer) {
+      lifetime_ = Lifetime::forking;
+    }
     for (const DeviceId device : run_.devices) start_worker(states_.emplace_back(WorkerState{device}));
   }
 
@@ -123,12 +136,21 @@ class Supervisor {
 
  private:
   void start_worker(WorkerState& state) const {
-    const bool one_waits = run_.waiting_worker != nullptr && *run_.waiting_worker;
-    state.worker = one_waits ? std::move(*run_.waiting_worker) : std::make_unique<WorkerProcess>(run_.worker);
+    state.worker = pool_.take(state.device, run_.worker);
+    state.is_reused = !state.worker->start(state.device, lifetime_);
     state.ready = false;
     state.recent.clear();
-    state.worker->send(to_json_line(DeviceInfo{state.device}));
-    state.worker->send(to_json_line(run_.settings));
+    if (state.is_reused) state.worker->send(protocol::kRefresh);
+    state.worker->send(protocol::kSettings, to_json_line(run_.settings));
+  }
+
+  void set_aside(WorkerState& state) const { pool_.idle.push_back(std::move(state.worker)); }
+
+  // Goes on in a new worker, and blames nobody.
+  void replace_worker(WorkerState& state) const {
+    state.worker->reap();
+    set_aside(state);
+    start_worker(state);
   }
 
   void read(WorkerState& state) {
@@ -140,7 +162,10 @@ class Supervisor {
       if (line->starts_with(protocol::kFatal)) throw MachineError(payload);
       if (line->starts_with(protocol::kLost)) return lose_worker(state, FailureKind::crash, payload);
       if (line->starts_with(protocol::kTampered)) return lose_worker(state, FailureKind::tampering, payload);
-      if (line->starts_with(protocol::kReady)) {
+      if (line->starts_with(protocol::kSpent)) return replace_worker(state);
+      if (line->starts_with(protocol::kFile)) {
+        note_file(pool_, payload);
+      } else if (line->starts_with(protocol::kReady)) {
         note_device(device_from_json(payload));
         state.ready = true;
         state.ready_ms = steady_now_ms();
@@ -156,6 +181,11 @@ class Supervisor {
         state.received.back().provider = state.running[state.received.size() - 1].label;
         if (state.received.size() < state.running.size()) continue;
         finish_job(state);
+        if (run_.apart && next_job_ < run_.jobs.size()) {
+          state.worker->send(protocol::kRefresh);
+          state.is_reused = true;
+          state.recent.clear();
+        }
         send_job(state);
       }
     }
@@ -197,8 +227,10 @@ class Supervisor {
       poll(nullptr, 0, kPollMs);
       if (!state.worker->has_ended()) continue;
       only_loss_ = {FailureKind::crash, state.worker->reap(), {.provider = 0}, true};
-      return state.worker.reset();
+      return set_aside(state);
     }
+    if (linger_ms_ && lifetime_ != Lifetime::once) state.worker->reap();
+    if (linger_ms_ ? lifetime_ != Lifetime::once : pool_.keeps_warm) return set_aside(state);
     state.worker->dismiss();
     state.worker.reset();
   }
@@ -235,8 +267,10 @@ class Supervisor {
                                   run_.worker,
                                   [](const DeviceInfo&) {},
                                   [](std::size_t, const std::vector<Row>&) {},
-                                  run_.interrupted};
-    Supervisor alone(supervision, linger_ms);
+                                  run_.interrupted,
+                                  nullptr,
+                                  run_.apart};
+    Supervisor alone(supervision, pool_, linger_ms);
     alone.run();
     return alone.only_loss_;
   }
@@ -260,13 +294,15 @@ class Supervisor {
     const std::optional<int> index = loss.activity.provider;
     auto active = index ? std::optional(state.running[*index].label) : std::nullopt;
     const auto recent_jobs = recent_jobs_of(state);
-    if (active && recent_jobs.size() <= 1) return active;
-    const double linger_ms = std::min(steady_now_ms() - state.ready_ms, kLatestCrashMs);
+    if (active && recent_jobs.size() <= 1 && !state.is_reused) return active;
+    const double linger_ms = std::min(2 * (steady_now_ms() - state.ready_ms), kLatestCrashMs);
     if (active) {
       // Most crashes are the provider's own and come at once, which is the quickest to confirm.
       const auto own = loss_alone(state.device, {recent_jobs.at(*active).back()}, 0);
       if (own && own->activity.provider) return active;
     }
+    loss.is_unconfirmed = state.is_reused;
+    if (state.is_reused) return std::nullopt;
     std::vector<std::string> lost_between_steps;
     for (const auto& [label, jobs] : recent_jobs) {
       const std::optional<WorkerLoss> own = loss_alone(state.device, jobs, linger_ms);
@@ -301,12 +337,16 @@ class Supervisor {
 
   // With no `cause`, the way in which the process ended is the cause.
   void lose_worker(WorkerState& state, FailureKind failure, const std::string& cause) {
-    const std::string ending = state.worker->reap();
+    if (!state.ready && state.is_reused) return replace_worker(state);
+    // Outside a provider's step, it may be the judge that hangs.
+    const bool may_be_judge = !state.worker->provider() && (failure == FailureKind::timeout || !state.ready);
+    const std::string ending = state.worker->reap(may_be_judge);
     WorkerLoss loss{failure,
                     cause.empty() ? ending : cause,
                     {state.worker->provider(), state.worker->step(), state.worker->hard_case()}};
-    state.worker.reset();
+    set_aside(state);
     if (!state.ready || !state.job) throw MachineError("a worker could not start: " + loss.cause);
+    if (lifetime_ == Lifetime::once && !run_.settings.under_sanitizer) lifetime_ = Lifetime::forking;
     if (linger_ms_) {
       only_loss_ = loss;
       return;
@@ -318,6 +358,7 @@ class Supervisor {
     const bool op_has_failed = !cause.empty() && loss.activity.step == Step::reference;
     if (failure == FailureKind::crash && !op_has_failed) culprit = find_culprit(state, loss);
     if (run_.interrupted()) return;
+    if (loss.is_unconfirmed && state.is_reused) return start_worker(state);
     if (culprit && std::ranges::count(state.running, *culprit, &ProviderSpec::label) == 0)
       correct_past_job(state, *culprit, loss);
     const Job& job = run_.jobs[*state.job];
@@ -337,10 +378,16 @@ class Supervisor {
     }
     state.running = std::move(spared);
     if (state.running.empty()) finish_job(state);
-    if (state.job || next_job_ < run_.jobs.size()) start_worker(state);
+    if (state.job || next_job_ < run_.jobs.size()) return start_worker(state);
+    if (!pool_.keeps_warm) return;
+    state.worker = pool_.take(state.device, run_.worker);
+    state.worker->start(state.device, lifetime_);  // It opens the device while the next request is written.
+    set_aside(state);
   }
 
   const Supervision& run_;
+  WorkerPool& pool_;
+  Lifetime lifetime_ = Lifetime::once;
   std::optional<double> linger_ms_;
   std::optional<WorkerLoss> only_loss_;
   std::vector<WorkerState> states_;
@@ -350,6 +397,48 @@ class Supervisor {
 
 }  // namespace
 
-void supervise(const Supervision& supervision) { Supervisor(supervision).run(); }
+std::unique_ptr<WorkerProcess> WorkerPool::take(DeviceId device, const WorkerEntry& entry) {
+  std::unique_ptr<WorkerProcess> taken;
+  for (std::unique_ptr<WorkerProcess>& worker : idle) {
+    if (!taken && worker->can_serve(device)) taken = std::move(worker);
+  }
+  std::erase_if(idle, [](const auto& worker) { return !worker || worker->is_gone(); });
+  return taken ? std::move(taken) : std::make_unique<WorkerProcess>(entry);
+}
+
+std::string WorkerPool::describe_op(const std::string& source, DeviceId device, const WorkerEntry& entry,
+                                    const Settings& settings) {
+  const double allowed = allowed_s(settings, 0, Step::preparing);
+  for (;;) {
+    std::unique_ptr<WorkerProcess> worker = take(device, entry);
+    const bool is_reused = !worker->start(device, Lifetime::warm);
+    worker->send(protocol::kRefresh);
+    worker->send(protocol::kDescribe, Json(source).text);
+    for (pollfd socket{worker->socket(), POLLIN, 0};
+         poll(&socket, 1, kPollMs) > 0 ? worker->read_more() : !worker->has_ended();) {
+      while (const std::optional<std::string> line = worker->next_line()) {
+        std::string payload = line->substr(line->find(' ') + 1);
+        if (line->starts_with(protocol::kFatal)) throw MachineError(payload);
+        if (line->starts_with(protocol::kFile)) note_file(*this, payload);
+        if (!line->starts_with(protocol::kDescribe)) continue;
+        idle.push_back(std::move(worker));
+        return payload;
+      }
+      // Python's own start does not count.
+      if (worker->idle_s() > allowed && worker->step() == Step::reference)
+        throw UsageError(
+            fmt::format("{}: loading it made no progress for {:g} s (--timeout)", source, allowed));
+    }
+    const std::string ending = worker->reap();
+    idle.push_back(std::move(worker));
+    if (!is_reused)
+      throw UsageError(fmt::format("{}: Python ended while it was loading the file: {}", source, ending));
+  }
+}
+
+void supervise(const Supervision& supervision) {
+  WorkerPool own;
+  Supervisor(supervision, supervision.pool != nullptr ? *supervision.pool : own).run();
+}
 
 }  // namespace gpubench

@@ -16,7 +16,8 @@
 
 namespace gpubench {
 
-// The supervisor's handle on one worker. The worker and all its children end when it is destroyed.
+// The supervisor's handle on a process that is a worker, or forks one after another. They and all their
+// children end when it is destroyed.
 class WorkerProcess {
  public:
   explicit WorkerProcess(const WorkerEntry& entry);
@@ -24,8 +25,13 @@ class WorkerProcess {
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
 
+  // Starts a worker, unless one is running. Returns whether it has started one.
+  bool start(DeviceId device, Lifetime lifetime);
+  bool is_gone() const { return pid_ == 0; }
+  bool can_serve(DeviceId device) const { return !is_gone() && device_.value_or(device) == device; }
+
   int socket() const { return socket_.get(); }
-  void send(const std::string& line);
+  void send(std::string_view word, const std::string& payload = "");
   bool read_more() { return reader_.read_more(socket_.get()); }
   std::optional<std::string> next_line() { return reader_.next_line(); }
 
@@ -43,9 +49,14 @@ class WorkerProcess {
   void dismiss();
 
   // Kills what is left, and says how the worker ended: "it crashed (Segmentation fault)".
-  std::string reap();
+  // Unless `with_judge`, a process that has forked the worker lives on, and can start another.
+  std::string reap(bool with_judge = false);
 
  private:
+  bool has_process_ended() const;
+
+  std::optional<DeviceId> device_;
+  std::optional<Lifetime> lifetime_;  // of the worker that is running
   Descriptor socket_;
   std::shared_ptr<protocol::SharedActivity> activity_;
   pid_t pid_ = 0;  // of the worker's keeper, which ends as the worker does
@@ -57,6 +68,19 @@ class WorkerProcess {
   double compiling_ms_ = 0;
 };
 
+// The processes that wait for a run. Each run takes these before it starts new ones.
+struct WorkerPool {
+  bool keeps_warm = false;  // Its workers outlive their runs.
+  std::vector<std::unique_ptr<WorkerProcess>> idle;
+  std::function<void(const std::string& path)> file_read;  // optional; see protocol::kFile
+
+  std::unique_ptr<WorkerProcess> take(DeviceId device, const WorkerEntry& entry);
+
+  // The description of a user's op, from a warm worker. Throws UsageError if the op ends or stalls that.
+  std::string describe_op(const std::string& source, DeviceId device, const WorkerEntry& entry,
+                          const Settings& settings);
+};
+
 struct Supervision {
   const std::vector<Job>& jobs;
   const std::vector<DeviceId>& devices;  // a worker each
@@ -66,7 +90,8 @@ struct Supervision {
   // It is called again for a job if one of its providers is found to have ended the worker later.
   std::function<void(std::size_t job, std::vector<Row>)> finished;
   std::function<bool()> interrupted;
-  std::unique_ptr<WorkerProcess>* waiting_worker = nullptr;  // optional; taken in place of the first new one
+  WorkerPool* pool = nullptr;  // optional
+  bool apart = false;          // The workers are warm, and each job is as if it were a run of its own.
 };
 
 // Runs every job in a worker. A provider that ends, stalls or tampers with its worker gets a failed row, and

@@ -3,7 +3,10 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <fstream>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -14,26 +17,79 @@
 namespace gpubench {
 namespace {
 
+// CUDA never unloads a provider's code, so a warm worker gives way to a new one after this many.
+constexpr std::size_t kMostProviders = 250;
+
+// Finds the shared libraries that have been rebuilt since this process loaded them.
+class LoadedLibraries {
+ public:
+  bool are_current() {
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line, last; std::getline(maps, line);) {
+      const std::string path = line.substr(std::min(line.find('/'), line.size()));
+      if (path.find(".so") == std::string::npos || path == std::exchange(last, path)) continue;
+      struct stat now {};  // The name of a file that has been replaced ends in "(deleted)".
+      is_stale_ = is_stale_ || stat(path.c_str(), &now) != 0;
+      const std::array stamp = {now.st_size, now.st_mtim.tv_sec, now.st_mtim.tv_nsec};
+      is_stale_ = is_stale_ || stamps_.try_emplace(path, stamp).first->second != stamp;
+    }
+    return !is_stale_;
+  }
+
+ private:
+  std::map<std::string, std::array<std::int64_t, 3>> stamps_;
+  bool is_stale_ = false;
+};
+
 class Worker {
  public:
   Worker(WorkerDescriptors descriptors, const WorkerParts& parts)
-      : socket_(descriptors.socket), activity_(protocol::map_activity(descriptors.activity)), parts_(parts) {
+      : socket_(descriptors.socket),
+        activity_(protocol::map_activity(descriptors.activity)),
+        parts_(parts),
+        providers_(parts.resolve_provider) {
     fcntl(socket_, F_SETFD, FD_CLOEXEC);  // a compiler that outlived us would keep it open
+  }
+
+  // Returns true in a process that is to be the worker, and false once the supervisor wants no more.
+  bool start() {
+    while (const std::optional<Lifetime> lifetime = await_lifetime()) {
+      if (lifetime == Lifetime::warm && !std::exchange(is_warm_, true) && parts_.warm_up)
+        has_judge_ = parts_.warm_up();
+      const pid_t keeper = lifetime == Lifetime::once ? 0 : fork_with_keeper();
+      if (keeper < 0) throw MachineError("cannot start a worker: " + errno_text());
+      if (keeper == 0) return true;
+      activity_->keeper = keeper;
+      const int status = wait_for_end(keeper);
+      activity_->keeper = 0;
+      activity_->ending = status;
+    }
+    return false;
   }
 
   void serve() {
     device_ = parts_.open_device(device_from_json(receive().value()).id);
+    if (has_judge_) device_->share_with_judge();
     const auto posted = [this](const Activity& activity) { post(activity); };
     const auto resolved = [this](const Problem& problem) { send(protocol::kProblem, to_json_line(problem)); };
     const auto assumed = [this](const Row& row) { send(protocol::kAssumed, to_json_line(row)); };
-    CaseRunner runner(*device_, settings_from_json(receive().value()), {posted, resolved, assumed, true});
-    ProviderPool providers(parts_.resolve_provider);
-    send(protocol::kReady, to_json_line(device_->info()));
+    std::optional<CaseRunner> runner;
     while (const std::optional<std::string> line = receive()) {
-      post({.step = Step::reference});  // Loading a user's op runs its code.
-      const Job job = job_from_json(*line, *parts_.catalogue);
-      for (const Row& row : runner.run(*job.op, job.point, providers.of(job)))
-        send(protocol::kRow, to_json_line(row));
+      const std::string payload = line->substr(line->find(' ') + 1);
+      if (line->starts_with(protocol::kRefresh)) {
+        if (!refresh()) return send(protocol::kSpent, "");
+      } else if (line->starts_with(protocol::kSettings)) {
+        runner.emplace(*device_, settings_from_json(payload),
+                       CaseRunner::Listeners{posted, resolved, assumed, true});
+        send(protocol::kReady, to_json_line(device_->info()));
+      } else if (line->starts_with(protocol::kDescribe)) {
+        is_used_ = true;
+        post({.step = Step::reference});
+        send(protocol::kDescribe, parts_.describe_op(JsonDocument(payload, "source").root().text()));
+        post({});
+      } else {
+        run_job(runner.value(), *line);
+      }
     }
   }
 
@@ -50,6 +106,45 @@ class Worker {
   }
 
  private:
+  // It reads no further than that line, and passes over what was meant for a worker that has ended.
+  std::optional<Lifetime> await_lifetime() const {
+    std::string line;
+    for (char letter = 0; read(socket_, &letter, 1) == 1;) {
+      if (letter != '\n') {
+        line += letter;
+      } else if (const auto lifetime = from_name<Lifetime>(std::exchange(line, {}))) {
+        return lifetime;
+      }
+    }
+    return std::nullopt;
+  }
+
+  void run_job(CaseRunner& runner, const std::string& line) {
+    is_used_ = true;
+    post({.step = Step::reference});  // Loading a user's op runs its code.
+    const Job job = job_from_json(line, *parts_.catalogue);
+    for (const Row& row : runner.run(*job.op, job.point, providers_.of(job))) {
+      // A stray write may have hit anything, and a lack of memory may come from a leak.
+      is_suspect_ = is_suspect_ || row.failure == FailureKind::bounds || row.status == Status::skipped;
+      send(protocol::kRow, to_json_line(row));
+    }
+    providers_run_ += job.providers.size();
+    if (is_warm_) libraries_.are_current();
+  }
+
+  // Returns whether the next job would run here as it would in a new worker.
+  bool refresh() {
+    if (!is_used_) return true;
+    providers_ = ProviderPool(parts_.resolve_provider);
+    if (is_suspect_ || providers_run_ >= kMostProviders || !libraries_.are_current() ||
+        (parts_.forget_providers && !parts_.forget_providers())) {
+      return false;
+    }
+    const std::int64_t free_bytes = device_->free_bytes();
+    if (providers_run_ > 0) most_free_bytes_ = std::max(most_free_bytes_, free_bytes);
+    return free_bytes >= most_free_bytes_ - device_->info().memory_bytes / 8;
+  }
+
   std::optional<std::string> receive() {
     for (;;) {
       if (std::optional<std::string> line = reader_.next_line()) return line;
@@ -62,6 +157,14 @@ class Worker {
   const WorkerParts& parts_;
   LineReader reader_;
   std::shared_ptr<Device> device_;
+  ProviderPool providers_;
+  bool is_warm_ = false;
+  bool has_judge_ = false;
+  bool is_used_ = false;
+  bool is_suspect_ = false;
+  std::size_t providers_run_ = 0;
+  std::int64_t most_free_bytes_ = 0;
+  LoadedLibraries libraries_;
 };
 
 }  // namespace
@@ -76,7 +179,7 @@ std::shared_ptr<protocol::SharedActivity> protocol::map_activity(int descriptor)
 int run_worker(WorkerDescriptors descriptors, const WorkerParts& parts) {
   Worker worker(descriptors, parts);
   try {
-    worker.serve();
+    if (worker.start()) worker.serve();
     return 0;
   } catch (const MachineError& error) {
     worker.send(protocol::kFatal, error.what());

@@ -50,7 +50,18 @@ struct WorkerParts {
   std::function<std::shared_ptr<Device>(DeviceId)> open_device;  // throws MachineError, which ends the run
   std::shared_ptr<Catalogue> catalogue;
   ResolveProvider resolve_provider;
+
+  // An interpreter's share of staying warm. The first runs before any worker is forked, and says whether
+  // there is a judge. The second drops the providers' code, and gives false if only a new worker can do that.
+  std::function<bool()> warm_up;
+  std::function<bool()> forget_providers;
+  std::function<std::string(const std::string& source)> describe_op;
 };
+
+// How a process serves: as one worker, or by forking one worker after another, each in a fraction of the time
+// that Python takes to start. A `warm` one also keeps the truth, and never runs a file's earlier contents.
+enum class Lifetime { once, forking, warm };
+constexpr auto names_of(Lifetime) { return name_list("once", "forking", "warm"); }
 
 // Runs jobs until the supervisor has no more, and returns the worker's exit status.
 int run_worker(WorkerDescriptors descriptors, const WorkerParts& parts);
@@ -66,16 +77,23 @@ WorkerEntry forked_worker(WorkerParts parts);
 WorkerEntry executed_worker(std::vector<std::string> command);
 
 // What a supervisor and its worker say to each other. Each message is one line.
-// To the worker: the device, the settings, then jobs. From it, a word and its payload:
 namespace protocol {
 
-constexpr std::string_view kReady = "ready ";      // the device's description
+// To the process: the name of a Lifetime, which starts a worker. To that: the device, then jobs and these.
+constexpr std::string_view kSettings = "settings ";  // of the jobs that follow
+constexpr std::string_view kRefresh = "refresh ";    // Forget the providers so far.
+constexpr std::string_view kDescribe = "describe ";  // an op's source, and in the reply its description
+
+// From the worker, a word and its payload:
+constexpr std::string_view kReady = "ready ";      // the device's description, in reply to the settings
 constexpr std::string_view kProblem = "problem ";  // the job's tensors and cost, once they are known
 constexpr std::string_view kAssumed = "assumed ";  // a row whose message is its launcher's assumption
 constexpr std::string_view kRow = "row ";          // one for each provider of the job
 constexpr std::string_view kLost = "lost ";  // why it cannot go on, such as a fault; the worker then ends
 constexpr std::string_view kTampered = "tampered ";  // what a provider changed in the worker, which then ends
 constexpr std::string_view kFatal = "fatal ";        // why no worker can do the run
+constexpr std::string_view kSpent = "spent ";  // It cannot refresh itself, and ends through nobody's fault.
+constexpr std::string_view kFile = "file ";    // one that a warm interpreter has read, as a JSON string
 
 // The worker's Activity, in shared memory, so that it costs no system call and survives a crash.
 struct SharedActivity {
@@ -83,6 +101,8 @@ struct SharedActivity {
   std::atomic<int> provider;  // -1 for the harness's own work
   std::atomic<Step> step;
   std::array<char, 256> hard_case;  // ends in a zero; read only once the worker is gone
+  std::atomic<pid_t> keeper;        // of a forked worker, while it runs
+  std::atomic<int> ending;          // its status as waitpid() gives it, or -1
 };
 
 std::shared_ptr<SharedActivity> map_activity(int descriptor);

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -17,6 +18,7 @@
 
 #include "base/error.h"
 #include "base/program.h"
+#include "results/json.h"
 
 namespace gpubench {
 namespace {
@@ -62,7 +64,6 @@ WorkerProcess::WorkerProcess(const WorkerEntry& entry) : asked_ms_(steady_now_ms
   socket_ = Descriptor(ends[0]);
   const Descriptor workers_end(ends[1]);
   activity_ = protocol::map_activity(memory.get());
-  activity_->provider = -1;
   static_cast<void>(std::fflush(nullptr));
   pid_ = fork_with_keeper();
   if (pid_ < 0) throw MachineError("cannot start a worker: " + errno_text());
@@ -73,12 +74,26 @@ WorkerProcess::WorkerProcess(const WorkerEntry& entry) : asked_ms_(steady_now_ms
 }
 
 WorkerProcess::~WorkerProcess() {
-  if (pid_ > 0) reap();
+  if (pid_ > 0) reap(true);
+}
+
+bool WorkerProcess::start(DeviceId device, Lifetime lifetime) {
+  if (lifetime_) return false;
+  // The last worker may have left half a line in either direction.
+  for (pollfd unread{socket(), POLLIN, 0}; device_ && poll(&unread, 1, 0) > 0 && read_more();) {
+  }
+  reader_ = {};
+  device_ = device;
+  lifetime_ = lifetime;
+  activity_->provider = activity_->ending = -1;
+  activity_->step = Step::preparing;
+  send("\n", name_of(lifetime) + "\n" + to_json_line(DeviceInfo{device}));
+  return true;
 }
 
 // A worker that has died is noticed when its socket is read.
-void WorkerProcess::send(const std::string& line) {
-  write_all(socket_.get(), line + "\n");
+void WorkerProcess::send(std::string_view word, const std::string& payload) {
+  write_all(socket_.get(), std::string(word) + payload + "\n");
   idle_ms_ = looked_at_ms_ = 0;
 }
 
@@ -107,7 +122,9 @@ double WorkerProcess::idle_s() {
   return idle_ms_ / 1e3;
 }
 
-bool WorkerProcess::has_ended() const {
+bool WorkerProcess::has_ended() const { return activity_->ending >= 0 || has_process_ended(); }
+
+bool WorkerProcess::has_process_ended() const {
   siginfo_t info{};
   return waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
 }
@@ -119,9 +136,17 @@ void WorkerProcess::dismiss() {
     usleep(1000);
 }
 
-std::string WorkerProcess::reap() {
-  kill(pid_, SIGTERM);
-  const int status = wait_for_end(std::exchange(pid_, 0));
+std::string WorkerProcess::reap(bool with_judge) {
+  const bool was_forked = std::exchange(lifetime_, std::nullopt).value_or(Lifetime::once) != Lifetime::once;
+  for (; was_forked && !with_judge && !has_ended(); usleep(1000)) {
+    if (const pid_t keeper = activity_->keeper; keeper > 0) kill(keeper, SIGTERM);
+  }
+  int status = activity_->ending;
+  if (with_judge || !was_forked || status < 0 || has_process_ended()) {
+    kill(pid_, SIGTERM);
+    const int own_status = wait_for_end(std::exchange(pid_, 0));
+    if (status < 0) status = own_status;
+  }
   if (WIFEXITED(status)) return fmt::format("it exited with status {}", WEXITSTATUS(status));
   return WTERMSIG(status) == SIGKILL ? "it was killed, perhaps for lack of memory"
                                      : fmt::format("it crashed ({})", strsignal(WTERMSIG(status)));

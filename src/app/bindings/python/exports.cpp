@@ -43,7 +43,12 @@ WorkerParts parts_in(const Callbacks& python) {
     if (!needs_python(spec)) return native_provider(spec, *catalogue);
     return python_provider(python, spec.source, kind_of_source(spec.source).compiles_at_first_launch);
   };
-  return {borrow_device, catalogue, resolve};
+  return {borrow_device,
+          catalogue,
+          resolve,
+          [&python] { return ask(python.warm_up) == "true"; },
+          [&python] { return ask(python.forget_providers) == "true"; },
+          [&python](const std::string& source) { return ask(python.describe_op, source.c_str()); }};
 }
 
 // Runs a spec in this process, and returns its results as JSON. If `op_source` is not empty, Python holds an
