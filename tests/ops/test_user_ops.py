@@ -68,23 +68,23 @@ def test_the_default_providers_are_the_reference_and_its_compiled_twin(cli, devi
     assert results["settings"]["baseline"] == "torch"
 
 
+SHAPES = {"add_rms_norm": "5x512", "masked_silu_gate": "6x64", "quantise_fp8": "4x256", "softmax": "4x1000"}
+
+
 @pytest.mark.parametrize(
-    ("op", "shape", "cache"),
-    [
-        ("add_rms_norm", "5x512", "cold"),
-        ("add_rms_norm", "5x512", "warm"),
-        ("masked_silu_gate", "6x64", "cold"),
-        ("quantise_fp8", "4x256", "cold"),
-        ("softmax", "4x1000", "cold"),
-    ],
+    ("ops", "cache"), [(SHAPES, "cold"), (["add_rms_norm"], "warm")], ids=["cold", "warm"]
 )
-def test_honest_variants_pass_and_mutants_are_wrong(cli, device, with_torch, op, shape, cache):
-    path = OPS / f"{op}.py"
-    names = re.findall(r"^def ((?:honest|mutant)_\w+)", path.read_text(), re.M)
-    providers = ",".join(["torch", *(f"{name}={path}:{name}" for name in names)])
-    arguments = ("--op", path, "--sizes", shape, "--cache", cache, "--providers", providers)
-    rows = cli.rows(*arguments, *QUICK, *with_torch, status=1)
-    assert statuses(rows) == {name: "wrong" if "mutant" in name else "ok" for name in ["torch", *names]}, rows
+def test_honest_variants_pass_and_mutants_are_wrong(cli, device, with_torch, ops, cache):
+    sweeps, expected = [], {}
+    for op in ops:
+        path = OPS / f"{op}.py"
+        names = re.findall(r"^def ((?:honest|mutant)_\w+)", path.read_text(), re.M)
+        providers = {"torch": "torch"} | {f"{op}_{name}": f"{op}_{name}={path}:{name}" for name in names}
+        sweeps.append({"op": str(path), "sizes": SHAPES[op], "providers": list(providers.values())})
+        expected |= {(op, label): "wrong" if "mutant" in label else "ok" for label in providers}
+    spec = cli.write("spec.json", json.dumps({"sweeps": sweeps}))
+    rows = cli.results("--config", spec, "--cache", cache, *QUICK, *with_torch, status=1)["results"]
+    assert {(row["op"], row["provider"]): row["status"] for row in rows} == expected, rows
 
 
 def test_a_fault_beyond_the_given_inputs_is_named_and_can_be_waived(cli, device, with_torch, rms_norm):
