@@ -8,7 +8,7 @@ target_include_directories(gpubench_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
 target_compile_options(gpubench_test_main PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0 -fPIC>)
 target_precompile_headers(gpubench_test_main PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gmock/gmock.h$<ANGLE-R>>")
 
-# gpubench_tests(<name> SOURCES ... USES <layers> [LIBRARIES ...]) builds <name>_tests.
+# gpubench_tests(<name> SOURCES ... USES <layers> [LIBRARIES ...]) builds <name>_tests, as one unit.
 # Tests with "Gpu" in their full name carry the label `gpu`; they skip where there is no GPU.
 # Those that time it or fill its memory have it to themselves.
 function(gpubench_tests name)
@@ -20,6 +20,7 @@ function(gpubench_tests name)
   target_precompile_headers(${target} REUSE_FROM gpubench_test_main)
   # -fPIE would not match the precompiled header, which is built with -fPIC.
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF
+                                             UNITY_BUILD ${GPUBENCH_UNITY} UNITY_BUILD_BATCH_SIZE 0
                                              RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   gtest_discover_tests(${target} TEST_FILTER "-*Gpu*" DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
   set(alone *GpuTiming*:*GpuHuge*)
@@ -41,8 +42,6 @@ function(gpubench_pytest name)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
   # Entries run side by side, so PyTorch's own threads would only spin against each other.
   list(APPEND test_ENVIRONMENT GPUBENCH_PROGRAM=$<TARGET_FILE:gpubench> OMP_NUM_THREADS=1)
-  # The tests start Python hundreds of times, and many images come without PyTorch's bytecode.
-  list(APPEND test_ENVIRONMENT PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_ENVIRONMENT}" SKIP_RETURN_CODE 77 ${test_PROPERTIES})
 endfunction()
 

@@ -7,5 +7,6 @@ target_link_options(kernels_tests PRIVATE
 if(GPUBENCH_HAS_CUDA)
   target_sources(kernels_tests PRIVATE gpu_test.cpp neighbours.cu)
   target_link_libraries(kernels_tests PRIVATE gpubench::kernels)
+  set_property(SOURCE gpu_test.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # Its Status is not the library's.
   set_property(SOURCE neighbours.cu PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endif()
