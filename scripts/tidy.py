@@ -21,6 +21,8 @@ from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# Earlier versions run every check over the system's headers too, only to drop the findings.
+TIDY = "clang-tidy-22"
 # It defines the same functions as the rest of its layer.
 HOST_ONLY = ROOT / "src/devices/cuda/host_only.cpp"
 # Following long calls spends the analyzer's budget inside the standard library. In shallow mode it follows
@@ -35,7 +37,8 @@ def build_flags(commands: dict[str, str]) -> list[str]:
         if not name.endswith(".cu"):
             words = shlex.split(command.replace("-isystem ", "-isystem"))
             flags.update({word: None for word in words if word.startswith(("-D", "-I", "-isystem", "-W"))})
-    return [*flags, "-Wno-error", "-Wno-unknown-warning-option"]
+    # clang blames us for what libstdc++'s own templates use. The build still warns of our deprecated calls.
+    return [*flags, "-Wno-error", "-Wno-unknown-warning-option", "-Wno-deprecated-declarations"]
 
 
 def unit_of(file: Path) -> Path:
@@ -50,9 +53,10 @@ def tidy(files: list[Path], flags: list[str]) -> bool:
     with tempfile.NamedTemporaryFile(suffix=files[0].suffix) as unit:
         unit.writelines(text + b"\n" for _, _, text in lines)
         unit.flush()
-        command = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", unit.name, "--", *flags]
+        command = [TIDY, "--quiet", f"--config-file={ROOT}/.clang-tidy", unit.name, "--", *flags]
         command += ["-std=c11" if files[0].suffix == ".c" else "-std=c++20", *ANALYZER]
-        command += ["-fdelayed-template-parsing"]  # Most of the libraries' templates are never instantiated.
+        # Most of the libraries' templates are never instantiated.
+        command += ["-fdelayed-template-parsing", "-Wno-delayed-template-parsing-in-cxx20"]
         command += [f"-iquote{folder}" for folder in sorted({file.parent for file in files})]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     place = re.escape(unit.name) + r":(\d+)"

@@ -115,7 +115,7 @@ std::string environment(const char* name) {
 std::optional<std::filesystem::path> find_program(const std::string& name) {
   const bool is_path = name.find('/') != std::string::npos;
   for (const std::string& folder : is_path ? std::vector<std::string>{""} : split(environment("PATH"), ':')) {
-    const std::filesystem::path path = std::filesystem::path(folder) / name;
+    std::filesystem::path path = std::filesystem::path(folder) / name;
     std::error_code ignored;
     if (access(path.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(path, ignored)) return path;
   }

@@ -32,8 +32,10 @@ void merge(Accuracy& total, const Accuracy& more) {
 
 std::string to_text(const Element& element) {
   std::vector<std::string> index;
+  index.reserve(element.index.size());
   for (const std::int64_t position : element.index) index.push_back(std::to_string(position));
   std::vector<std::string> inputs;
+  inputs.reserve(element.inputs.size());
   for (const auto& [name, value] : element.inputs) inputs.push_back(name + " = " + value_text(value));
   const std::string text = fmt::format("{}[{}] is {}, expected {}", element.tensor, join(index, ", "),
                                        value_text(element.got), value_text(element.expected));

@@ -68,6 +68,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       read(text);
       accepted = true;
     } catch (const UsageError&) {
+      continue;  // A refusal is a right answer.
     }
   }
   // A seed that every reader refuses would leave all the code behind the readers' checks unfuzzed.

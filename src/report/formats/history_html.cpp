@@ -92,6 +92,7 @@ class SeriesChart {
 
   std::vector<double> column(float Point::*field) const {
     std::vector<double> values;
+    values.reserve(points_.size());
     for (const Point& point : points_) values.push_back(point.*field);
     return values;
   }

@@ -175,6 +175,7 @@ class Terminal {
   void table(const Section& section) {
     const std::vector<std::size_t> widths = column_widths(section);
     std::vector<Cell> headings;
+    headings.reserve(section.columns.size());
     for (const Column& column : section.columns) headings.push_back({column.heading, Tone::faint});
     table_row(headings, section, widths, true);
     const std::vector<Cell>* above = &headings;

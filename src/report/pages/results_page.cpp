@@ -87,6 +87,7 @@ std::vector<Cell> run_facts_of(const Results& results) {
   lines.push_back({run_title(results.device, results.settings)});
   std::ranges::move(context_notes(results.settings), std::back_inserter(lines));
   std::vector<std::string> tags;
+  tags.reserve(results.tags.size());
   for (const auto& [key, value] : results.tags) tags.push_back(fmt::format("{}={}", key, value));
   if (!tags.empty()) lines.push_back({"Tags: " + join(tags, ", ")});
   return lines;

@@ -97,6 +97,7 @@ class ContextTimer {
     for (PendingRow& row : rows)
       row.attempt(Step::timing, [&] { add_batch(&row, [this, &row] { return launch(row.launcher); }); });
     std::vector<Batch*> sampled;
+    sampled.reserve(batches_.size());
     for (RowBatch& batch : batches_) sampled.push_back(&batch);
     samples_ = sampler.sample_until(sampled, differences_are_precise);
     const std::optional<DeviceState> state = device_.state();

@@ -59,6 +59,7 @@ class CaseTiming {
       if (row.running()) add_limit(row.launcher.dependent_launch);
     }
     std::vector<Batch*> sampled;
+    sampled.reserve(batches_.size());
     for (RowBatch& batch : batches_) sampled.push_back(&batch);
     samples_ = sampler.sample(sampled, index_of_provider(batches_, settings_.baseline).value_or(0));
     const std::optional<DeviceState> state = device_.state();
