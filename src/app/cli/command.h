@@ -33,7 +33,7 @@ struct Command {
   std::string_view summary;
   std::vector<OptionInfo> options;
   int (*run)(const Invocation&);
-  std::string_view operands = {};  // as the help shows them
+  std::string_view operands;  // as the help shows them
   std::size_t fewest_operands = 0;
   std::size_t most_operands = 0;
 };

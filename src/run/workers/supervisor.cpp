@@ -123,6 +123,7 @@ class Supervisor {
   void run() {
     while (!run_.interrupted()) {
       std::vector<pollfd> sockets;
+      sockets.reserve(states_.size());
       for (const WorkerState& state : states_)
         sockets.push_back({state.worker ? state.worker->socket() : -1, POLLIN, 0});
       if (std::ranges::none_of(states_, [](const WorkerState& state) { return state.worker != nullptr; }))

@@ -33,7 +33,8 @@ namespace {
   setrlimit(RLIMIT_CORE, &no_core);
   // Whatever a provider prints must not mix with the results.
   dup2(STDERR_FILENO, STDOUT_FILENO);
-  dup2(Descriptor(open("/dev/null", O_RDONLY | O_CLOEXEC)).get(), STDIN_FILENO);
+  if (const Descriptor null(open("/dev/null", O_RDONLY | O_CLOEXEC)); null.get() >= 0)
+    dup2(null.get(), STDIN_FILENO);
   int status = 1;
   try {
     status = entry(descriptors);
