@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 
+from gpubench._providers.extension_build import cache_folder
 from gpubench._user_op import loading
 from gpubench._user_op.errors import is_installed
 
@@ -56,6 +57,7 @@ class LoadedFiles:
         self._installed: dict[str, object] = {}
         self._of_providers: set[str] = set()
         self._written: set[str] = set()
+        self._unwatched = ("/proc/", "/sys/", "/dev/null", f"{cache_folder()}/")
         self._is_stamping = self._is_mixed = False
         self._packages = {name.partition(".")[0] for name in sys.modules}
         self._kept = {id(module): module for module in sys.modules.values()}
@@ -90,7 +92,7 @@ class LoadedFiles:
             return
         with contextlib.suppress(OSError, ValueError), self._stamping():
             path = os.path.abspath(os.fsdecode(name))
-            if path.startswith(("/proc/", "/sys/", "/dev/null")) or ".pyc" in path or is_installed(path):
+            if path.startswith(self._unwatched) or ".pyc" in path or is_installed(path):
                 return
             if is_written:
                 self._written.add(path)

@@ -158,7 +158,7 @@ class _Judge:
         self._files: LoadedFiles | None = None
         self._new_files: list[str] = []
         self._kept: dict[str, tuple[Instance, int]] = {}  # with their bytes, the longest unused first
-        self._room, self._is_lost = 0, False
+        self._room = 0
 
     def serve(self, door: socket.socket) -> None:
         """Returns at a connection that needs a new judge."""
@@ -166,7 +166,7 @@ class _Judge:
         while True:
             mode, (descriptor,), *_ = socket.recv_fds(door, 16, 1)
             with Connection(descriptor) as connection:
-                if self._is_lost or (self._files and (len(self._ops) > _MOST_OPS or self._files.is_stale())):
+                if self._files and (len(self._ops) > _MOST_OPS or self._files.is_stale()):
                     return
                 if mode == b"warm" and not self._files:
                     self._files = LoadedFiles(self._new_files.append, holds_all=True)
@@ -176,7 +176,7 @@ class _Judge:
                     while True:
                         connection.send((self._answer(*connection.recv()), self._new_files))
                         self._new_files.clear()
-            while self._cases and not self._is_lost:
+            while self._cases:
                 self._cases.popitem()[1].close()
 
     def _answer(self, method: str, number: int, arguments: tuple[Any, ...]) -> object:
@@ -203,7 +203,6 @@ class _Judge:
                 return_idle_memory(only_if_short=method not in ("open", "close") and arguments != ("given",))
             except RuntimeError as error:  # A fault has ruined the context.
                 result = JudgeLost(str(result if isinstance(result, OpError) else error).partition("\n")[0])
-                self._is_lost = True
         sys.stdout.flush()
         return result
 

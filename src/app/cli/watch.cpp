@@ -21,7 +21,10 @@ namespace fs = std::filesystem;
 // Editors replace files, and network file systems report no events, so it looks at each file in turn.
 class WatchedFiles {
  public:
-  void add(const std::string& path) { stamps_.try_emplace(path, stamp_of(path)); }
+  // A folder changes with each temporary file of an editor.
+  void add(const std::string& path) {
+    if (std::error_code ignored; !fs::is_directory(path, ignored)) stamps_.try_emplace(path, stamp_of(path));
+  }
 
   void add_patterns(const Request& request) {
     providers_.clear();
@@ -32,9 +35,7 @@ class WatchedFiles {
   }
 
   void add_run(const PlannedRun& run) {
-    for (const std::string& path : run.inputs) {
-      if (!fs::is_directory(path)) add(path);
-    }
+    for (const std::string& path : run.inputs) add(path);
     std::set<fs::path> seen;
     for (const Job& job : run.sweep.jobs) {
       for (const ProviderSpec& provider : job.providers) {
@@ -113,9 +114,7 @@ class WatchedFiles {
 
 int watch(Planner& planner, const std::function<int()>& execute) {
   WatchedFiles files;
-  planner.pool.file_read = [&](const std::string& path) {
-    if (!fs::is_directory(path)) files.add(path);
-  };
+  planner.pool.file_read = [&](const std::string& path) { files.add(path); };
   planner.requested = [&](const Request& request) { files.add_patterns(request); };
   planner.planned = [&](const PlannedRun& run) { files.add_run(run); };
   for (bool is_first = true;; is_first = false) {

@@ -339,9 +339,8 @@ class Supervisor {
   // With no `cause`, the way in which the process ended is the cause.
   void lose_worker(WorkerState& state, FailureKind failure, const std::string& cause) {
     if (!state.ready && state.is_reused) return replace_worker(state);
-    // Outside a provider's step, it may be the judge that hangs.
-    const bool may_be_judge = !state.worker->provider() && (failure == FailureKind::timeout || !state.ready);
-    const std::string ending = state.worker->reap(may_be_judge);
+    // Outside a provider's step, it may be the judge that has failed.
+    const std::string ending = state.worker->reap(!state.worker->provider());
     WorkerLoss loss{failure,
                     cause.empty() ? ending : cause,
                     {state.worker->provider(), state.worker->step(), state.worker->hard_case()}};

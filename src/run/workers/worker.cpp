@@ -87,8 +87,8 @@ class Worker {
         post({.step = Step::reference});
         send(protocol::kDescribe, parts_.describe_op(JsonDocument(payload, "source").root().text()));
         post({});
-      } else {
-        run_job(runner.value(), *line);
+      } else if (!run_job(runner.value(), *line)) {
+        return send(protocol::kSpent, "");
       }
     }
   }
@@ -119,17 +119,22 @@ class Worker {
     return std::nullopt;
   }
 
-  void run_job(CaseRunner& runner, const std::string& line) {
+  // Returns false, and sends no row, if the job may have lacked memory that earlier providers have leaked.
+  bool run_job(CaseRunner& runner, const std::string& line) {
     is_used_ = true;
     post({.step = Step::reference});  // Loading a user's op runs its code.
     const Job job = job_from_json(line, *parts_.catalogue);
-    for (const Row& row : runner.run(*job.op, job.point, providers_.of(job))) {
-      // A stray write may have hit anything, and a lack of memory may come from a leak.
-      is_suspect_ = is_suspect_ || row.failure == FailureKind::bounds || row.status == Status::skipped;
+    const std::vector<Row> rows = runner.run(*job.op, job.point, providers_.of(job));
+    const auto lacked_memory = [](const Row& row) { return row.status == Status::skipped && !row.op_error; };
+    if (most_free_bytes_ > 0 && std::ranges::any_of(rows, lacked_memory)) return false;
+    for (const Row& row : rows) {
+      is_suspect_ =
+          is_suspect_ || row.failure == FailureKind::bounds;  // A stray write may have hit anything.
       send(protocol::kRow, to_json_line(row));
     }
     providers_run_ += job.providers.size();
-    if (is_warm_) libraries_.are_current();
+    if (is_warm_) libraries_.are_current();  // That notes the new ones as they are now.
+    return true;
   }
 
   // Returns whether the next job would run here as it would in a new worker.
@@ -163,7 +168,7 @@ class Worker {
   bool is_used_ = false;
   bool is_suspect_ = false;
   std::size_t providers_run_ = 0;
-  std::int64_t most_free_bytes_ = 0;
+  std::int64_t most_free_bytes_ = 0;  // between runs; 0 until one has ended
   LoadedLibraries libraries_;
 };
 
