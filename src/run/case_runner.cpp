@@ -52,6 +52,11 @@ std::vector<Row> CaseRunner::run(const Op& op, const Case& point,
   return {rows.begin(), rows.end()};
 }
 
+void CaseRunner::forget_providers() {
+  hard_results_.clear();
+  checked_baseline_.clear();
+}
+
 void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<PendingRow>& rows) {
   settings_.timer = asked_timer_;
   // The caller's own code may depend on the default stream, as the backward of an earlier forward does.
@@ -93,6 +98,7 @@ void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<Pen
   Checker checker = checker_for(memory, *oracle);
   check_given_inputs(memory, checker, rows);
   check_other_inputs(*oracle, checker, rows);
+  if (rows.back().provider == settings_.baseline && rows.back().running()) checked_baseline_ = rows.back().id();
   if (settings_.full_check) check_hard_cases(op, resolved, rows);
   std::optional<CheckResolution> resolution;
   log_.during({.step = Step::reference}, [&] { resolution = oracle->resolution(); });
@@ -191,12 +197,13 @@ void CaseRunner::check_given_inputs(CaseMemory& memory, Checker& checker,
 }
 
 // Every provider runs on one set before the next set is chosen, so that each reference is computed once.
-void CaseRunner::check_other_inputs(const Oracle& oracle, Checker& checker,
-                                    std::vector<PendingRow>& rows) const {
+void CaseRunner::check_other_inputs(const Oracle& oracle, Checker& checker, std::vector<PendingRow>& rows) {
   const auto check_set = [&](const std::string& name,
                              const std::function<CheckResult(const Launcher&)>& check) {
     if (!any_running(rows) || !checker.choose_inputs(name)) return;
     for (PendingRow& row : rows) {
+      // The baseline has its own row in an earlier job, and is here only to be timed beside a candidate.
+      if (&row != &rows.front() && row.id() == checked_baseline_) continue;
       const auto range = device_.profiler_range("check " + row.provider);
       row.attempt(Step::checking, [&] { row.record(check(row.launcher)); });
     }

@@ -60,6 +60,9 @@ class CaseRunner {
   // the WrongResult of tampering. Other failures become rows.
   std::vector<Row> run(const Op& op, const Case& point, const std::vector<LabelledProvider>& providers);
 
+  // A label may stand for other code from now on.
+  void forget_providers();
+
  private:
   using HardResults = std::map<PendingRow*, CheckResult>;
 
@@ -71,7 +74,7 @@ class CaseRunner {
   void prepare_for_timing(PendingRow& row, const Problem& problem);
   void with_all_memory(const std::function<void()>& allocating);
   void check_given_inputs(CaseMemory& memory, Checker& checker, std::vector<PendingRow>& rows) const;
-  void check_other_inputs(const Oracle& oracle, Checker& checker, std::vector<PendingRow>& rows) const;
+  void check_other_inputs(const Oracle& oracle, Checker& checker, std::vector<PendingRow>& rows);
   void watch_kernels(Checker& checker, std::vector<PendingRow>& rows);
   void check_hard_cases(const Op& op, const Case& point, std::vector<PendingRow>& rows);
   void check_huge_case(const Op& op, const Case& point, HardResults& results);
@@ -91,6 +94,7 @@ class CaseRunner {
   Sampler sampler_;
   // By the first hard case and the provider, since many cases have the same hard ones.
   std::map<std::string, CheckResult> hard_results_;
+  std::string checked_baseline_;  // the id of the baseline's last row, if that passed on every input set
 };
 
 }  // namespace gpubench

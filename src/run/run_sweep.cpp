@@ -195,7 +195,8 @@ bool has_guest(const Job& job, const std::string& baseline) {
 
 }  // namespace
 
-std::vector<Job> split_by_provider(const std::vector<Job>& jobs, const std::string& baseline) {
+std::vector<Job> split_by_provider(const std::vector<Job>& jobs, const Settings& settings) {
+  const std::string& baseline = settings.baseline;
   std::vector<Job> parts;
   for (const Job& job : jobs) {
     const auto first = std::ssize(parts);
@@ -208,7 +209,7 @@ std::vector<Job> split_by_provider(const std::vector<Job>& jobs, const std::stri
     const auto own = std::find_if(parts.begin() + first, parts.end(), [&](const Job& part) {
       return std::ranges::count(part.providers, baseline, &ProviderSpec::label) > 0;
     });
-    if (own == parts.end()) continue;
+    if (own == parts.end() || !settings.timed) continue;
     std::rotate(parts.begin() + first, own, own + 1);
     ProviderSpec guest = *std::ranges::find(job.providers, baseline, &ProviderSpec::label);
     guest.tuned_from.clear();

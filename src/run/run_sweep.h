@@ -24,8 +24,8 @@ struct Destination {
 void write_all(const std::vector<Destination>& destinations, const Results& results);
 
 // Gives each provider a job of its own, or all the variants of a tuned one, so that a row is known early and
-// a crash repeats no other's work. The baseline has its own job first, and joins each of the others.
-std::vector<Job> split_by_provider(const std::vector<Job>& jobs, const std::string& baseline);
+// a crash repeats no other's work. The baseline has its own job first, and if timed joins each of the others.
+std::vector<Job> split_by_provider(const std::vector<Job>& jobs, const Settings& settings);
 
 struct SweepRun {
   Results header;  // all but `complete`, `device` and `rows`; its settings are the run's

@@ -200,8 +200,12 @@ class Namespaces:
         classes = [item for item in classes if type(item) is not type(torch.FloatTensor)]
         owners = {id(owner): owner for owner in (*modules, *classes, *users_classes, torch.ops.aten)}
         self._snapshots = [(owner, dict(vars(owner))) for owner in owners.values()]
+        self._now_and_then = [vars(owner) for owner in owners.values()], [old for _, old in self._snapshots]
 
     def patches(self) -> Iterator[Patch]:
+        with contextlib.suppress(Exception):  # This runs for each sample, so one comparison tries them all.
+            if self._now_and_then[0] == self._now_and_then[1]:
+                return
         for owner, snapshot in self._snapshots:
             now = vars(owner)
             with contextlib.suppress(Exception):  # Values that are not the same object may not compare.

@@ -18,7 +18,6 @@ from typing import Any
 
 import torch
 
-from gpubench._providers.extension_build import cache_folder
 from gpubench._user_op import loading
 from gpubench._user_op.errors import is_installed
 
@@ -57,7 +56,6 @@ class LoadedFiles:
         self._installed: dict[str, object] = {}
         self._of_providers: set[str] = set()
         self._written: set[str] = set()
-        self._unwatched = ("/proc/", "/sys/", "/dev/null", f"{cache_folder()}/")
         self._is_stamping = self._is_mixed = False
         self._packages = {name.partition(".")[0] for name in sys.modules}
         self._kept = {id(module): module for module in sys.modules.values()}
@@ -92,12 +90,13 @@ class LoadedFiles:
             return
         with contextlib.suppress(OSError, ValueError), self._stamping():
             path = os.path.abspath(os.fsdecode(name))
-            if path.startswith(self._unwatched) or ".pyc" in path or is_installed(path):
+            if path.startswith(("/proc/", "/sys/", "/dev/null")) or ".pyc" in path or is_installed(path):
                 return
             if is_written:
                 self._written.add(path)
             elif path not in self._written and path not in self._held:
-                self._report(path)
+                if os.path.exists(path):  # A cache looks for what it is about to write.
+                    self._report(path)
                 if self._is_holding:
                     self._held[path] = _stamp(path, with_contents=True)
                 else:
@@ -146,6 +145,8 @@ class LoadedFiles:
 
     def forget_providers(self) -> bool:
         """Returns whether the process is now like one that has loaded nothing but its ops, just now."""
+        if not self._of_providers:
+            return not self.is_stale()
         if self._is_mixed or self.is_stale() or self._has_registered_operators():
             return False
         for name, module in list(sys.modules.items()):

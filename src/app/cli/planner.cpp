@@ -96,7 +96,7 @@ SweepRun& Planner::make_ready(PlannedRun& run) {
   if (settings.sanitize) sweep.sanitizer = choose_sanitizer(sweep.jobs, run.options);
   sweep.worker = workers_for(python_worker_for(sweep.jobs, run.options));
   sweep.pool = &pool;
-  if (sweep.apart) sweep.jobs = split_by_provider(sweep.jobs, settings.baseline);
+  if (sweep.apart) sweep.jobs = split_by_provider(sweep.jobs, settings);
   return sweep;
 }
 

@@ -19,7 +19,7 @@ namespace gpubench {
 namespace {
 
 constexpr std::size_t kMostRequestBytes = 1 << 20;
-constexpr std::size_t kMostRequestsAtOnce = 64;
+constexpr std::size_t kMostRequestsAtOnce = 128;
 
 // The lines of standard input that are not blank. It keeps one byte more of a line than a request may have.
 class RequestLines {

@@ -83,6 +83,8 @@ class CudaDevice : public Device {
   void synchronize() override {
     check(cudaGetLastError(), "launching");
     check(cudaDeviceSynchronize(), "running");
+    // After a provider's cudaDeviceReset(), the two calls above succeed in a new context.
+    check(cudaStreamSynchronize(own_stream_.get()), "running");
   }
 
   void hold_stream(const std::function<void()>& enqueue) override { hold_.during(enqueue); }

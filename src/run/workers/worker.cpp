@@ -74,13 +74,16 @@ class Worker {
     const auto resolved = [this](const Problem& problem) { send(protocol::kProblem, to_json_line(problem)); };
     const auto assumed = [this](const Row& row) { send(protocol::kAssumed, to_json_line(row)); };
     std::optional<CaseRunner> runner;
+    std::string settings_line;  // the runner's
     while (const std::optional<std::string> line = receive()) {
       const std::string payload = line->substr(line->find(' ') + 1);
       if (line->starts_with(protocol::kRefresh)) {
         if (!refresh()) return send(protocol::kSpent, "");
       } else if (line->starts_with(protocol::kSettings)) {
-        runner.emplace(*device_, settings_from_json(payload),
-                       CaseRunner::Listeners{posted, resolved, assumed, true});
+        const Settings settings = settings_from_json(payload);
+        if (std::exchange(settings_line, payload) != payload)
+          runner.emplace(*device_, settings, CaseRunner::Listeners{posted, resolved, assumed, true});
+        runner.value().forget_providers();
         send(protocol::kReady, to_json_line(device_->info()));
       } else if (line->starts_with(protocol::kDescribe)) {
         is_used_ = true;
