@@ -98,7 +98,8 @@ void CaseRunner::run_rows(const Op& op, const Problem& resolved, std::vector<Pen
   Checker checker = checker_for(memory, *oracle);
   check_given_inputs(memory, checker, rows);
   check_other_inputs(*oracle, checker, rows);
-  if (rows.back().provider == settings_.baseline && rows.back().running()) checked_baseline_ = rows.back().id();
+  if (rows.back().provider == settings_.baseline && rows.back().running())
+    checked_baseline_ = rows.back().id();
   if (settings_.full_check) check_hard_cases(op, resolved, rows);
   std::optional<CheckResolution> resolution;
   log_.during({.step = Step::reference}, [&] { resolution = oracle->resolution(); });

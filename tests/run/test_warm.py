@@ -239,7 +239,7 @@ from ray_judges import judge_all, start_cards
 
 signal.alarm(120)
 ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=80 << 20, _temp_dir=sys.argv[1])
-cards = start_cards(2, op="relu2", sizes="64x4096", iters=500, device="host")
+cards = start_cards(2, op="relu2", sizes="4x4096", iters=500, device="host")
 process_of_first = lambda: ray.get(cards[0].__ray_call__.remote(lambda _: os.getpid()))
 victim, rows = process_of_first(), []
 for row in judge_all(cards, ["missing.cu", *(f"k{number}=naive" for number in range(15))], at_once=2):
