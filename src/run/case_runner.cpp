@@ -172,8 +172,7 @@ void CaseRunner::prepare_for_timing(PendingRow& row, const Problem& problem) {
   };
 }
 
-void CaseRunner::check_given_inputs(CaseMemory& memory, Checker& checker,
-                                    std::vector<PendingRow>& rows) const {
+void CaseRunner::check_given_inputs(CaseMemory& memory, Checker& checker, std::vector<PendingRow>& rows) {
   std::vector<PendingRow*> order(rows.size());
   std::ranges::transform(rows, order.begin(), [](PendingRow& row) { return &row; });
   const auto is_baseline = [&](const PendingRow* row) { return row->provider == settings_.baseline; };
@@ -184,7 +183,13 @@ void CaseRunner::check_given_inputs(CaseMemory& memory, Checker& checker,
     const auto range = device_.profiler_range("check " + row->provider);
     row->has_launched = row->running();
     row->attempt(row->first_step(), [&] {
-      row->record(checker.check_launch(row->launcher));
+      // Once the call has returned nothing compiles, so a kernel that hangs gets only the usual timeout.
+      Launcher first = row->launcher;
+      first.launch = [&](const Tensors& tensors, Stream stream) {
+        row->launcher.launch(tensors, stream);
+        log_.announce({row->index, Step::checking});
+      };
+      row->record(checker.check_launch(first));
       if (row->launcher.details) row->details = row->launcher.details();
       if (settings_.timed && settings_.timer != asked_timer_)
         row->details["timer"] = name_of(settings_.timer);

@@ -73,7 +73,7 @@ class CaseRunner {
   Launcher prepare(const PendingRow& row, const Problem& problem);
   void prepare_for_timing(PendingRow& row, const Problem& problem);
   void with_all_memory(const std::function<void()>& allocating);
-  void check_given_inputs(CaseMemory& memory, Checker& checker, std::vector<PendingRow>& rows) const;
+  void check_given_inputs(CaseMemory& memory, Checker& checker, std::vector<PendingRow>& rows);
   void check_other_inputs(const Oracle& oracle, Checker& checker, std::vector<PendingRow>& rows);
   void watch_kernels(Checker& checker, std::vector<PendingRow>& rows);
   void check_hard_cases(const Op& op, const Case& point, std::vector<PendingRow>& rows);

@@ -55,11 +55,13 @@ class Judge:
             if self._ending:
                 raise RuntimeError(self._ending)
             number = next(self._numbers)
-            line = json.dumps(labels.spec(options) | {"id": number}, allow_nan=False)
+            line = json.dumps(
+                labels.spec(options) | {"id": number}, allow_nan=False, ensure_ascii=False
+            ).encode()
             if len(line) > _MOST_REQUEST_BYTES:
                 raise ValueError("the request is over the limit of 1 MiB")
             self._waiting[number] = future, labels
-            self._writer.submit(self._write, line.encode() + b"\n")
+            self._writer.submit(self._write, line + b"\n")
         return future
 
     def close(self) -> None:
