@@ -4,9 +4,9 @@
 `gpubench.attention` wrap those in functions. Nothing here imports torch until it is needed.
 """
 
-from gpubench._run.callables import compare, do_bench
+from gpubench._run.callables import assert_right, compare, do_bench
 from gpubench._run.rows import Row
 from gpubench._run.served import Judge
 from gpubench._run.sweep import run
 
-__all__ = ["Judge", "Row", "compare", "do_bench", "run"]
+__all__ = ["Judge", "Row", "assert_right", "compare", "do_bench", "run"]

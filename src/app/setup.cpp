@@ -12,6 +12,7 @@
 #include "base/program.h"
 #include "devices/devices.h"
 #include "ops/builtin.h"
+#include "providers/compiled.h"
 #include "providers/kinds.h"
 
 namespace gpubench {
@@ -24,6 +25,24 @@ std::string utc_now() {
   std::tm parts{};
   std::array<char, 32> text{};
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
+}
+
+// What stands between the brackets of a Python file's `def`, without comments and default values.
+std::optional<std::string> parameters_in(const std::string& code, const std::string& function) {
+  const std::string opening = "\ndef " + function + "(";
+  const std::size_t start = ("\n" + code).rfind(opening);
+  if (start == std::string::npos) return std::nullopt;
+  std::string names;
+  bool is_name = true;
+  for (std::size_t at = start + opening.size() - 1, depth = 1; at < code.size() && depth > 0; ++at) {
+    if (code[at] == '#') at = std::min(code.find('\n', at), code.size() - 1);
+    const char letter = code[at];
+    depth += std::string_view("([{").find(letter) != std::string::npos ? 1 : 0;
+    depth -= std::string_view(")]}").find(letter) != std::string::npos ? 1 : 0;
+    is_name = letter != '=' && letter != ':' && (is_name || (letter == ',' && depth == 1));
+    if (is_name) names += letter;
+  }
+  return names;
 }
 
 }  // namespace
@@ -40,7 +59,12 @@ ProviderSource find_provider(const Given& given, const std::string& text) {
     given.fail(fmt::format("'{}' is a header; name a .cu or .cpp file that includes it", shortened(text)));
   if (const std::optional<std::string> folder = given.folder_named(text))
     return {.source = *folder, .solution = true};
-  if (kind == SourceKind::python_module) return {text};
+  if (kind == SourceKind::python_module) {
+    // gpubench.run puts the parameters of a callable in brackets after its name.
+    const std::size_t bracket = text.find('(');
+    return {.source = text,
+            .parameters = bracket != std::string::npos ? std::optional(text.substr(bracket)) : std::nullopt};
+  }
   if (kind == SourceKind::solution) {
     const std::string file = given.readable_file(text);
     if (text.ends_with(".py") &&
@@ -56,13 +80,24 @@ ProviderSource find_provider(const Given& given, const std::string& text) {
   }
   SourceParts parts = parts_of_source(text);
   for (std::string& file : parts.files) file = given.readable_file(file);
-  return {join(parts.files, "+") + parts.ending, false, kind == SourceKind::compiled};
+  ProviderSource found{join(parts.files, "+") + parts.ending, false, kind == SourceKind::compiled};
+  if (kind == SourceKind::python_file)
+    found.parameters = parameters_in(contents_of(parts.files[0]), parts.ending.substr(1));
+  return found;
 }
 
 WorkerParts native_worker_parts() {
   const std::shared_ptr<Catalogue> catalogue = make_catalogue();
+  const AheadCompiler ahead{[](const AheadBuild& build, Device&) {
+                              return kind_of_source(build.provider.source).id == SourceKind::compiled ? 1 : 0;
+                            },
+                            [](const AheadBuild& build, Device& device) {
+                              if (!needs_python(build.provider))
+                                compile_only(sources_of(build.provider), build.problem, device);
+                              return false;
+                            }};
   return {open_device, catalogue,
-          [catalogue](const ProviderSpec& spec) { return native_provider(spec, *catalogue); }};
+          [catalogue](const ProviderSpec& spec) { return native_provider(spec, *catalogue); }, ahead};
 }
 
 std::vector<std::string> python_worker_for(const std::vector<Job>& jobs, const Options& run) {

@@ -111,7 +111,7 @@ const std::vector<OptionInfo>& option_table() {
       {"compiler-flag", "", repeated, sweep, "ARG",
        "One more compiler argument: --compiler-flag=--use_fast_math"},
       {"tune", "", repeated, sweep, "NAME=A,B",
-       "Compile with every combination of these macros, and name the best"},
+       "Try every combination of these macros or Python keywords, and name the best"},
       {"python", "", one, run, "PROGRAM",
        "The interpreter for Python providers and ops (the one that pip installed gpubench into, if it has "
        "PyTorch; or else python3)"},

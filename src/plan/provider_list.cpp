@@ -41,7 +41,8 @@ void refuse_commas_for_nvcc(const Options& sweep) {
 }
 
 // Each combination is a list of NAME=VALUE. With nothing to tune there is one, which is empty.
-std::vector<Texts> tune_combinations(const Given* given) {
+std::vector<Texts> tune_combinations(const Given* given,
+                                     const std::function<bool(const std::string&)>& takes) {
   std::vector<Texts> combinations = {{}};
   if (given == nullptr) return combinations;
   for (const std::string& text : given->values) {
@@ -49,6 +50,7 @@ std::vector<Texts> tune_combinations(const Given* given) {
     const Texts name = split(text.substr(0, equals), ' ');
     if (equals == std::string::npos || name.size() != 1)
       given->fail(fmt::format("'{}' is not NAME=VALUE,VALUE", shortened(text)));
+    if (!takes(name[0])) continue;
     const Texts values = Given{{text.substr(equals + 1)}, given->origin}.entries();
     if (combinations.size() * values.size() > kMaxVariants)
       given->fail(fmt::format("it is over the limit of {} combinations", kMaxVariants));
@@ -60,6 +62,14 @@ std::vector<Texts> tune_combinations(const Given* given) {
     combinations = std::move(longer);
   }
   return combinations;
+}
+
+bool has_parameter(std::string parameters, const std::string& name) {
+  if (parameters.find("**") != std::string::npos) return true;
+  std::ranges::replace_if(
+      parameters, [](char letter) { return std::string_view("(),\r\n\t").find(letter) != std::string::npos; },
+      ' ');
+  return std::ranges::count(split(parameters, ' '), name) > 0;
 }
 
 // A path may hold `=` too. A label holds no `/`, and where both readings find a file, there is a label.
@@ -131,22 +141,44 @@ ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindPr
   const Given* tune = sweep.find("tune");
   const Texts flags = compiler_flags(sweep);
   ProviderList list;
-  for (const Texts& sides : labelled_entries(given, list)) {
-    const ProviderSource found = find(given, sides.back());
+  std::vector<std::pair<Texts, ProviderSource>> entries;
+  for (const Texts& sides : labelled_entries(given, list))
+    entries.emplace_back(sides, find(given, sides.back()));
+  const auto declares = [](const ProviderSource& found, const std::string& name) {
+    return found.compiled || (found.parameters && has_parameter(*found.parameters, name));
+  };
+  // A function whose parameters are not known gets the names that no other provider is known to take.
+  const auto takes = [&](const ProviderSource& found, const std::string& name) {
+    const bool is_unknown = !found.parameters && !found.compiled && !found.built_in && !found.solution &&
+                            !found.source.ends_with(".so");
+    return is_unknown ? std::ranges::none_of(entries,
+                                             [&](const auto& entry) { return declares(entry.second, name); })
+                      : declares(found, name);
+  };
+  tune_combinations(tune, [&](const std::string& name) {
+    if (std::ranges::none_of(entries, [&](const auto& entry) { return takes(entry.second, name); }))
+      tune->fail(fmt::format(
+          "it needs a .cu or .cpp file among --providers, or a Python function with the parameter `{}`",
+          shortened(name)));
+    return false;
+  });
+  for (const auto& [sides, source] : entries) {
+    const ProviderSource& found = source;
     const std::string label = printable(sides.size() == 1 && found.built_in ? found.source : sides.front());
     if (!found.built_in && !given.folder.empty()) list.code_from_spec.push_back(found.source);
     if (found.solution) list.solutions.push_back(found.source);
     if (found.compiled && found.source.find(".cu") != std::string::npos) refuse_commas_for_nvcc(sweep);
     list.any_compiled = list.any_compiled || found.compiled;
-    for (const Texts& macros : tune_combinations(found.compiled ? tune : nullptr)) {
+    for (const Texts& macros :
+         tune_combinations(tune, [&](const std::string& name) { return takes(found, name); })) {
       ProviderSpec provider{label, found.source, found.compiled ? flags : Texts{}};
-      for (const std::string& macro : macros) provider.compiler_flags.push_back("-D" + macro);
+      for (const std::string& macro : macros)
+        provider.compiler_flags.push_back(found.compiled ? "-D" + macro : macro);
       if (!macros.empty())
         provider.tuned_from = std::exchange(provider.label, fmt::format("{}[{}]", label, join(macros, " ")));
       add_provider(list.providers, provider);
     }
   }
-  if (tune != nullptr && !list.any_compiled) tune->fail("it needs a .cu or .cpp file among --providers");
   // These can name a program to run, or change the code that is compiled.
   for (const char* name : {"compiler-flag", "python"}) {
     const Given* option = sweep.find(name);

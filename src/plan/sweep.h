@@ -57,8 +57,10 @@ Expansion expand_cases(const Options& sweep, const Op& op, CaseRules rules);
 struct ProviderSource {
   std::string source;     // a built-in's proper name, or with an absolute path
   bool built_in = false;  // if not, it is the user's code
-  bool compiled = false;  // compiler flags and --tune apply to it
+  bool compiled = false;  // compiler flags apply to it
   bool solution = false;  // a file or folder of solutions to problem files
+  std::optional<std::string>
+      parameters;  // a Python function's, as text, if they are known without running it
 };
 
 // Understands one entry of `providers`, without its label, or fails `given`.
@@ -76,7 +78,7 @@ struct ProviderList {
 // pattern.
 std::optional<std::vector<std::string>> matches_of(const Given& given, const std::string& entry);
 
-// The providers of one op in one sweep, with a variant of each compiled one for every combination of `tune`.
+// The providers of one op in one sweep, with a variant for every combination of `tune` that each takes.
 ProviderList list_providers(const Options& sweep, const OpInfo& op, const FindProvider& find);
 
 // Adds the provider unless it is there. Throws UsageError if another one has its label.

@@ -55,6 +55,9 @@ Provider load_plugin(const std::filesystem::path& library, const Details& detail
 // problem, which calls their launcher or kernel. Compiling waits for the first case.
 Provider compiled_provider(const Sources& sources);
 
+// Compiles what that provider would, with the adapter for the problem if one is given, and loads nothing.
+void compile_only(const Sources& sources, const Problem* problem, Device& device);
+
 // If the provider is a PyTorch extension's sources, what python/gpubench/_providers needs to know of
 // them, as JSON.
 std::optional<std::string> describe_extension(const ProviderSpec& spec);

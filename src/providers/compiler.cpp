@@ -125,12 +125,19 @@ std::string digest_of_files(const std::string& paths) {
   return digest_of(digests);
 }
 
-std::string run_compiler(const Words& command) {
-  const ProgramRun run = run_program(command);
-  if (!run.succeeded)
-    throw ProviderError("it does not compile:\n" + run.output.substr(0, kMostErrorBytes),
-                        FailureKind::compile);
-  return run.output;
+ProviderError compile_error(const ProgramRun& run) {
+  return ProviderError("it does not compile:\n" + run.output.substr(0, kMostErrorBytes),
+                       FailureKind::compile);
+}
+
+// Whether the same files would fail again. A missing header or library may come, and a compiler may have been
+// killed or have lacked space, all of which are fatal errors or have no line.
+bool is_error_in_source(const std::string& log) {
+  const std::size_t at = log.find(": error");
+  return at != std::string::npos && at > 0 &&
+         std::string_view("0123456789)>").find(log[at - 1]) != std::string::npos &&
+         log.find("fatal error") == std::string::npos && log.find("catastrophic") == std::string::npos &&
+         log.find("collect2") == std::string::npos;
 }
 
 // A compiler that is given several sources writes the rule of the last alone, so each is then asked by
@@ -145,7 +152,7 @@ std::string files_used(const Words& command, const fs::path& rule) {
     if (!is_source_file(word) || others.size() + 1 == command.size()) continue;
     Words alone = others;
     alone.insert(alone.end(), {word, "-M", "-MF", rule});
-    run_compiler(alone);
+    if (const ProgramRun run = run_program(alone); !run.succeeded) throw compile_error(run);
     paths += prerequisites_in(contents_of(rule));
   }
   return paths;
@@ -227,31 +234,37 @@ Compiled compile_cached(const fs::path& source, const Words& flags, const Device
                                                 environment("NVCC_PREPEND_FLAGS"),
                                                 environment("NVCC_APPEND_FLAGS"), environment("CPATH")));
   const fs::path used = cache / (key + ".files");
-  const auto product = [&](const char* extension) {
-    return cache / (key + digest_of_files(contents_of(used)) + extension);
-  };
+  const auto product = [&] { return cache / (key + digest_of_files(contents_of(used))); };
+  fs::path stem = product();
+  const auto stored = [&](const char* extension) { return fs::path(stem).concat(extension); };
+  if (fs::exists(stored(".error"))) throw ProviderError(contents_of(stored(".error")), FailureKind::compile);
 
   // A library that has been cut short would crash whoever loads it, and pass for the user's mistake.
   const auto checksum = [](const fs::path& file) { return digest_of(contents_of(file)); };
 
-  if (contents_of(product(".sum")) != checksum(product(".so")) + checksum(product(".log"))) {
+  if (contents_of(stored(".sum")) != checksum(stored(".so")) + checksum(stored(".log"))) {
     const TemporaryFolder scratch(cache);
+    const fs::path rule = scratch.path() / "rule";
     Words sources = command;
     std::erase_if(sources, std::not_fn(is_source_file));
     const std::string before = digest_of_files(join(sources, "\n"));
     Words building = command;
-    building.insert(building.end(),
-                    {"-MD", "-MF", scratch.path() / "rule", "-o", scratch.path() / "library.so"});
-    const std::string log = run_compiler(building);
+    building.insert(building.end(), {"-MD", "-MF", rule, "-o", scratch.path() / "library.so"});
+    const ProgramRun run = run_program(building);
     if (digest_of_files(join(sources, "\n")) != before)
       throw ProviderError("it changed while it was being compiled; run again", FailureKind::compile);
-    store(used, files_used(command, scratch.path() / "rule"));
-    store(product(".log"), log);
-    store(product(".sum"), checksum(scratch.path() / "library.so") + digest_of(log));
-    fs::rename(scratch.path() / "library.so", product(".so"));
+    if (!run.succeeded && !(fs::exists(rule) && is_error_in_source(run.output))) throw compile_error(run);
+    store(used, files_used(command, rule));
+    stem = product();
+    if (!run.succeeded) {
+      store(stored(".error"), compile_error(run).what());
+      throw compile_error(run);
+    }
+    store(stored(".log"), run.output);
+    store(stored(".sum"), checksum(scratch.path() / "library.so") + digest_of(run.output));
+    fs::rename(scratch.path() / "library.so", stored(".so"));
   }
-  const fs::path library = product(".so");
-  return {library, resources_in(contents_of(fs::path(library).replace_extension(".log")))};
+  return {stored(".so"), resources_in(contents_of(stored(".log")))};
 }
 
 void require_that_it_compiles(const fs::path& source, const Words& flags, DeviceKind kind) {

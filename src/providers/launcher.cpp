@@ -14,6 +14,7 @@ namespace gpubench {
 namespace {
 
 using Functions = std::vector<const Function*>;
+using Load = decltype(&load_plugin);
 
 std::string names_of(const Functions& functions) {
   Tokens names;
@@ -44,8 +45,8 @@ bool is_adapted(const Code& code, const std::string& name) {
 // A launcher or a kernel, or several of which a problem's tensors may leave one.
 class BareFunctions {
  public:
-  BareFunctions(Sources sources, Code code, DeviceInfo device)
-      : sources_(std::move(sources)), code_(std::move(code)), device_(std::move(device)) {
+  BareFunctions(Sources sources, Code code, DeviceInfo device, Load load)
+      : sources_(std::move(sources)), code_(std::move(code)), device_(std::move(device)), load_(load) {
     candidates_ =
         sources_.function.empty() ? code_.entry_points() : functions_named(code_, sources_.function);
   }
@@ -107,7 +108,7 @@ class BareFunctions {
     try {
       Compiled compiled = compile_cached(adapter, sources_.flags_beside(function.source, true), device_);
       compiled.details["call"] = binding.call;
-      return load_plugin(compiled.library, compiled.details);
+      return load_(compiled.library, compiled.details);
     } catch (const ProviderError& error) {
       throw ProviderError(fmt::format("called as {}, {}", binding.call, error.what()), error.failure);
     }
@@ -116,11 +117,12 @@ class BareFunctions {
   Sources sources_;
   Code code_;
   DeviceInfo device_;
+  Load load_;
   Functions candidates_;
   std::map<std::string, Provider> adapted_;  // by the adapter's text
 };
 
-Provider load_sources(const Sources& sources, const DeviceInfo& device) {
+Provider load_sources(const Sources& sources, const DeviceInfo& device, Load load) {
   if (device.id.kind != sources.runs_on) {
     require_that_it_compiles(sources.files[0], sources.flags_beside(sources.files[0], false),
                              sources.runs_on);
@@ -139,17 +141,26 @@ Provider load_sources(const Sources& sources, const DeviceInfo& device) {
         FailureKind::load);
   }
   if (is_plugin || (sources.function.empty() && code.entry_points().empty()))
-    return load_plugin(compiled.library, compiled.details);
-  return [functions = std::make_shared<BareFunctions>(sources, std::move(code), device)](
+    return load(compiled.library, compiled.details);
+  return [functions = std::make_shared<BareFunctions>(sources, std::move(code), device, load)](
              const Problem& problem, Device& on) { return functions->prepare(problem, on); };
 }
 
 }  // namespace
 
+void compile_only(const Sources& sources, const Problem* problem, Device& device) {
+  const Provider provider =
+      load_sources(sources, device.info(), [](const std::filesystem::path&, const Details&) {
+        return Provider([](const Problem&, Device&) { return Launcher{}; });
+      });
+  if (problem != nullptr) provider(*problem, device);
+}
+
 Provider compiled_provider(const Sources& sources) {
   return [sources, loaded = Provider()](const Problem& problem, Device& device) mutable {
     if (!loaded)
-      loaded = lazy_provider([sources, info = device.info()] { return load_sources(sources, info); });
+      loaded =
+          lazy_provider([sources, info = device.info()] { return load_sources(sources, info, load_plugin); });
     return loaded(problem, device);
   };
 }

@@ -8,6 +8,7 @@
 
 #include "base/json_input.h"
 #include "core/op.h"
+#include "results/json_text.h"
 #include "results/result.h"
 
 namespace gpubench {
@@ -25,6 +26,12 @@ std::string to_json_line(const Problem& problem);
 std::string to_json_line(const OpInfo& op);
 std::string to_json_line(const Settings& settings);
 std::string to_json_line(const DeviceInfo& device);
+
+// "BLOCK=128 FAST=true T=float" as an object of a number, a boolean and a text.
+Json settings_json(const std::string& text);
+
+// The results' `tuned`: the winner of --tune for each case and provider, and what triton.autotune chose.
+std::vector<Json> tuned_json(const std::vector<Row>& rows);
 
 // A job as `--dry-run --json` lists it. The memory of a user's op is not known until it runs.
 std::string dry_run_json(const Job& job, std::optional<std::int64_t> memory_bytes);

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <unordered_set>
@@ -137,6 +138,18 @@ Json summary_json(const Summary& summary) {
   return json;
 }
 
+Json setting_json(const std::string& text) {
+  if (text == "true" || text == "True" || text == "false" || text == "False") return text.size() == 4;
+  if (text == "None") return {};
+  const char* end = text.data() + text.size();
+  if (std::int64_t whole = 0; std::from_chars(text.data(), end, whole) == std::from_chars_result{end})
+    return whole;
+  if (double real = 0;
+      std::from_chars(text.data(), end, real) == std::from_chars_result{end} && std::isfinite(real))
+    return exact_number(real);
+  return text;
+}
+
 Results read_header(const JsonValue& json) {
   if (!json.is_object() || !json.find("schema_version"))
     json.fail("not gpubench results: it has no schema_version");
@@ -258,11 +271,60 @@ std::string journal_first_line(const Results& results) {
   return std::string(kJournalOpening) + "," + header.line().substr(1);
 }
 
+// A value may hold spaces, as `unsigned int` does.
+Json settings_json(const std::string& text) {
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (const std::string& word : split(text, ' ')) {
+    if (const std::size_t equals = word.find('='); equals != std::string::npos) {
+      pairs.emplace_back(word.substr(0, equals), word.substr(equals + 1));
+    } else if (!pairs.empty()) {
+      pairs.back().second += ' ' + word;
+    }
+  }
+  JsonObject settings;
+  for (const auto& [name, value] : pairs) settings.set(name, setting_json(value));
+  return settings;
+}
+
+std::vector<Json> tuned_json(const std::vector<Row>& rows) {
+  constexpr std::string_view kAutotuned = "autotune.";
+  std::vector<Json> winners;
+  for (const Row& row : rows) {
+    const auto tuned_from = row.details.find(kTunedFrom);
+    const bool is_variant =
+        tuned_from != row.details.end() && row.provider.starts_with(tuned_from->second + '[');
+    if (row.status != Status::ok || (is_variant && !row.details.contains(kBestVariant))) continue;
+    const std::string& provider = is_variant ? tuned_from->second : row.provider;
+    JsonObject kernels;
+    bool has_autotuner = false;
+    for (const auto& [key, settings] : row.details) {
+      if (!key.starts_with(kAutotuned)) continue;
+      kernels.set(key.substr(kAutotuned.size()), settings_json(settings));
+      has_autotuner = true;
+    }
+    if (!is_variant && !has_autotuner) continue;
+    const std::string variant = row.provider.substr(provider.size());  // in brackets
+    JsonObject winner{{"id", row.id()},
+                      {"op", row.problem.op},
+                      {"mode", row.problem.mode},
+                      {"dtype", row.problem.dtype},
+                      {"shape", Fields::written(row.problem.shape)},
+                      {"provider", provider},
+                      {"settings", settings_json(is_variant ? variant.substr(1, variant.size() - 2) : "")},
+                      {"autotune", kernels}};
+    if (row.timing) winner.set("latency_us", rounded_number(row.timing->latency_us.median));
+    winners.emplace_back(winner);
+  }
+  return winners;
+}
+
 std::string to_json(const Results& results) {
   JsonObject json = Fields::object_of(results);
   if (const std::vector<Score> scores = scores_of(results); !scores.empty())
     json.set("scores", json_lines(json_of_each(scores, score_json)));
   json.set("results", json_lines(json_of_each(results.rows, Fields::written<Row>)));
+  if (const std::vector<Json> tuned = tuned_json(results.rows); !tuned.empty())
+    json.set("tuned", json_lines(tuned));
   json.set("summary", json_lines(json_of_each(summarize(results), summary_json)));
   return json.document();
 }

@@ -230,6 +230,8 @@ void CaseRunner::check_other_inputs(const Oracle& oracle, Checker& checker, std:
 
 // A row that has failed is watched too, unless it has tampered.
 void CaseRunner::watch_kernels(Checker& checker, std::vector<PendingRow>& rows) {
+  // A test wants only the verdict, and starting to trace takes longer than all the checks.
+  if (!settings_.timed && !listeners_.has_supervisor && !is_wanted(Property::own_kernels, settings_)) return;
   for (PendingRow& row : rows) {
     const bool may_launch =
         row.running() || (row.has_launched && row.failure && row.failure != FailureKind::tampering);

@@ -7,10 +7,9 @@ import pytest
 SMALL = ("--sizes", "3x64", "--dtype", "fp32", "--budget", "2")
 OPERATORS = """
 #include "slope.h"
-#include <ATen/core/Tensor.h>
-#include <torch/library.h>
+#include <torch/extension.h>
 
-at::Tensor returned(const at::Tensor& x) { return x.mul(x.sigmoid()); }
+at::Tensor returned(const at::Tensor& x) { return x * torch::sigmoid(x); }
 at::Tensor apart(at::Tensor up, at::Tensor gate) { return returned(gate).mul(up); }
 at::Tensor x_and_y(at::Tensor x, at::Tensor y) { return apart(y, x); }
 void output_last(at::Tensor a, at::Tensor b) { b.copy_(returned(a)); }
@@ -41,6 +40,7 @@ TORCH_LIBRARY(mine, m) {
 TORCH_LIBRARY_IMPL(mine, CPU, m) { m.impl("packed", &packed); }
 """
 MANY_RUNS = """
+from pathlib import Path
 import gpubench
 import torch
 
@@ -74,6 +74,8 @@ def reference(x, residual, weight, eps=0.25):
     return residual * torch.rsqrt(residual.square().mean(-1, keepdim=True) + eps) * weight
 
 assert outcomes("norm", (inputs, reference)) == ["ok"]
+
+assert [way.read_text() for way in Path("cache").glob("*/way")] == ["0"]  # The lean headers served.
 
 # A changed header makes a new build.
 open("slope.h", "w").write("\\n#include <absent.h>")
@@ -136,12 +138,33 @@ def test_a_file_with_no_binding_block_is_given_one_and_built_again_only_if_damag
     cli.assert_all_right(*arguments)
 
 
+def test_lean_headers_keep_what_the_source_names_and_a_failure_falls_back(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    from gpubench._providers import extension_build
+    from gpubench._providers.extension_headers import lean_headers
+
+    text = "#include <torch/extension.h>\nauto f(torch::Tensor x) { return at::relu_(at::mm_out(x, x, x)); }"
+    functions = lean_headers(text)["ATen/Functions.h"]
+    assert [f"ops/{name}.h>" in functions for name in ("relu", "mm", "conv2d")] == [True, True, False]
+    assert lean_headers(text + "torch::nn::Linear layer;") == {}
+
+    def compiler(folder, name, files, flags, with_cuda):
+        if "-DAT_PER_OPERATOR_HEADERS" in flags:
+            raise RuntimeError("error: __half is not declared")
+        return flags
+
+    (tmp_path / "lean").mkdir()
+    monkeypatch.setattr(extension_build, "_run_ninja", compiler)
+    assert extension_build._compile_and_load(tmp_path, "f", [], ["-O1"], False) == ["-O1"]
+
+
 @pytest.mark.gpu
 def test_pybind_over_two_sources(cli, with_torch):
     sources = f"{cli.write('binding.cpp', PYBIND)}+{cli.write('kernel.cu', KERNEL)}"
     providers = ("--providers", f"{sources}:forward,{sources}:into")
     rows = cli.assert_all_right("--op", "silu", *SMALL, *with_torch, *providers, "--timeout", 20)
     assert [row["details"]["call"] for row in rows] == ["forward(x)", "into(y = out, x)"]
+    assert [way.read_text() for way in cli.folder.glob("cache/*/way")] == ["0"]  # The lean headers served.
 
 
 @pytest.mark.gpu

@@ -60,6 +60,8 @@ class Callbacks(ctypes.Structure):
         ("grade", _callback(_Handle, POINTER(Addresses))),
         ("resolution", _callback(_Handle)),
         ("row_axes", _callback(_Handle)),
+        ("most_shares", _callback(c_char_p, c_char_p)),
+        ("compile_ahead", _callback(c_char_p, c_char_p)),
         ("prepare", _callback(_Handle, c_char_p, c_char_p)),
         ("turn", _callback(_Handle, c_int64)),
         ("poison_free_memory", _callback(_Handle)),
@@ -80,7 +82,7 @@ class Callbacks(ctypes.Structure):
 
 _EXPORTS: dict[str, list[Any]] = {
     "serve": [c_int, c_int, POINTER(Callbacks)],
-    "run": [c_char_p, c_char_p, POINTER(Callbacks)],
+    "run": [c_char_p, c_char_p, c_int, POINTER(Callbacks)],
     "tables": [],
     "describe_op": [c_char_p],
     "register_torch_kernels": [],

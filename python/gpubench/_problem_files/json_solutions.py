@@ -119,8 +119,12 @@ def _read(path: str, _version: int) -> _Solution:
     return _Solution(path)
 
 
+def read_solution(path: str) -> _Solution:
+    return _read(path, os.stat(path).st_mtime_ns)
+
+
 def solve_with_json(path: str, problem: Problem) -> Solution:
-    solution = _read(path, os.stat(path).st_mtime_ns)
+    solution = read_solution(path)
     of_file = problem if isinstance(problem, ProblemOfFile) else None
     case = of_file.case if of_file and isinstance(of_file.case, DefinitionCase) else None
     if case and case.schema.name and solution.definition.strip() not in ("", case.schema.name):

@@ -120,6 +120,12 @@ def requiring_a_launch(function: Function, module: ModuleType) -> Function:
     return call
 
 
+def _inherited(problem: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value for name, value in problem.items() if not name.startswith("__") and name != "ModelNew"
+    }
+
+
 def _load(path: str, case: ModelCase | None) -> ModuleType:
     """As in KernelBench, the file sees the problem's globals. Its own copies of a size follow --param."""
     if case is None:
@@ -129,9 +135,20 @@ def _load(path: str, case: ModelCase | None) -> ModuleType:
         is_copy = type(value) is type(case.unchanged_sizes[name]) and value == case.unchanged_sizes[name]
         return case.changes[name] if is_copy else value
 
-    inherited = {name: value for name, value in vars(case.module).items() if not name.startswith("__")}
-    inherited.pop("ModelNew", None)
-    return run_with(path, case.changes, value_of, inherited, case.module.__name__)
+    return run_with(path, case.changes, value_of, _inherited(vars(case.module)), case.module.__name__)
+
+
+def build_model_solution(path: str, problem_path: str) -> None:
+    """Runs the file, and if need be its constructor, only for the sake of their calls of `load_inline`."""
+    if b"load_inline" not in read_bytes(path):
+        return
+    problem = vars(run_with(problem_path, (), lambda _, value: value, {}, None)) if problem_path else {}
+    builds: list[bool] = []
+    with building_inline(builds):
+        module = run_with(path, (), lambda _, value: value, _inherited(problem), None)
+        if not builds:
+            with siblings_of(path), torch.device("meta"):
+                module.ModelNew(*problem.get("get_init_inputs", list)())
 
 
 def solve_with_model(path: str, class_name: str, problem: Problem) -> Solution:

@@ -27,6 +27,7 @@ import torch
 
 from gpubench._engine.abi import end_with_parent
 from gpubench._engine.errors import ProviderError
+from gpubench._providers.extension_headers import lean_headers, prologue
 from gpubench._user_op.digest import short_hash
 
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
@@ -41,15 +42,21 @@ _HALF_OPERATORS = [
     for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
 ]
 _DEFAULT_STREAM = Path(__file__).with_name("_default_stream.h")
+# This is PyTorch's C interface, since its C++ header takes seconds to compile.
 _CURRENT_STREAM = """
-#include <c10/cuda/CUDAStream.h>
-cudaStream_t gpubench::timed_stream() { return c10::cuda::getCurrentCUDAStream(); }
+extern "C" int aoti_torch_get_current_cuda_stream(int device, void** stream);
+cudaStream_t gpubench::timed_stream() {
+  void* stream = nullptr;
+  aoti_torch_get_current_cuda_stream(-1, &stream);
+  return static_cast<cudaStream_t>(stream);
+}
 extern "C" __attribute__((visibility("default"))) void gpubench_begin_call() { gpubench::waits() = {}; }
 """
 
 _modules: dict[str, ModuleType] = {}
 _failures: dict[str, tuple[str, str]] = {}  # Each case of a sweep would repeat the build.
 _call_listeners: list[Callable[[], None]] = []
+is_ahead = False  # This process builds for a worker, and leaves it any error.
 
 
 def begin_call() -> None:
@@ -190,19 +197,23 @@ def _run_ninja(folder: Path, name: str, files: list[Path], flags: list[str], wit
 
 
 def _compile_and_load(folder: Path, name: str, files: list[Path], flags: list[str], with_cuda: bool) -> Path:
-    needs_operators = folder / "half-operators"
-    try:
-        extra = _HALF_OPERATORS if needs_operators.exists() else []
-        return _run_ninja(folder, name, files, extra + flags, with_cuda)
-    except RuntimeError as error:
-        output = str(error).removeprefix(f"Error building extension '{name}': ")
-    except OSError as error:
-        cause = str(error.__cause__ or error).replace(f"{folder / name}.so: ", "")
-        hint = "; name every source, as in a.cpp+b.cu" if "undefined symbol" in cause else ""
-        raise ProviderError(f"it does not load: {cause}{hint}") from None
-    if re.search(r"\b(__half|__nv_bfloat16)", output) and not needs_operators.exists():
-        needs_operators.touch()
-        return _compile_and_load(folder, name, files, flags, with_cuda)
+    """Tries the lean headers and then PyTorch's own, each without the operators of half and then with."""
+    lean = [f"-I{folder / 'lean'}", "-DAT_PER_OPERATOR_HEADERS"]
+    ways = [lean, lean + _HALF_OPERATORS, [], _HALF_OPERATORS][0 if (folder / "lean").exists() else 2 :]
+    last_tried, output = folder / "way", ""
+    first = int(last_tried.read_text()) if last_tried.exists() else 0
+    for way in range(first, len(ways)):
+        if way > first and way % 2 and not re.search(r"\b(__half|__nv_bfloat16)", output):
+            continue
+        last_tried.write_text(str(way))
+        try:
+            return _run_ninja(folder, name, files, ways[way] + flags, with_cuda)
+        except RuntimeError as error:
+            output = str(error).removeprefix(f"Error building extension '{name}': ")
+        except OSError as error:
+            cause = str(error.__cause__ or error).replace(f"{folder / name}.so: ", "")
+            hint = "; name every source, as in a.cpp+b.cu" if "undefined symbol" in cause else ""
+            raise ProviderError(f"it does not load: {cause}{hint}") from None
     ours = f"from {folder}"
     lines = [line for line in output.splitlines() if not _NINJA_LINE.match(line) and ours not in line]
     first = next((at for at, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
@@ -210,8 +221,27 @@ def _compile_and_load(folder: Path, name: str, files: list[Path], flags: list[st
     raise ProviderError("it does not compile:\n" + shown[:_MOST_ERROR_CHARACTERS], "compile")
 
 
+def _compile_unless_failed(folder: Path, compile_and_load: Callable[[], Path]) -> Path:
+    """An error in the sources that was found ahead is reported once, in place of a second build."""
+    note = folder / "error"
+    if note.exists():
+        message = note.read_text()
+        if not is_ahead:
+            note.unlink()
+        raise ProviderError(message, "compile")
+    try:
+        library = compile_and_load()
+    except ProviderError as error:
+        if is_ahead and re.search(r"[\d)>]: error", str(error)):  # and not a compiler that was killed
+            write_cached(note, str(error).encode())
+        raise
+    (folder / "checksums").write_bytes(_checksums(folder))
+    return library
+
+
 def _products_in(folder: Path) -> list[Path]:
-    return sorted(f for f in folder.iterdir() if f.is_file() and f.name not in ("builder", "checksums"))
+    others = ("builder", "checksums", "error")
+    return sorted(file for file in folder.iterdir() if file.is_file() and file.name not in others)
 
 
 def _checksums(folder: Path) -> bytes:
@@ -261,7 +291,8 @@ def build(
     among_flags = [word for word in words if word.endswith(SOURCE_SUFFIXES) and word[0] != "-"]
     files = [file.resolve() for file in (*sources, *map(Path, among_flags))]
     words = [word for word in words if word not in among_flags]
-    texts = _texts_of(files, [Path(word[2:]) for word in words if word.startswith("-I")])
+    searched = [Path(word[2:]) for word in words if word.startswith("-I")]
+    texts = _texts_of(files, searched)
     if any(file.suffix == ".cu" for file in files):
         if not torch.version.cuda:
             raise NotImplementedError("a .cu file needs a CUDA build of PyTorch; name one with --python")
@@ -284,7 +315,11 @@ def build(
         # PyTorch aborts the process if a namespace is registered twice.
         if any(re.search(rf"TORCH_LIBRARY\s*\(\s*{taken}\s*,", text) for text in texts.values()):
             raise ProviderError(f"another library has registered torch.ops.{taken}; run the two separately")
-    wrappers = {f"{i}{file.suffix}": _wrapper_of(file, texts[file], renamed) for i, file in enumerate(files)}
+    wrappers = {
+        f"{i}{file.suffix}": prologue("".join(_texts_of([file], searched).values()))
+        + _wrapper_of(file, texts[file], renamed)
+        for i, file in enumerate(files)
+    }
     if with_cuda:
         wrappers["stream.cpp"] = _DEFAULT_STREAM.read_text().replace("#pragma once", "") + _CURRENT_STREAM
     if renamed:
@@ -295,14 +330,17 @@ def build(
     with (folder / "builder").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         _discard_if_damaged(folder)
-        for file, text in wrappers.items():
+        headers = lean_headers("\n".join([*texts.values(), *words]))
+        for file, text in (wrappers | {f"lean/{file}": text for file, text in headers.items()}).items():
             write_cached(folder / file, text.encode("latin-1"))
+        units = [folder / file for file in wrappers]
         try:
-            library = _compile_and_load(folder, name, [folder / file for file in wrappers], words, with_cuda)
+            library = _compile_unless_failed(
+                folder, lambda: _compile_and_load(folder, name, units, words, with_cuda)
+            )
         except ProviderError as error:
             _failures[name] = str(error), error.failure
             raise
-        (folder / "checksums").write_bytes(_checksums(folder))
     if with_cuda:
         _call_listeners.append(ctypes.CDLL(str(library)).gpubench_begin_call)
     _modules[name] = _module_of(library, set(torch._C._dispatch_get_all_op_names()) - before)

@@ -6,10 +6,11 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -155,7 +156,39 @@ def is_triton_kernel(function: object) -> bool:
     return any(kind.__module__.startswith("triton.runtime.") for kind in type(function).__mro__)
 
 
-def solve_with(function: Function, problem: Problem) -> Solution:
+@contextlib.contextmanager
+def noting_triton_kernels(details: dict[str, str]) -> Iterator[None]:
+    """Notes the settings that each autotuner chooses, and the most registers and spills of what then runs."""
+    if (runtime := sys.modules.get("triton.runtime")) is None:
+        yield
+        return
+    launch, tune = runtime.JITFunction.run, runtime.Autotuner.run
+    compiled: list[Any] = []
+
+    def launching(*arguments: Any, **keywords: Any) -> Any:
+        compiled.append(launch(*arguments, **keywords))
+        return compiled[-1]
+
+    def tuning(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+        before = len(compiled)
+        result = tune(tuner, *arguments, **keywords)
+        del compiled[before:-1]  # Those were the other settings.
+        chosen = tuner.best_config.all_kwargs().items()
+        details[f"autotune.{tuner.base_fn.__name__}"] = " ".join(f"{name}={value}" for name, value in chosen)
+        return result
+
+    with (
+        mock.patch.object(runtime.JITFunction, "run", launching),
+        mock.patch.object(runtime.Autotuner, "run", tuning),
+    ):
+        yield
+    if loaded := [kernel for kernel in compiled if hasattr(kernel, "n_regs")]:
+        details["registers"] = str(max(kernel.n_regs for kernel in loaded))
+        details["spill_bytes"] = str(4 * max(kernel.n_spills for kernel in loaded))  # Triton counts words.
+
+
+def solve_with(function: Function, problem: Problem, tuned: Mapping[str, Any] | None = None) -> Solution:
+    """`tuned` holds the keywords of one variant of --tune."""
     if is_triton_kernel(function):
         raise ProviderError(
             "it is a @triton.jit kernel, which needs a grid; name a Python function that takes the tensors "
@@ -175,6 +208,10 @@ def solve_with(function: Function, problem: Problem) -> Solution:
     names = [p.name for p in parameters]
     wants_all = signature.takes_any_keyword and problem.family == "python"
     keywords = {name: value for name, value in problem.keywords.items() if name in names or wants_all}
+    for name, value in (tuned or {}).items():
+        if name not in names and not signature.takes_any_keyword:
+            raise ProviderError(f"it has no parameter `{name}`, which --tune sets")
+        keywords[name] = value
     by_name = _inputs_by_name(parameters, problem)
     slots = [p for p in parameters if p.name not in (*outputs, *gradients, *keywords, *problem.named_inputs)]
     required = [p.name for p in slots if p.default is Parameter.empty]

@@ -5,15 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import inspect
 import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -187,19 +186,33 @@ class Patch:
 class Namespaces:
     """A snapshot of the functions that references and baselines call."""
 
-    def __init__(self, users_classes: Iterable[type]) -> None:
+    _latest: ClassVar[Namespaces | None] = None
+
+    @staticmethod
+    def now(users_classes: tuple[type, ...]) -> Namespaces:
+        """Comparing the latest snapshot takes a fraction of the time that a new one does."""
         names = [*_MODULES.split(), *(name for name in list(sys.modules) if name.startswith(_PACKAGES))]
         modules = [sys.modules[name] for name in names if name in sys.modules]
+        latest = Namespaces._latest
+        if latest and latest._made_for == (modules, users_classes):
+            with contextlib.suppress(Exception):  # Values that are not the same object may not compare.
+                if latest._now_and_then[0] == latest._now_and_then[1]:
+                    return latest
+        Namespaces._latest = Namespaces(modules, users_classes)
+        return Namespaces._latest
+
+    def __init__(self, modules: list[ModuleType], users_classes: tuple[type, ...]) -> None:
+        self._made_for = modules, users_classes
         classes = [
             item
             for module in modules
             for item in vars(module).values()
-            if type(item) is not ModuleType and inspect.isclass(item) and item.__module__ == module.__name__
+            if issubclass(type(item), type) and item.__module__ == module.__name__
         ]
         # No tensor is of a type such as torch.FloatTensor, and each holds a copy of all Tensor's methods.
         classes = [item for item in classes if type(item) is not type(torch.FloatTensor)]
         owners = {id(owner): owner for owner in (*modules, *classes, *users_classes, torch.ops.aten)}
-        self._snapshots = [(owner, dict(vars(owner))) for owner in owners.values()]
+        self._snapshots = [(owner, vars(owner).copy()) for owner in owners.values()]
         self._now_and_then = [vars(owner) for owner in owners.values()], [old for _, old in self._snapshots]
 
     def patches(self) -> Iterator[Patch]:
@@ -333,7 +346,7 @@ class Turns:
             self.end()
             if self._is_stale:
                 self._settings = _read_settings(with_compiler=True)
-                self._namespaces, self._interceptors = Namespaces(self._users_classes), interceptors()
+                self._namespaces, self._interceptors = Namespaces.now(self._users_classes), interceptors()
             self._source, self._is_stale = source, False
             state = self._state_of(source)
             _write_settings(state.settings)

@@ -10,7 +10,7 @@ from gpubench._providers import peers, pytorch
 from gpubench._providers.extension_call import solve_extension
 from gpubench._providers.functions import find_function, solve_with
 
-_EXTENSION_PREFIX = "extension "  # The engine's description of the sources follows, in JSON.
+EXTENSION_PREFIX = "extension "  # The engine's description of the sources follows, in JSON.
 
 # These take any op. The others are kernels that exist only for built-in ops.
 _GENERAL_ADAPTERS = {"torch": pytorch.solve_eager, "torch_compile": pytorch.solve_compiled}
@@ -32,8 +32,8 @@ def solve(source: str | Function | Solution, problem: Problem) -> Solution:
         return source
     if not isinstance(source, str):
         return solve_with(source, problem)
-    if source.startswith(_EXTENSION_PREFIX):
-        return solve_extension(source.removeprefix(_EXTENSION_PREFIX), problem)
+    if source.startswith(EXTENSION_PREFIX):
+        return solve_extension(source.removeprefix(EXTENSION_PREFIX), problem)
     if source not in _ADAPTERS:
         return solve_with(find_function(source), problem)
     if problem.family == "python" and source not in _GENERAL_ADAPTERS:

@@ -25,6 +25,7 @@ from gpubench._engine.tensors import (
     view_of,
 )
 from gpubench._providers.extension_build import begin_call
+from gpubench._providers.functions import noting_triton_kernels
 
 _LARGE_RESULT = 1 << 30
 _POISON = 0x3F  # fills each byte of a result that has been read. It is no NaN, which a kernel could detect.
@@ -53,6 +54,7 @@ class Prepared:
         self._slots: dict[int, _Slot] = {}
         self._overwrites_saved: bool | None = None  # whether its backward pass overwrites what was saved
         self._is_poisoning = False
+        self._triton_details: dict[str, str] | None = None  # of its first launch
         self._poisoned: set[int] = set()  # the addresses of results that have been read
 
     @property
@@ -128,6 +130,13 @@ class Prepared:
             self._is_poisoning = not ctypes.CDLL(None).mallopt(_M_PERTURB, 0)
 
     def launch(self, addresses: Addresses) -> None:
+        if self._triton_details is not None:
+            return self._launch(addresses)
+        self._triton_details = {}
+        with noting_triton_kernels(self._triton_details):
+            return self._launch(addresses)
+
+    def _launch(self, addresses: Addresses) -> None:
         slot = self._slot(addresses)
         slot.returned, slot.is_unread = FILLED, True
         begin_call()
@@ -156,7 +165,7 @@ class Prepared:
                         slot.returned = FILLED
 
     def details(self) -> dict[str, str]:
-        return self.solution.details() | self._problem.details
+        return (self._triton_details or {}) | self.solution.details() | self._problem.details
 
     def first_result(self, addresses: Addresses) -> dict[str, int]:
         slot = self._slot(addresses)

@@ -1,4 +1,4 @@
-"""`gpubench.compare` and `gpubench.do_bench`: any callables, checked and timed as an op with no name."""
+"""`compare`, `assert_right` and `do_bench`: any callables, checked and timed as an op with no name."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from gpubench._run.rows import Row
 from gpubench._run.sweep import run_labelled, with_labels
 
 _TIMING_OPTIONS = {"timer", "cache", "spacer", "budget", "warmup", "iters", "probe", "explain"}
-_OPTIONS = _TIMING_OPTIONS | {"mode", "baseline", "seed", "check", "accuracy", "require"}
+_CHECKING_OPTIONS = {"seed", "check", "accuracy", "require"}
+_OPTIONS = _TIMING_OPTIONS | _CHECKING_OPTIONS | {"mode", "baseline"}
 _TRITONS_ORDER = ("warmup", "rep", "grad_to_none", "quantiles", "return_mode")
 _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "median": statistics.median,
@@ -44,6 +45,47 @@ def compare(
     needs `inputs`, to rotate over copies of them; without, the default is warm. If no `timer` is given and a
     CUDA graph cannot capture one of the callables, all are timed with events.
     """
+    if unknown := set(options) - _OPTIONS:
+        raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+    return _rows(functions, inputs, reference, options | {"rtol": rtol, "atol": atol}, bytes, flops)
+
+
+def assert_right(
+    function: Callable[..., Any],
+    *inputs: Any,
+    reference: Callable[..., Any],
+    backward: bool = False,
+    **options: Any,
+) -> None:
+    """Checks `function(*inputs)` against `reference(*inputs)` as a run does, and times nothing.
+
+    Raises AssertionError unless it is right. With `backward`, the gradients are checked too: those of the
+    inputs that require one, or else of every floating-point input. The options are `accuracy`, `check`,
+    `require`, `seed`, `rtol` and `atol`. The inputs are left as they are.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line.
+    if unknown := set(options) - _CHECKING_OPTIONS - {"rtol", "atol"}:
+        raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+    if not callable(reference):
+        raise TypeError("the reference must be a function of the inputs, and not its result")
+    options |= {"mode": "fwd_bwd" if backward else "fwd", "cache": "warm", "timer": "events"}
+    (row,) = _rows({"function": function}, inputs, reference, options, timed=False)
+    if row["status"] != "ok":
+        raise AssertionError(row["message"])
+    if row["conclusive"] is False:
+        raise AssertionError("these inputs cannot show whether it is right: " + row["doubt"])
+
+
+def _rows(
+    functions: Mapping[str, Callable[..., Any]] | Sequence[Callable[..., Any]],
+    inputs: Sequence[Any],
+    reference: Callable[..., Any] | None,
+    options: dict[str, Any],
+    total_bytes: int | None = None,
+    flops: int = 0,
+    *,
+    timed: bool = True,
+) -> list[Row]:
     import torch
 
     from gpubench._run.unnamed_op import UnnamedOp
@@ -51,9 +93,7 @@ def compare(
     named = with_labels(functions)
     inputs = [inputs] if isinstance(inputs, torch.Tensor) else list(inputs)
     tensors = [item for item in inputs if isinstance(item, torch.Tensor)]
-    if unknown := set(options) - _OPTIONS:
-        raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
-    if not named or (rtol is None) != (atol is None):
+    if not named or (options.get("rtol") is None) != (options.get("atol") is None):
         raise ValueError("give at least one function, and both rtol and atol or neither")
     if options.setdefault("cache", "cold" if tensors else "warm") == "cold" and not tensors:
         raise ValueError(
@@ -63,20 +103,18 @@ def compare(
     if mode not in ("fwd", "bwd", "fwd_bwd"):
         raise ValueError(f"mode is {options['mode']!r}; it must be one of fwd, bwd, fwd_bwd")
 
-    op = UnnamedOp([function for _, function in named], inputs, reference, bytes, flops, mode)
+    op = UnnamedOp([function for _, function in named], inputs, reference, total_bytes, flops, mode)
     labelled = [(label or "function", op.solution(function)) for label, function in named]
     baseline = options.get("baseline")
     options |= {
         "device": str(op.device) if op.device.type == "cuda" else "host",
         "baseline": next((label for label, f in named if f is baseline), baseline or labelled[0][0]),
-        "rtol": rtol,
-        "atol": atol,
     }
     with contextlib.ExitStack() as streams:
         if op.device.type == "cuda":  # Events are recorded on the default stream, whichever the caller is on.
             torch.cuda.synchronize(op.device)
             streams.enter_context(torch.cuda.stream(torch.cuda.default_stream(op.device)))
-        rows = run_labelled(labelled, op, options, op.turns)
+        rows = run_labelled(labelled, op, options, op.turns, timed=timed)
         if options.get("timer") is None and _graph_has_failed(rows):
             rows = run_labelled(labelled, op, options | {"timer": "events"}, op.turns)
     labels = list(functions) if isinstance(functions, Mapping) else [label for label, _ in named]
@@ -85,7 +123,7 @@ def compare(
         row["id"], row["provider"] = f"custom/{label}", label
         row.update({"dtype": dtype, "shape": (), "op_digest": None})
         row["message"] = re.sub(r"--(timer|accuracy|check) (\w+)", r'\1="\2"', row["message"])
-        if not tensors and not bytes:
+        if not tensors and not total_bytes:
             row.update({"gbps": None, "pct_of_limit": None})
     return rows
 

@@ -18,6 +18,7 @@ from gpubench._engine.abi import PACKAGE, Addresses, Callbacks, Status, call_eng
 from gpubench._engine.errors import JudgeLost, OpError, OpTooLarge, ProviderError, WrongResultError, require
 
 if TYPE_CHECKING:
+    from gpubench._engine.problem import Problem, Solution
     from gpubench._providers.isolation import Turns
     from gpubench._providers.prepared import Prepared
     from gpubench._run.engine_oracle import EngineOracle
@@ -258,18 +259,38 @@ class Interpreter:
     def row_axes(self, handle: int) -> dict[str, list[int | None]]:
         return self._oracle(handle).row_axes()
 
-    def prepare(self, handle: int, source: str, request: str) -> dict[str, Any]:
-        require("torch", "torch")
+    def _solved(self, source: str, request: dict[str, Any]) -> tuple[Solution, Problem]:
         from gpubench._problem_files.opening import open_provider
         from gpubench._providers.families import builtin_problem
+        from gpubench._providers.functions import find_function, solve_with
+
+        # A hard case is opened while its case is still open, so the last oracle is the one in use.
+        oracle = next(reversed(self._oracles.values()), None)
+        problem = oracle.problem.as_requested(request) if oracle else builtin_problem(request)
+        if request["keywords"]:
+            function = self._providers[source] if source in self._providers else find_function(source)
+            return solve_with(function, problem, request["keywords"]), problem
+        return open_provider(self._providers.get(source, source), problem), problem
+
+    def most_shares(self, source: str, request: str) -> int:
+        from gpubench._run.ahead import most_shares
+
+        self._turns.note_own_work()
+        return most_shares(source, json.loads(request))
+
+    def compile_ahead(self, source: str, request: str) -> bool:
+        from gpubench._run.ahead import compile_ahead
+
+        asked = json.loads(request)
+        return compile_ahead(source, asked, lambda: self._solved(source, asked))
+
+    def prepare(self, handle: int, source: str, request: str) -> dict[str, Any]:
+        require("torch", "torch")
         from gpubench._providers.prepared import Prepared
         from gpubench._providers.pytorch import compiling_every_shape
 
-        # A hard case is opened while its case is still open, so the last oracle is the one in use.
-        oracle, asked = next(reversed(self._oracles.values()), None), json.loads(request)
-        problem = oracle.problem.as_requested(asked) if oracle else builtin_problem(asked)
         with self._turns.of(source):
-            solution = open_provider(self._providers.get(source, source), problem)
+            solution, problem = self._solved(source, json.loads(request))
         # Importing the compiler takes seconds, so it is configured only once something has imported it.
         if "torch._dynamo" in sys.modules and not self._compiler_is_set:
             self._compiler_is_set = True

@@ -61,8 +61,11 @@ class Row(TypedDict):
     relative_error: float | None
     resolution: float | None
     conclusive: bool | None
+    doubt: str  # why it is not conclusive
     properties: dict[str, bool]
     kernels: list[str]
+    details: dict[str, str]
+    tuned: dict[str, Any] | None  # a winner's `settings` and `autotune`, as in the results' `tuned`
 
 
 def _context_name(settings: dict[str, Any]) -> str:
@@ -120,6 +123,9 @@ def flat_row(row: dict[str, Any], results: dict[str, Any]) -> Row:
         relative_error=float(accuracy["relative_error"]) if "relative_error" in accuracy else None,
         resolution=float(accuracy["resolution"]) if "resolution" in accuracy else None,
         conclusive=accuracy.get("conclusive"),
+        doubt=accuracy.get("doubt", ""),
         properties=row.get("properties", {}),
         kernels=row.get("kernels", []),
+        details=row.get("details", {}),
+        tuned=row.get("tuned"),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import json
 import os
 import re
@@ -115,10 +116,19 @@ def callable_source(index: int) -> str:
     return f"callable:{index}"
 
 
+def _signature_words(function: Any) -> str:
+    """The parameters' names in brackets, by which the engine knows what --tune can set."""
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    except ValueError:  # Many functions written in C have no signature.
+        return "()"
+    return f"({' '.join('**' if p.kind == p.VAR_KEYWORD else p.name for p in parameters)})"
+
+
 class Labels:
     """(label, provider) pairs as a spec has them. A label that --providers could not hold becomes a token."""
 
-    def __init__(self, labelled: Sequence[tuple[str, Any]]) -> None:
+    def __init__(self, labelled: Sequence[tuple[str, Any]], *, with_signatures: bool = False) -> None:
         self._labelled = labelled
         self.functions: dict[str, Any] = {}  # by their sources
         self._tokens: dict[str, str] = {}
@@ -128,6 +138,7 @@ class Labels:
                 os.fspath(provider) if isinstance(provider, str | os.PathLike) else callable_source(index)
             )
             if not isinstance(provider, str | os.PathLike):
+                source += _signature_words(provider) if with_signatures else ""
                 self.functions[source] = provider
             if label in self._tokens:
                 raise ValueError(f"two providers have the label '{label}'; give them labels in a mapping")
@@ -146,7 +157,10 @@ class Labels:
 
     def rows(self, results: dict[str, Any]) -> list[Row]:
         labels = {token: label for label, token in self._tokens.items()}
+        winners = {winner["id"]: winner for winner in results.get("tuned", ())}
         for row in results["results"]:
+            if winner := winners.get(row["id"]):
+                row["tuned"] = {key: winner[key] for key in ("settings", "autotune")}
             token, bracket, variant = row["provider"].partition("[")
             label = labels.get(token, token) + bracket + variant
             row["id"], row["provider"] = row["id"].removesuffix(row["provider"]) + label, label
@@ -158,8 +172,10 @@ def run_labelled(
     op: UserOp | None,
     options: dict[str, Any],
     turns: Turns | None = None,
+    *,
+    timed: bool = True,
 ) -> list[Row]:
-    labels = Labels(labelled)
+    labels = Labels(labelled, with_signatures=bool(options.get("tune")))
     spec = labels.spec(options | ({"op": op.definition.name} if op else {}))
     interpreter = Interpreter(labels.functions, {_OP_SOURCE: op} if op else {}, turns=turns)
-    return labels.rows(interpreter.call("run", json.dumps(spec), _OP_SOURCE if op else ""))
+    return labels.rows(interpreter.call("run", json.dumps(spec), _OP_SOURCE if op else "", timed))

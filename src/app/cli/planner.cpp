@@ -78,6 +78,7 @@ PlannedRun Planner::plan(const Invocation& invocation, bool timed) {
   run.inputs = input_files(request, plan.jobs);
   run.notices = plan.notices;
   run.sweep.header = results_header(plan, request.run, invocation.words);
+  pool.builds.add(plan.jobs);
   run.sweep.apart = runs_apart(plan);
   run.sweep.jobs = std::move(plan.jobs);
   run.sweep.devices = chosen;

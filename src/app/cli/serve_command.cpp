@@ -98,6 +98,7 @@ int answer(Served& served, Planner& planner) {
   const auto as_json = [](const auto& part) { return Json::verbatim(to_json_line(part)); };
   print(JsonObject{{"id", served.id},
                    {"results", json_of_each(results.rows, as_json)},
+                   {"tuned", tuned_json(results.rows)},
                    {"device", as_json(results.device)},
                    {"settings", as_json(results.settings)}}
             .line() +

@@ -61,10 +61,13 @@ JsonObject request_for(const Problem& problem, const Device& device) {
           {"stream", reinterpret_cast<std::uintptr_t>(device.stream())}};
 }
 
-Provider python_provider(const Callbacks& python, const std::string& source, bool compiles) {
-  return [&python, source, compiles](const Problem& problem, Device& device) -> Prepared {
+Provider python_provider(const Callbacks& python, const std::string& source, const Json& keywords,
+                         bool compiles) {
+  return [&python, source, keywords, compiles](const Problem& problem, Device& device) -> Prepared {
     const auto prepared = std::make_shared<PythonObject>(python);
-    const std::string request = request_for(problem, device).line();
+    JsonObject members = request_for(problem, device);
+    members.set("keywords", keywords);
+    const std::string request = members.line();
     const JsonDocument reply(prepared->ask(&Callbacks::prepare, source.c_str(), request.c_str()), source);
     const auto with_tensors = [&](auto callback) {
       return [prepared, callback](const Tensors& tensors, Stream) {

@@ -56,6 +56,10 @@ struct Callbacks {
   void (*resolution)(Handle, Reply*);
   void (*row_axes)(Handle, Reply*);
 
+  // As in run/workers/ahead.h.
+  void (*most_shares)(const char* source, const char* request, Reply*);
+  void (*compile_ahead)(const char* source, const char* request, Reply*);
+
   void (*prepare)(Handle, const char* source, const char* request, Reply*);
   void (*turn)(Handle, std::int64_t begins, Reply*);  // before and after each step of the provider
   void (*poison_free_memory)(Handle, Reply*);
@@ -113,6 +117,7 @@ class PythonObject {
 JsonObject request_for(const Problem& problem, const Device& device);
 
 // `python` must outlive it. With `compiles`, its first launch may take as long as preparing.
-Provider python_provider(const Callbacks& python, const std::string& source, bool compiles);
+Provider python_provider(const Callbacks& python, const std::string& source, const Json& keywords,
+                         bool compiles);
 
 }  // namespace gpubench

@@ -221,6 +221,7 @@ class Supervisor {
     }
     if (state.job) {
       const Job& job = run_.jobs[*state.job];
+      if (const auto builds = pool_.builds.take_before(job)) state.worker->send(protocol::kAhead, *builds);
       return state.worker->send(to_json_line(Job{job.op, job.point, state.running}));
     }
     for (const double end_ms = steady_now_ms() + linger_ms_.value_or(0);

@@ -73,6 +73,7 @@ struct WorkerPool {
   bool keeps_warm = false;  // Its workers outlive their runs.
   std::vector<std::unique_ptr<WorkerProcess>> idle;
   std::function<void(const std::string& path)> file_read;  // optional; see protocol::kFile
+  BuildQueue builds;                                       // of the runs that have been planned
 
   std::unique_ptr<WorkerProcess> take(DeviceId device, const WorkerEntry& entry);
 

@@ -47,7 +47,8 @@ class Worker {
       : socket_(descriptors.socket),
         activity_(protocol::map_activity(descriptors.activity)),
         parts_(parts),
-        providers_(parts.resolve_provider) {
+        providers_(parts.resolve_provider),
+        builds_(parts.ahead) {
     fcntl(socket_, F_SETFD, FD_CLOEXEC);  // a compiler that outlived us would keep it open
   }
 
@@ -71,7 +72,10 @@ class Worker {
     device_ = parts_.open_device(device_from_json(receive().value()).id);
     if (has_judge_) device_->share_with_judge();
     const auto posted = [this](const Activity& activity) { post(activity); };
-    const auto resolved = [this](const Problem& problem) { send(protocol::kProblem, to_json_line(problem)); };
+    const auto resolved = [this](const Problem& problem) {
+      send(protocol::kProblem, to_json_line(problem));
+      builds_.compile(problem, *device_, timeout_s_, [this] { post({}); });
+    };
     const auto assumed = [this](const Row& row) { send(protocol::kAssumed, to_json_line(row)); };
     std::optional<CaseRunner> runner;
     std::string settings_line;  // the runner's
@@ -81,10 +85,13 @@ class Worker {
         if (!refresh()) return send(protocol::kSpent, "");
       } else if (line->starts_with(protocol::kSettings)) {
         const Settings settings = settings_from_json(payload);
+        timeout_s_ = settings.timeout_s;
         if (std::exchange(settings_line, payload) != payload)
           runner.emplace(*device_, settings, CaseRunner::Listeners{posted, resolved, assumed, true});
         runner.value().forget_providers();
         send(protocol::kReady, to_json_line(device_->info()));
+      } else if (line->starts_with(protocol::kAhead)) {
+        builds_.receive(payload);
       } else if (line->starts_with(protocol::kDescribe)) {
         is_used_ = true;
         post({.step = Step::reference});
@@ -144,6 +151,7 @@ class Worker {
   bool refresh() {
     if (!is_used_) return true;
     providers_ = ProviderPool(parts_.resolve_provider);
+    builds_.forget();
     if (is_suspect_ || providers_run_ >= kMostProviders || !libraries_.are_current() ||
         (parts_.forget_providers && !parts_.forget_providers())) {
       return false;
@@ -166,6 +174,8 @@ class Worker {
   LineReader reader_;
   std::shared_ptr<Device> device_;
   ProviderPool providers_;
+  BuildPool builds_;
+  double timeout_s_ = 0;
   bool is_warm_ = false;
   bool has_judge_ = false;
   bool is_used_ = false;

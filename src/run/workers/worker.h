@@ -12,6 +12,7 @@
 
 #include "core/op.h"
 #include "run/pending_row.h"
+#include "run/workers/ahead.h"
 
 namespace gpubench {
 
@@ -50,6 +51,7 @@ struct WorkerParts {
   std::function<std::shared_ptr<Device>(DeviceId)> open_device;  // throws MachineError, which ends the run
   std::shared_ptr<Catalogue> catalogue;
   ResolveProvider resolve_provider;
+  AheadCompiler ahead;  // optional
 
   // An interpreter's share of staying warm. The first runs before any worker is forked, and says whether
   // there is a judge. The second drops the providers' code, and gives false if only a new worker can do that.
@@ -82,6 +84,7 @@ namespace protocol {
 // To the process: the name of a Lifetime, which starts a worker. To that: the device, then jobs and these.
 constexpr std::string_view kSettings = "settings ";  // of the jobs that follow
 constexpr std::string_view kRefresh = "refresh ";    // Forget the providers so far.
+constexpr std::string_view kAhead = "ahead ";        // what to compile once the next job's problem is known
 constexpr std::string_view kDescribe = "describe ";  // an op's source, and in the reply its description
 
 // From the worker, a word and its payload:

@@ -33,19 +33,57 @@ std::shared_ptr<Device> borrow_device(DeviceId id) {
   return {selection, device};
 }
 
+// How Python names the provider. Nothing if it is a native one.
+std::optional<std::string> python_source(const ProviderSpec& spec) {
+  if (const std::optional<std::string> extension = describe_extension(spec)) return "extension " + *extension;
+  return kind_of_source(spec.source).load == nullptr ? std::optional(spec.source) : std::nullopt;
+}
+
+Json keywords_of(const ProviderSpec& spec) {
+  const bool is_compiled = kind_of_source(spec.source).id == SourceKind::compiled;
+  return settings_json(is_compiled ? "" : join(spec.compiler_flags, " "));
+}
+
+// Python compiles its own providers, and the rest are compiled as in a native worker.
+AheadCompiler ahead_compiler_in(const Callbacks& python) {
+  const auto request = [](const AheadBuild& build, const Device& device) {
+    JsonObject json = request_for(build.problem != nullptr ? *build.problem : Problem{}, device);
+    if (build.problem == nullptr) json.set("problem", {});
+    json.set("keywords", keywords_of(build.provider));
+    json.set("op_source", build.op_source);
+    json.set("share", build.share);
+    json.set("shares", build.shares);
+    json.set("timeout_s", exact_number(build.timeout_s));
+    return json.line();
+  };
+  const AheadCompiler native = native_worker_parts().ahead;
+  return {[&python, request, native](const AheadBuild& build, Device& device) {
+            if (kind_of_source(build.provider.source).id == SourceKind::built_in) return 0;
+            const std::optional<std::string> source = python_source(build.provider);
+            if (!source) return native.most_shares(build, device);
+            return std::stoi(ask(python.most_shares, source->c_str(), request(build, device).c_str()));
+          },
+          [&python, request, native](const AheadBuild& build, Device& device) {
+            const std::optional<std::string> source = python_source(build.provider);
+            if (!source) return native.compile(build, device);
+            return ask(python.compile_ahead, source->c_str(), request(build, device).c_str()) == "true";
+          }};
+}
+
 WorkerParts parts_in(const Callbacks& python) {
   const std::shared_ptr<Catalogue> catalogue = make_catalogue([&python](const std::string& source) {
     return user::make_op(source, ask(python.describe_op, source.c_str()), &python);
   });
   const auto resolve = [&python, catalogue](const ProviderSpec& spec) {
-    if (const std::optional<std::string> extension = describe_extension(spec))
-      return python_provider(python, "extension " + *extension, false);
-    if (!needs_python(spec)) return native_provider(spec, *catalogue);
-    return python_provider(python, spec.source, kind_of_source(spec.source).compiles_at_first_launch);
+    const std::optional<std::string> source = python_source(spec);
+    if (!source) return native_provider(spec, *catalogue);
+    return python_provider(python, *source, keywords_of(spec),
+                           kind_of_source(spec.source).compiles_at_first_launch);
   };
   return {borrow_device,
           catalogue,
           resolve,
+          ahead_compiler_in(python),
           [&python] { return ask(python.warm_up) == "true"; },
           [&python] { return ask(python.forget_providers) == "true"; },
           [&python](const std::string& source) { return ask(python.describe_op, source.c_str()); }};
@@ -53,7 +91,7 @@ WorkerParts parts_in(const Callbacks& python) {
 
 // Runs a spec in this process, and returns its results as JSON. If `op_source` is not empty, Python holds an
 // op there, which the spec may name. Throws UsageError, or Interrupted if Python raises.
-std::string run_in_interpreter(const std::string& spec, const std::string& op_source,
+std::string run_in_interpreter(const std::string& spec, const std::string& op_source, bool timed,
                                const Callbacks& python) {
   const Options options = parse_spec(spec, "gpubench.run").shared;
   for (const char* name :
@@ -64,7 +102,8 @@ std::string run_in_interpreter(const std::string& spec, const std::string& op_so
   if (!op_source.empty()) parts.catalogue->add(op_source);
   const Request request = read_request(options, *parts.catalogue);
   const DeviceId id = choose_devices(request.run).front();
-  const Plan plan = plan_run(request, *parts.catalogue, id.kind, true, find_provider);
+  Plan plan = plan_run(request, *parts.catalogue, id.kind, true, find_provider);
+  plan.settings.timed = timed;  // The checks stay those of a timed run.
   for (const std::string& text : plan.notices) notice(text);
   Results results = results_header(plan, request.run, {"gpubench.run", spec});
   const std::shared_ptr<Device> device = parts.open_device(id);
@@ -107,8 +146,8 @@ Reply gpubench_serve(int socket, int activity, const Callbacks* python) {
   return reply_to([&] { return std::to_string(run_worker({socket, activity}, parts_in(*python))); });
 }
 
-Reply gpubench_run(const char* spec, const char* op_source, const Callbacks* python) {
-  return reply_to([&] { return run_in_interpreter(spec, op_source, *python); });
+Reply gpubench_run(const char* spec, const char* op_source, int timed, const Callbacks* python) {
+  return reply_to([&] { return run_in_interpreter(spec, op_source, timed != 0, *python); });
 }
 
 // PyTorch's name for each dtype, the quantised formats, and the names that bind a provider's arguments.
