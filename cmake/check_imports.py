@@ -17,7 +17,7 @@ LAYERS = {
     "_torch_ops": ["_engine", "_formulas"],
     "_user_op": ["_engine"],
     "_providers": ["_engine", "_formulas", "_user_op"],
-    "_problem_files": ["_engine", "_user_op", "_providers"],
+    "_problem_files": ["_engine", "_formulas", "_user_op", "_providers"],
     "_run": ["_engine", "_formulas", "_user_op", "_providers", "_problem_files"],
 }
 

@@ -4,9 +4,24 @@
 `gpubench.attention` wrap those in functions. Nothing here imports torch until it is needed.
 """
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 from gpubench._run.callables import assert_right, compare, do_bench
 from gpubench._run.rows import Row
 from gpubench._run.served import Judge
 from gpubench._run.sweep import run
 
-__all__ = ["Judge", "Row", "assert_right", "compare", "do_bench", "run"]
+__all__ = ["Judge", "Row", "assert_right", "compare", "do_bench", "fuse", "run"]
+
+
+def fuse(function: Callable[..., Any] | None = None, *, format: str = "none") -> Callable[..., Any]:
+    """Gives a function that is called as `function` is, and runs as one generated kernel.
+
+    With a `format` such as "fp8", it takes and gives what torch.ops.gpubench.silu_and_mul_fp8 does, and
+    the function's scalars by keyword. A call raises NotImplementedError if the function cannot be traced.
+    """
+    from gpubench._torch_ops import fusing
+
+    return functools.partial(fuse, format=format) if function is None else fusing.fuse(function, format)

@@ -64,7 +64,7 @@ std::vector<std::size_t> inputs_to_restride(const Op& op, const Problem& problem
   std::vector<std::size_t> chosen;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec& input = inputs[i];
-    if (op.info().built_in() && input.strides == padded[i].strides) continue;
+    if (!op.info().makes_own_inputs() && input.strides == padded[i].strides) continue;
     if (info_of(input.dtype).exponent_bits > 0 && input.elements() > input.columns() &&
         std::ranges::count(input.strides, 0) == 0)
       chosen.push_back(i);

@@ -39,6 +39,20 @@ Problem Op::resolve(const Case& point) const {
   return problem;
 }
 
+std::string Op::fused_source(const Case& /*point*/, Catalogue& /*catalogue*/) const {
+  throw UsageError(fmt::format("--fused needs a file that defines `activation`, and {} is none", info_.name));
+}
+
+const Op& Catalogue::op_of(const Problem& problem) const {
+  const auto resolves_it = [&](const std::shared_ptr<const Op>& op) {
+    return op->info().name == problem.op && op->info().digest == problem.op_digest;
+  };
+  for (const Ops* ops : {&named_, &loaded_}) {
+    if (const auto found = std::ranges::find_if(*ops, resolves_it); found != ops->end()) return **found;
+  }
+  throw Declined("it has only the built-in ops");
+}
+
 const Op* Catalogue::find(std::string_view name) const {
   const std::string wanted = canonical_name(name);
   for (const auto& op : named_) {

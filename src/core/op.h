@@ -31,6 +31,7 @@ struct ParamInfo {
   std::string if_absent;  // says what the op does without a value; a case then need not have one
 };
 
+class Catalogue;
 class Op;
 using Ops = std::vector<std::shared_ptr<const Op>>;
 
@@ -59,6 +60,7 @@ struct OpInfo {
   std::vector<std::string> notices;  // what was left out of its folder or its workload
 
   bool built_in() const { return source.empty(); }
+  bool makes_own_inputs() const { return family == "python"; }  // with a user's code
   // In a source, a tab and a workload's path may follow the file's.
   std::string file() const { return source.substr(0, source.find('\t')); }
 };
@@ -102,6 +104,9 @@ class Op {
   // The source of a plug-in for its forward pass: a .cu file, or a .cpp file for the host.
   virtual std::string starter(DeviceKind device) const = 0;
 
+  // The kernel of `fused` for this case, as a CUDA file that stands alone. Throws UsageError if it has none.
+  virtual std::string fused_source(const Case& point, Catalogue& catalogue) const;
+
  private:
   virtual void add_tensors(Problem& problem) const = 0;
   virtual Traffic traffic_of(const Problem& problem) const { return traffic_of_tensors(problem); }
@@ -123,6 +128,9 @@ class Catalogue {
 
   // Finds an op by any of its names, in any spelling. Returns null if there is none.
   const Op* find(std::string_view name) const;
+
+  // The op that resolved the problem, built in or a user's.
+  const Op& op_of(const Problem& problem) const;
 
   // Each source is read once. Throws UsageError.
   const Op& load(const std::string& source);

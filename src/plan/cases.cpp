@@ -51,7 +51,7 @@ class OpCases {
       : sweep_(sweep), op_(op), info_(op.info()), rules_(rules), into_(into), cases_{op.default_case()} {}
 
   void expand() {
-    if (!info_.built_in()) refuse_options_of_built_in_ops();
+    if (info_.makes_own_inputs()) refuse_options_of_built_in_ops();
     cross_enum("mode", &Case::mode, info_.modes, parse_mode);
     cross_enum("dtype", &Case::dtype, info_.dtypes, parse_dtype);
     cross_enum("layout", &Case::layout, info_.layouts, [](const Given& given, const std::string& text) {
@@ -156,7 +156,7 @@ class OpCases {
     ParamValue& value = other.params.at(param.name);
     if (param.choices.size() > 1) {
       value = param.choices[value == ParamValue(param.choices[0]) ? 1 : 0];
-    } else if (param.kind == ParamKind::whole && info_.built_in()) {
+    } else if (param.kind == ParamKind::whole && !info_.makes_own_inputs()) {
       ++std::get<std::int64_t>(value);
     } else {
       return true;

@@ -72,10 +72,11 @@ SourceParts files_and_function(const std::string& source) {
 Provider load_built_in(const ProviderSpec& spec, const Catalogue& catalogue) {
   return [&provider = *find_builtin_provider(spec.source), &catalogue](const Problem& problem,
                                                                        Device& device) -> Prepared {
-    if (!problem.op_digest.empty()) return Unsupported{"it has only the built-in ops"};
+    if (!problem.op_digest.empty() && !provider.name.starts_with("fused"))
+      return Unsupported{"it has only the built-in ops"};
     if (!provider.on_host && device.info().id.kind == DeviceKind::host)
       return Unsupported{"it needs a CUDA device"};
-    return catalogue.find(problem.op)->prepare(provider.name, problem, device);
+    return catalogue.op_of(problem).prepare(provider.name, problem, device);
   };
 }
 

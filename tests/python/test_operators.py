@@ -32,7 +32,7 @@ silu = torch.nn.functional.silu
 
 def test_every_built_in_op_is_an_operator_with_an_out_variant(cli):
     names = set(re.findall(r"^(\w+) .* fwd ", cli.run("list", "ops"), re.M))
-    assert names == {name for name in OPS if not name.endswith("_backward")}
+    assert names == {name for name in OPS if not name.endswith("_backward") and "_formula" not in name}
     assert all("out" in getattr(OPS, name).overloads() for name in names)
 
 

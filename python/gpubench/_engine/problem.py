@@ -23,6 +23,8 @@ class Problem:
     routed = False  # It has experts or routing weights.
     named_inputs: tuple[str, ...] = ()  # inputs that only some cases have, which are passed by name
     users_classes: tuple[type, ...] = ()  # those of the op's file, which no provider may patch
+    is_judged = True  # It has a reference.
+    formula: Function | None = None  # a user's `activation`, with its parameters bound
     poisons_results = True  # What a function returns is its own, and may be overwritten once it is read.
 
     def __init__(self, request: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from dataclasses import replace
@@ -14,6 +15,7 @@ from gpubench._problem_files import kernelbench
 from gpubench._problem_files.definitions import DefinitionProblem
 from gpubench._problem_files.documents import read_bytes
 from gpubench._problem_files.folders import members_of, solution_in
+from gpubench._problem_files.formula import FormulaOp
 from gpubench._problem_files.problem import Case, ProblemFile, ProblemOfFile
 from gpubench._user_op.definition import Definition
 from gpubench._user_op.errors import Location
@@ -76,7 +78,7 @@ def _open_file(path: str, workload: str, name: str) -> UserOp:
         has_only_a_model = "Model" in names and not names & {"inputs", "reference"}
         if has_only_a_model or names.intersection(kernelbench.NAMES[1:]):
             return kernelbench.KernelBenchProblem(path, tree, name)
-    return UserOp(Definition.load(path, name))
+    return FormulaOp.load(path, name) or UserOp(Definition.load(path, name))
 
 
 def open_op(source: str) -> UserOp:
@@ -93,11 +95,17 @@ def open_op(source: str) -> UserOp:
 
 
 def load_and_describe(source: str, ops: dict[str, UserOp], example: bool = False) -> dict[str, Any]:
-    """Adds the op at `source` to `ops` unless it is there. A broken op is described by its error."""
+    """Adds the op at `source` to `ops` unless it is there. A broken op is described by its error.
+
+    After three tabs, the source of an `activation` may have the case, in JSON, whose functor is wanted.
+    """
+    source, _, case = source.partition("\t\t\t")
     try:
         if source not in ops:
             ops[source] = open_op(source)
-        return ops[source].describe() | ({"example": ops[source].example()} if example else {})
+        if isinstance(op := ops[source], FormulaOp):
+            return op.describe() | ({"functor": op.functor(**json.loads(case))} if case else {})
+        return op.describe() | ({"example": op.example()} if example else {})
     except OpError as error:
         return {"error": str(error)}
 

@@ -82,6 +82,8 @@ class ActivationProblem(Problem):
 
     def function(self) -> Function:
         """The activation of the gate and `up`, or of x. One that PyTorch has no operator for runs in fp32."""
+        if self.formula:
+            return self.formula
         if self.activation not in _FUNCTIONS:
             raise NotImplementedError(f"it has no {self.op}")
         function = _FUNCTIONS[self.activation]

@@ -29,7 +29,7 @@ def solve_eager(
 def solve_compiled(problem: Problem) -> Solution:
     options: dict[str, Any] = {"max_autotune_pointwise": problem.on_gpu}
     # Our own functions must compile whole. A user's reference may have breaks, as it would in a model.
-    whole = problem.family != "python"
+    whole = problem.family != "python" and problem.formula is None
     return solve_eager(
         problem, functools.partial(torch.compile, fullgraph=whole, dynamic=False, options=options)
     )

@@ -31,7 +31,7 @@ def run(
     A provider is a callable, or anything that `--providers` takes; a mapping gives them labels. The options
     are the command's flags: `run(["fused", mine], op="silu_and_mul", sizes=[4096], row_pad=3)`.
     `op` may also be your own: the path of its file, the pair `(inputs, reference)`, or a mapping or module
-    that has those two and any of the optional functions.
+    that has those two and any of the optional functions. A function alone is an `activation`.
     It runs in this process, so a provider that crashes takes the process with it.
     """
     return run_labelled(with_labels(providers), _op_in(options), options)
@@ -62,9 +62,12 @@ def _op_in(options: dict[str, Any]) -> UserOp | None:
         functions = {name: getattr(op, name, None) for name in _OP_FUNCTIONS}
     elif callable(options.get("inputs")):
         functions = {"reference": op} | {name: options.pop(name) for name in _OP_FUNCTIONS if name in options}
+    elif callable(op):
+        functions = {}
     else:
         return None
     from gpubench._engine.errors import OpError
+    from gpubench._problem_files.formula import FormulaOp
     from gpubench._user_op.definition import Definition
     from gpubench._user_op.op import UserOp
 
@@ -73,6 +76,8 @@ def _op_in(options: dict[str, Any]) -> UserOp | None:
     name = next((name for name in names if name.isidentifier() and name != "reference"), "custom")
     missing: Any = None
     try:
+        if callable(op) and not functions:
+            return FormulaOp.of(op)
         return UserOp(Definition.of(name.lower(), **dict.fromkeys(_OP_FUNCTIONS, missing) | functions))
     except OpError as error:
         raise ValueError(str(error)) from error

@@ -72,11 +72,18 @@ def _overload(name: str) -> Any:
     return getattr(getattr(torch.ops.gpubench, packet), overload or "default")
 
 
+@functools.cache
+def _schemas() -> dict[str, list[str]]:
+    return dict(call_engine("register_torch_kernels"))
+
+
 # The cache also keeps the library alive, which would take its operators with it.
 @functools.cache
-def register_operators() -> torch.library.Library:
-    library = torch.library.Library("gpubench", "DEF")
-    for family, schemas in call_engine("register_torch_kernels").items():
+def register_operators(*, of_formulas: bool = False) -> torch.library.Library:
+    """Registers the built-in ops' operators, or else the few that take a user's functor."""
+    library = torch.library.Library("gpubench", "FRAGMENT")
+    for family, all_schemas in _schemas().items():
+        schemas = [schema for schema in all_schemas if ("str functor" in schema) == of_formulas]
         for schema in schemas:
             library.define(schema, tags=_TAGS)
         names = dict.fromkeys(schema.partition("(")[0] for schema in schemas)

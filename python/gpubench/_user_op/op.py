@@ -17,8 +17,6 @@ from gpubench._user_op.signature import returned_tensors
 
 
 class UserProblem(Problem):
-    is_judged = True
-
     def __init__(self, request: dict[str, Any], binding: Binding) -> None:
         super().__init__(request)
         self._binding, outline = binding, binding.outline
@@ -98,7 +96,7 @@ class UserOp:
     def binding(self, point: Point) -> Binding:
         return Binding(self.definition_at(point), point)
 
-    def problem(self, request: dict[str, Any], binding: Binding) -> UserProblem:
+    def problem(self, request: dict[str, Any], binding: Binding) -> Problem:
         return UserProblem(request, binding)
 
     def example(self) -> dict[str, Any]:

@@ -140,7 +140,17 @@ int new_command(const Invocation& invocation) {
   const auto catalogue = make_catalogue(describing_loader(python_program(invocation.options), true));
   const std::vector<const Op*> ops = parse_ops(name, *catalogue);
   if (ops.size() != 1 || !ops[0]->info().members.empty()) name.fail("it takes one op");
-  print(ops[0]->starter(device));
+  if (!invocation.options.is_true("fused")) {
+    if (const Given* params = invocation.options.find("param")) params->fail("it needs --fused");
+    print(ops[0]->starter(device));
+    return kDone;
+  }
+  if (device == DeviceKind::host) given->fail("--fused prints only CUDA");
+  const std::vector<Case> cases = expand_cases(invocation.options, *ops[0], {}).cases;
+  if (std::ranges::any_of(cases, [&](const Case& point) { return point.params != cases[0].params; }))
+    invocation.options.find_or_empty("param").fail(
+        "--fused prints one kernel, so each parameter takes one value");
+  print(ops[0]->fused_source(cases.at(0), *catalogue));
   return kDone;
 }
 

@@ -104,6 +104,12 @@ std::vector<kernels::Activation> gated_activations();
 kernels::Activation activation_of(const Case& point);
 kernels::Form form_of(const Case& point);
 
+// A case with this parameter has the tensors of its op, and that value of Activation in place of its formula.
+constexpr const char* kAddedFormula = "(formula)";
+
+// What `fused` computes: a user's formula, or else activation_of().
+kernels::Activation fused_activation(const Case& point);
+
 // A case's parameters as its kernels take them. The reference uses these rounded values too.
 kernels::Parameters parameters_of(const Case& point);
 
@@ -125,6 +131,24 @@ class RoutedOp : public BuiltinOp {
  private:
   Traffic traffic_of(const Problem& problem) const override;
 };
+
+// What a user's function gives in fp64 for one element, and how far off an honest result may be. An infinite
+// error allows any result.
+struct Truth {
+  double value;
+  float error;          // in fp32; only for a result that is quantised
+  float rounded_error;  // if any of its steps round to the input's dtype
+};
+
+// It takes {gate, up, dy} for each element, and gives a Truth for out and, unless the mode is fwd, for dgate
+// and dup. Both lie in device memory, with room for `piece` elements.
+struct TruthSource {
+  std::int64_t piece = 0;
+  std::function<void(float* operands, Truth* truths, std::int64_t count)> compute;
+};
+
+// Makes the oracle of an activation, or of its quantised form, grade by a user's function.
+void grade_by(Oracle& oracle, TruthSource source);
 
 std::unique_ptr<Oracle> make_oracle(Problem problem, Device& device, const Settings& settings);
 Prepared prepare_naive(const Problem& problem, Device& device);

@@ -19,7 +19,7 @@ double as_written(float value) { return std::strtod(fmt::format("{}", value).c_s
 
 Launcher fused_with(const Problem& problem, const Device& device, kernels::Launch options) {
   const auto launch = [point = Case(problem), library = kernel_library(device.info().id.kind),
-                       op = activation_of(problem), p = parameters_of(problem), rows = RoutedRows(problem),
+                       op = fused_activation(problem), p = parameters_of(problem), rows = RoutedRows(problem),
                        options](const Tensors& tensors, Stream stream) {
     const kernels::Extent extent{point.dtype, rows.stored, point.shape[1]};
     kernels::Launch on = options;
@@ -169,6 +169,11 @@ kernels::Activation activation_of(const Case& point) {
   if (found == names.end())
     found = std::ranges::find(names, std::string_view(point.op).substr(0, point.op.rfind('_')));
   return static_cast<kernels::Activation>(found - names.begin());
+}
+
+kernels::Activation fused_activation(const Case& point) {
+  if (!point.params.contains(kAddedFormula)) return activation_of(point);
+  return static_cast<kernels::Activation>(point.param<std::int64_t>(kAddedFormula));
 }
 
 Form form_of(const Case& point) { return traits_of(activation_of(point)).form; }

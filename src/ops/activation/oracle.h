@@ -6,6 +6,7 @@
 
 #include "kernels/op_list.h"
 #include "ops/activation/family.h"
+#include "ops/activation/truth_table.h"
 #include "ops/common/scan_oracle.h"
 
 namespace gpubench::activation {
@@ -27,20 +28,23 @@ struct Product {
   double cancellation;  // the factor's error when it is computed in fp32 by a formula that cancels
   double roughness;     // and when its sigmoid or tanh is approximated, or rounded to the dtype
   double underflow;     // the multiplier's error, if it is itself a product in fp32
+  double rounding = 0;  // the factor's error when the steps of a user's function round to the dtype
+  double scale = 1;     // the size of what such a function multiplies its activation by
 };
 
 GPUBENCH_INLINE Judgement grade_product(const NumberFormat& format, const Product& product, double got) {
   const double expected = product.factor * product.multiplier;
   const bool finite_multiplier = std::isfinite(product.multiplier);
   const double size = finite_multiplier ? fabs(product.multiplier) : 0;
-  const double negligible = kNegligible * fmax(size, 1.0);
+  const double negligible = kNegligible * fmax(fmax(size, product.scale), 1.0);
   Judgement judgement = measure_error(format, expected, got, negligible);
   if (judgement.ulp <= 1) return judgement;
 
+  if (std::isinf(product.rounding)) return {.grade = Grade::standard, .expected = expected, .got = got};
   const Judgement exact{.expected = expected, .got = got};
   if (distance(format, product.ieee_factor * product.multiplier, got) == 0) return exact;
   // A vanishing factor may have been rounded to 0, or past it, before it met an infinity.
-  const double factor_error = product.cancellation + format.half_subnormal() + kNegligible;
+  const double factor_error = product.cancellation + product.rounding + format.half_subnormal() + kNegligible;
   const bool any_non_finite = !finite_multiplier && !std::isfinite(got);
   if (any_non_finite && fabs(product.factor) <= kNegligible) return exact;
   // So may a huge one have overflowed before a small multiplier brought it back.
@@ -89,6 +93,7 @@ struct Reference {
   const std::uint8_t* is_live;  // of each row; null if all are
   bool compares;
   kernels::Conditioning conditioning;
+  TruthTable::View truths;  // of a user's function, which then stands in for `op`
 
   GPUBENCH_INLINE double gate(Place at) const {
     return operands.gate.value(at.row, at.column, at.input_slot);
@@ -109,12 +114,31 @@ struct Reference {
 
   // C's comparisons, fminf and fmaxf all drop a NaN, each in its own direction.
   GPUBENCH_INLINE bool may_drop_nan(double gate, double up, const Product& product) const {
+    if (truths.data != nullptr) return std::isinf(product.cancellation);
     return compares &&
            (std::isnan(gate) || std::isnan(up) || std::isnan(product.factor * product.multiplier) ||
             (conditioning.clamps_result && std::isnan(product.ieee_factor)));
   }
 
-  GPUBENCH_INLINE Product product_of(Part part, double gate, double up, double dy) const {
+  // A gradient's truth has its dy in it.
+  GPUBENCH_INLINE Product looked_up(Part part, Place at, double dy) const {
+    const Truth& truth = truths.at(at, part);
+    const double bend = fabs(gate(at)) < kSaturatedGate ? fabs(gate(at)) : 0;
+    const double size = (part == Part::dup ? 1 : fabs(up(at))) * (part == Part::out ? 1 : fabs(dy));
+    const double rough = format.rough_sigmoid() * (part == Part::dgate ? 1 + 4 * bend : bend) * size;
+    return {.factor = truth.value,
+            .ieee_factor = truth.value,
+            .multiplier = part == Part::out ? dy : 1,
+            .cancellation = truth.error,
+            .roughness = 3.0 * truth.rounded_error + (std::isfinite(rough) ? rough : 0),
+            .rounding = truth.rounded_error,
+            .scale = std::isfinite(size) ? size : 1};
+  }
+
+  GPUBENCH_INLINE Product product_of(Part part, Place at, double dy) const {
+    if (truths.data != nullptr) return looked_up(part, at, dy);
+    const double gate = Reference::gate(at);
+    const double up = Reference::up(at);
     const Function of_gate = part == Part::dgate ? Function::activation_slope : Function::activation;
     Product product{.factor = evaluate(op, of_gate, finite_gate(gate), p)};
     product.ieee_factor = std::isinf(gate) ? evaluate(op, of_gate, gate, p) : product.factor;
@@ -180,11 +204,11 @@ struct ActivationGrader : Reference {
     const double up = Reference::up(at);
     const double dy =
         weight(at) * (part == Part::out ? 1 : operands.dy.value(at.row, at.column, at.input_slot));
-    const Product product = product_of(part, gate, up, dy);
+    const Product product = product_of(part, at, dy);
     const double got = output.value(at.row, at.column, at.output_slot);
     Judgement judgement = grade_product(format, product, got);
     if (judgement.grade != Grade::strict && operands.weight.data != nullptr)
-      judgement = grade_weighted(product, product_of(part, gate, up, 1), weight(at), got);
+      judgement = grade_weighted(product, product_of(part, at, 1), weight(at), got);
     // A slope's polynomial overflows there, and meets a factor that has vanished, as in PyTorch's tanh GELU.
     // And the slope's terms differ in sign, so an infinity that multiplies each of them cancels.
     const bool may_make_nan = part == Part::dgate && std::isnan(judgement.got) &&
@@ -241,6 +265,8 @@ class OperandsOracle : public ScanOracle {
     return true;
   }
 
+  void grade_by(TruthSource source) { truths_.emplace(device(), problem().mode, std::move(source)); }
+
   // With experts, the counts say which rows there are.
   std::optional<RowAxes> row_axes() override {
     return rows_.experts == 0 ? std::optional(first_axes()) : std::nullopt;
@@ -257,10 +283,10 @@ class OperandsOracle : public ScanOracle {
     return scan_values(pass, LiveValues{{problem().dtype, values(), operand}, is_live()});
   }
 
-  // For the tensors of the first slot.
-  Reference reference(const Tensors& tensors) const {
+  // For the tensors of the first slot. It tells `grading` how to load a user's truths.
+  Reference reference(Grading& grading) {
     Reference formula{.op = activation_of(problem()),
-                      .operands = operands_of(problem(), form_of(problem()), tensors),
+                      .operands = operands_of(problem(), form_of(problem()), grading.slots.first),
                       .p = parameters_of(problem()),
                       .format = format_of(problem().dtype),
                       .is_live = is_live()};
@@ -268,6 +294,9 @@ class OperandsOracle : public ScanOracle {
       formula.compares = Kernel::kCompares;
       formula.conditioning = Kernel::conditioning(formula.p);
     });
+    if (!truths_) return formula;
+    formula.conditioning.cancels = true;
+    formula.truths = truths_->serve(grading, formula.operands);
     return formula;
   }
 
@@ -286,6 +315,7 @@ class OperandsOracle : public ScanOracle {
   RoutedRows rows_;
   Buffer counts_;
   Buffer is_live_;
+  std::optional<TruthTable> truths_;
 };
 
 }  // namespace gpubench::activation

@@ -155,6 +155,7 @@ struct Place {
   std::int64_t column;
   std::int64_t input_slot;
   std::int64_t output_slot;
+  std::int64_t slot = 0;
 };
 
 // The elements of one output, counted through all slots.
@@ -167,8 +168,8 @@ struct OutputIndex {
   GPUBENCH_INLINE Place place(std::int64_t index) const {
     const std::int64_t line = index / columns;
     const std::int64_t slot = line / rows;
-    return {line - slot * rows, index - line * columns, slot * input_stride_bytes,
-            slot * output_stride_bytes};
+    return {line - slot * rows, index - line * columns, slot * input_stride_bytes, slot * output_stride_bytes,
+            slot};
   }
 };
 
@@ -234,13 +235,21 @@ struct GradeScan {
   Judgement* inspected = nullptr;  // if set, it receives the whole judgement of the one element scanned
 
   GPUBENCH_INLINE void operator()(std::int64_t index, Tally& tally) const {
-    const Place place = output.place(first + index);
+    index += first;
+    const Place place = output.place(index);
     const Judgement j = grader(place);
     if (inspected != nullptr) *inspected = j;
     const Grade grade = requirement.grade_of(j);
     tally.Errors::merge({j.ulp, j.abs, j.rel, index, grade, j.got != 0});
     if (grade > requirement.needed) tally.failures.add(index, place.row, place.column, j);
   }
+};
+
+// For a reference that is held for only some rows at a time. The rows are counted through all slots.
+struct Windows {
+  std::int64_t slot_rows = 1;
+  std::int64_t window_rows = 0;
+  std::function<void(std::int64_t window)> load;  // empty if the graders need none
 };
 
 // Adds up the accuracy of a problem's outputs.
@@ -252,6 +261,7 @@ struct Grading {
   Slots slots;
   Requirement requirement;
   Accuracy accuracy;
+  Windows windows;
 
   template <class Grader>
   void add(const Grader& grader, const std::string& tensor, const Shape& shape, const InputNames& inputs) {
@@ -259,8 +269,16 @@ struct Grading {
     const OutputIndex output{elements / shape.back(), shape.back(), slots.input_stride_bytes,
                              slots.output_stride_bytes};
     const auto scan = [&](std::int64_t first, std::int64_t count, Judgement* inspected) {
-      return run_scan(device, count, GradeScan<Grader>{grader, output, requirement, first, inspected},
-                      inspected == nullptr);
+      const std::int64_t window =
+          windows.load ? elements / windows.slot_rows * windows.window_rows : kNoIndex;
+      Tally tally;
+      for (std::int64_t part = 0; count > 0; first += part, count -= part) {
+        if (windows.load) windows.load(first / window);
+        part = std::min(count, window - first % window);
+        tally.merge(run_scan(device, part, GradeScan<Grader>{grader, output, requirement, first, inspected},
+                             inspected == nullptr));
+      }
+      return tally;
     };
     add_output(scan, output, slots.count * elements, tensor, shape, inputs);
   }

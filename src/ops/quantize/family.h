@@ -10,9 +10,6 @@ namespace gpubench::quantize {
 
 Ops ops();
 
-// "silu_and_mul_fp8"
-std::string op_name(kernels::Activation activation, kernels::Format format);
-
 constexpr auto kRoundingNames = name_list("none", "ceil", "floor", "even");
 constexpr auto kLayoutNames = name_list("rows", "columns", "packed", "swizzled");
 

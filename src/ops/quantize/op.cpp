@@ -40,7 +40,7 @@ kernels::Extent extent_of(const Case& point) {
 
 Launcher fused(const Problem& problem, const Device& device, bool dependent) {
   const auto launch = [point = Case(problem), library = kernel_library(device.info().id.kind),
-                       op = activation::activation_of(problem), p = activation::parameters_of(problem),
+                       op = activation::fused_activation(problem), p = activation::parameters_of(problem),
                        extent = extent_of(problem), rows = RoutedRows(problem), storage = Storage(problem),
                        dependent](const Tensors& tensors, Stream stream) {
     require(library.quantized_forward(op, p, extent,
@@ -57,7 +57,7 @@ Prepared prepare_fused_then_quantize(const Problem& problem, Device& device) {
   if (!RoutedRows(problem).is_plain()) return Unsupported{activation::kNoRouting};
   const Buffer temporary = device.allocate(problem.shape[0] * problem.shape[1] * size_of(problem.dtype));
   return Launcher{[point = Case(problem), library = kernel_library(device.info().id.kind),
-                   op = activation::activation_of(problem), p = activation::parameters_of(problem),
+                   op = activation::fused_activation(problem), p = activation::parameters_of(problem),
                    extent = extent_of(problem), storage, temporary](const Tensors& tensors, Stream stream) {
     const kernels::Launch on = launch_on(stream, false);
     const kernels::Quantization how = storage.for_library(tensors);
@@ -164,7 +164,7 @@ std::vector<ParamInfo> params_of(Format format) {
 OpInfo describe(kernels::Activation activation, Format format) {
   OpInfo info = activation::describe(activation);
   info.summary = fmt::format("{} stored as {}, with its scales", info.name, info_of(format).name);
-  info.name = op_name(activation, format);
+  info.name += fmt::format("_{}", info_of(format).name);
   for (std::string& alias : info.aliases) alias += fmt::format("_{}", info_of(format).name);
   info.family = "quantize";
   info.dtypes = {DType::bf16, DType::fp16};
@@ -187,11 +187,6 @@ Ops ops() {
                                                  make_oracle, fused, providers));
   }
   return all;
-}
-
-std::string op_name(kernels::Activation activation, Format format) {
-  return fmt::format("{}_{}", kernels::kActivationNames.at(static_cast<std::size_t>(activation)),
-                     info_of(format).name);
 }
 
 Storage::Storage(const Case& point)

@@ -24,7 +24,7 @@ struct Unquantised {
   GPUBENCH_INLINE Unquantised(const activation::Reference& formula, Place at)
       : gate(formula.gate(at)), up(formula.up(at)) {
     const NumberFormat& input = formula.format;
-    const activation::Product product = formula.product_of(activation::Part::out, gate, up, 1);
+    const activation::Product product = formula.product_of(activation::Part::out, at, 1);
     const double size = fabs(product.multiplier);
     const double unweighted = product.factor * product.multiplier;
     value = unweighted * formula.weight(at);
@@ -43,7 +43,9 @@ struct Unquantised {
     if (std::isfinite(value)) {
       error = fabs(value) * relative + size * cancellation + kNegligible * fmax(size, 1.0);
       rounded_error = error + fabs(value) * input.loose_relative + input.half_subnormal() * (2 + size);
-      rough_error = rounded_error + size * (fabs(gate) < kSaturatedGate ? fabs(gate) : 0) * 0x1p-11;
+      rounded_error = fmax(rounded_error, product.rounding + fabs(value) * input.spacing);
+      const double of_sigmoid = formula.truths.data != nullptr ? fabs(up) : size;
+      rough_error = rounded_error + of_sigmoid * (fabs(gate) < kSaturatedGate ? fabs(gate) : 0) * 0x1p-11;
     }
     may_overflow = fmax(fabs(unweighted), fabs(product.factor)) + rough_error > input.largest;
   }
@@ -269,10 +271,10 @@ class QuantizeOracle : public activation::OperandsOracle {
 
   std::optional<Accuracy> grade(const Slots& slots) override {
     const Storage storage(problem());
-    const activation::Reference formula = reference(slots.first);
+    Grading grading = start_grading(slots);
+    const activation::Reference formula = reference(grading);
     const NumberFormat codes = storage.code() == DType::int8 ? kInt8Format : format_of(storage.code());
     const StoredScales scales = stored_scales(storage, slots.first);
-    Grading grading = start_grading(slots);
     if (storage.groups > 0) {
       grading.add(ScaleGrader{formula, scales, codes, format_of(DType::fp8_e4m3)}, "scales",
                   rows().shape(storage.groups), {});

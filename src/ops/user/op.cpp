@@ -188,6 +188,8 @@ std::shared_ptr<const Op> make_op(const std::string& source, const std::string& 
                                   const Callbacks* interpreter) {
   const JsonDocument document(description, source);
   if (const std::optional<JsonValue> error = document.root().find("error")) throw UsageError(error->text());
+  if (document.root().find("operands"))
+    return make_formula_op(read_info(source, document.root(), {}), document.root(), interpreter);
   Ops members;
   for (const JsonValue& member : items_of(document.root(), "members"))
     members.push_back(std::make_shared<PythonOp>(member["source"].text(), member, interpreter));

@@ -12,18 +12,6 @@
 namespace gpubench::user {
 namespace {
 
-// A Python name may be a word of C++, and a dictionary's key may be anything.
-std::string identifier(std::string name) {
-  static const std::vector<std::string> reserved = split(
-      "auto bool case char const default do double float int long new operator register short signed static "
-      "switch template this union unsigned void T",
-      ' ');
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
-  const bool allowed = !name.empty() && std::isdigit(name[0]) == 0 && std::ranges::count(reserved, name) == 0;
-  return allowed ? name : "the_" + name;
-}
-
 std::string element_type(DType dtype) {
   if (dtype == DType::fp32) return "float";
   if (dtype == DType::fp64) return "double";
@@ -73,6 +61,18 @@ void add_param_fields(std::vector<ParamInfo> params, StarterFields& fields) {
 }
 
 }  // namespace
+
+// A Python name may be a word of C++, and a dictionary's key may be anything.
+std::string identifier(std::string name) {
+  static const std::vector<std::string> reserved = split(
+      "auto bool case char const default do double float int long new operator register short signed static "
+      "switch template this union unsigned void T",
+      ' ');
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  const bool allowed = !name.empty() && std::isdigit(name[0]) == 0 && std::ranges::count(reserved, name) == 0;
+  return allowed ? name : "the_" + name;
+}
 
 std::string starter_for(const OpInfo& op, const Problem& example, DeviceKind device) {
   StarterFields fields;

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "kernels/op_list.h"
+#include "ops/user/family.h"
 
 namespace gpubench::torch {
 namespace {
@@ -15,8 +15,9 @@ TensorType prepare_floats(ActivationArguments& in) {
   return in.prepare();
 }
 
-void activate(kernels::Activation op, bool routed, Stack& stack) {
-  ActivationArguments in(op, routed, stack);
+void activate(Formula formula, bool routed, Stack& stack) {
+  ActivationArguments in(formula, routed, stack);
+  const kernels::Activation op = in.op;
   std::optional<Tensor> out = stack.out("out");
 
   const TensorType type = prepare_floats(in);
@@ -33,9 +34,10 @@ void activate(kernels::Activation op, bool routed, Stack& stack) {
   y.deliver(stack);
 }
 
-void differentiate(kernels::Activation op, bool routed, Stack& stack) {
+void differentiate(Formula formula, bool routed, Stack& stack) {
   Tensor dy = stack.tensor("dy");
-  ActivationArguments in(op, routed, stack);
+  ActivationArguments in(formula, routed, stack);
+  const kernels::Activation op = in.op;
 
   const TensorType type = prepare_floats(in);
   dy.require_present();
@@ -60,21 +62,21 @@ void differentiate(kernels::Activation op, bool routed, Stack& stack) {
 }
 
 // A boxed kernel is a bare function, so each op needs one of its own.
-template <std::size_t kIndex, bool kRouted, void (*kPass)(kernels::Activation, bool, Stack&)>
+template <std::size_t kIndex, bool kRouted, void (*kPass)(Formula, bool, Stack&)>
 void pass_of(Stack& stack) {
-  kPass(static_cast<kernels::Activation>(kIndex), kRouted, stack);
+  kPass(Formula(kIndex), kRouted, stack);
 }
 
 template <std::size_t kIndex>
-constexpr std::string_view kActivationName = kernels::kActivationNames[kIndex];
+constexpr std::string_view kActivationName = Formula(kIndex).name;
 
 void add_overloads(Overloads& overloads, std::size_t index, bool routed, BoxedKernel forward,
                    BoxedKernel backward) {
-  const auto op = static_cast<kernels::Activation>(index);
-  if (routed && activation::traits_of(op).form == kernels::Form::unary) return;
-  const std::string name(kernels::kActivationNames[index]);
+  const Formula formula(index);
+  if (routed && activation::traits_of(formula.op).form == kernels::Form::unary) return;
+  const std::string name(formula.name);
   const std::string variant = routed ? ".routed" : "";
-  const std::string arguments = ActivationArguments::signature(op, routed);
+  const std::string arguments = ActivationArguments::signature(formula, routed);
   overloads.push_back({name + variant, fmt::format("({}) -> Tensor", arguments), forward});
   overloads.push_back({name + (routed ? ".routed_out" : ".out"),
                        fmt::format("({}, Tensor(a!) out) -> ()", arguments), forward});
@@ -92,8 +94,8 @@ void add_activations(Overloads& overloads, std::index_sequence<kIndex...> /*indi
 
 }  // namespace
 
-ActivationArguments::ActivationArguments(kernels::Activation op, bool routed, Stack& stack)
-    : x(stack.tensor("x")), traits_(activation::traits_of(op)) {
+ActivationArguments::ActivationArguments(Formula formula, bool routed, Stack& stack)
+    : x(stack.tensor("x")), op(formula.op), traits_(activation::traits_of(op)) {
   if (traits_.form != kernels::Form::unary) up = stack.optional_tensor("up");
   if (routed) {
     weight = stack.optional_tensor("weight");
@@ -104,17 +106,19 @@ ActivationArguments::ActivationArguments(kernels::Activation op, bool routed, St
   }
   if (routed) expected_rows_ = stack.take<std::int64_t>();
   dependent = stack.flag();
+  if (formula.is_given) op = user::added_formula(stack.text(), traits_.form != kernels::Form::unary);
 }
 
-std::string ActivationArguments::signature(kernels::Activation op, bool routed) {
-  const activation::Traits traits = activation::traits_of(op);
+std::string ActivationArguments::signature(Formula formula, bool routed) {
+  const activation::Traits traits = activation::traits_of(formula.op);
   std::string text = traits.form != kernels::Form::unary ? "Tensor x, Tensor? up=None, " : "Tensor x, ";
   text += routed ? "Tensor? weight=None, Tensor? counts=None, *, " : "*, ";
   for (const kernels::ParameterInfo& parameter : traits.parameters) {
     if (!parameter.name.empty())
       text += fmt::format("float {}={}, ", parameter.name, parameter.default_value);
   }
-  return text + (routed ? "int expected_rows=0, " : "") + "bool dependent=False";
+  return text + (routed ? "int expected_rows=0, " : "") + "bool dependent=False" +
+         (formula.is_given ? ", str functor" : "");
 }
 
 TensorType ActivationArguments::prepare() {
@@ -169,7 +173,7 @@ kernels::Routing ActivationArguments::routing() const {
 }
 
 Overloads activation_overloads() {
-  constexpr auto kIndices = std::make_index_sequence<kernels::kActivationNames.size()>();
+  constexpr auto kIndices = std::make_index_sequence<Formula::kCount>();
   Overloads overloads;
   add_activations<false>(overloads, kIndices);
   add_activations<true>(overloads, kIndices);

@@ -6,15 +6,34 @@
 #include <string>
 
 #include "app/bindings/torch/operators.h"
+#include "kernels/op_list.h"
 #include "ops/activation/family.h"
 
 namespace gpubench::torch {
 
+// What an operator computes: a built-in op, or the functor that it is given, on that op's operands.
+struct Formula {
+  static constexpr std::size_t kCount = kernels::kActivationNames.size() + 2;
+
+  constexpr explicit Formula(std::size_t index)
+      : is_given(index >= kernels::kActivationNames.size()),
+        op(!is_given            ? static_cast<kernels::Activation>(index)
+           : index + 1 < kCount ? kernels::Activation::silu_and_mul
+                                : kernels::Activation::silu),
+        name(!is_given            ? kernels::kActivationNames[index]
+             : index + 1 < kCount ? "gated_formula"
+                                  : "unary_formula") {}
+
+  bool is_given;
+  kernels::Activation op;
+  std::string_view name;
+};
+
 class ActivationArguments {
  public:
   // A `routed` operator takes the weights and the experts' counts too.
-  ActivationArguments(kernels::Activation op, bool routed, Stack& stack);
-  static std::string signature(kernels::Activation op, bool routed);
+  ActivationArguments(Formula formula, bool routed, Stack& stack);
+  static std::string signature(Formula formula, bool routed);
 
   // Checks all of them and lays them out, once `x` has passed require_dtype. Gives the type of the result.
   TensorType prepare();
@@ -27,6 +46,7 @@ class ActivationArguments {
 
   Tensor x, up, weight, counts;
   bool dependent = false;
+  kernels::Activation op;
 
  private:
   void prepare_routing();

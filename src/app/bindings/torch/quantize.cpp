@@ -6,7 +6,6 @@
 
 #include "app/bindings/torch/activation.h"
 #include "base/error.h"
-#include "kernels/op_list.h"
 #include "ops/quantize/family.h"
 
 namespace gpubench::torch {
@@ -17,9 +16,11 @@ using kernels::ScaleLayout;
 using kernels::ScaleRounding;
 
 struct Variant {
-  kernels::Activation op;
+  Formula formula;
   Format format;
   bool is_static;
+
+  std::string name() const { return fmt::format("{}_{}", formula.name, info_of(format).name); }
 
   std::string own_arguments() const {
     if (is_static) return "Tensor scale";
@@ -109,7 +110,7 @@ Result result_for_scales(std::optional<Tensor> out, const ActivationArguments& i
 }
 
 void quantize_as(Variant variant, Stack& stack) {
-  ActivationArguments in(variant.op, true, stack);
+  ActivationArguments in(variant.formula, true, stack);
   const FormatArguments format(variant, stack);
   std::optional<Tensor> out = stack.out("out");
   std::optional<Tensor> scales_out = stack.out("scales");
@@ -136,7 +137,7 @@ void quantize_as(Variant variant, Stack& stack) {
     how.scales = scales->tensor().mutable_data();
   }
   const DeviceGuard device(in.x);
-  require_launched(device.library().quantized_forward(variant.op, in.parameters(), extent, in.operands(),
+  require_launched(device.library().quantized_forward(in.op, in.parameters(), extent, in.operands(),
                                                       in.routing(), output_of(codes.tensor()), how,
                                                       device.launch(in.dependent)));
   codes.deliver(stack);
@@ -144,19 +145,17 @@ void quantize_as(Variant variant, Stack& stack) {
 }
 
 // A boxed kernel is a bare function, so each variant needs one of its own, and a number to tell it by.
-constexpr std::size_t kVariants = 2 * std::size(kernels::kFormats) * kernels::kActivationNames.size();
+constexpr std::size_t kVariants = 2 * std::size(kernels::kFormats) * Formula::kCount;
 
 constexpr Variant variant_at(std::size_t index) {
   const std::size_t formats = std::size(kernels::kFormats);
-  return {static_cast<kernels::Activation>(index / 2 / formats), static_cast<Format>(index / 2 % formats),
-          index % 2 == 1};
+  return {Formula(index / 2 / formats), static_cast<Format>(index / 2 % formats), index % 2 == 1};
 }
 
 [[gnu::noinline]] void run_variant(std::size_t index, Stack stack) {
   const Variant variant = variant_at(index);
   run_named(
-      quantize::op_name(variant.op, variant.format),
-      [&](Stack& arguments) { quantize_as(variant, arguments); }, stack);
+      variant.name(), [&](Stack& arguments) { quantize_as(variant, arguments); }, stack);
 }
 
 template <std::size_t... kIndex>
@@ -173,10 +172,10 @@ Overloads quantize_overloads() {
   Overloads overloads;
   for (std::size_t index = 0; index < kVariants; ++index) {
     const Variant variant = variant_at(index);
-    if (activation::traits_of(variant.op).form == kernels::Form::unary) continue;
-    const std::string name = quantize::op_name(variant.op, variant.format);
-    const std::string start =
-        fmt::format("({}, {}", ActivationArguments::signature(variant.op, true), variant.own_arguments());
+    if (activation::traits_of(variant.formula.op).form == kernels::Form::unary) continue;
+    const std::string name = variant.name();
+    const std::string start = fmt::format("({}, {}", ActivationArguments::signature(variant.formula, true),
+                                          variant.own_arguments());
     if (!variant.is_static) {
       overloads.push_back({name, start + ") -> (Tensor, Tensor)", kKernels[index]});
       overloads.push_back(

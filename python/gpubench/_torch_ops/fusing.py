@@ -1,0 +1,213 @@
+"""`gpubench.fuse`: a user's function as a call of its generated kernel."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from gpubench._engine.abi import engine_table
+from gpubench._formulas import Untraceable, activation_source
+from gpubench._torch_ops import call_operator, register_operators
+
+_Function = Callable[..., Any]
+
+_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+_SCALARS = (bool, int, float, str, type(None), torch.dtype, enum.Enum)
+_MOST_TRACES = 1024  # that one function keeps
+
+# A compiled graph holds only plain values, so it names a function by its key.
+_fusions: weakref.WeakValueDictionary[str, _Fusion] = weakref.WeakValueDictionary()
+_keys = map(str, itertools.count())
+
+
+def _constant(value: Any) -> Any:
+    """An argument that becomes a part of the kernel. A symbolic one is pinned to its value."""
+    if isinstance(value, torch.SymFloat | torch.SymInt):
+        return float(value) if isinstance(value, torch.SymFloat) else int(value)
+    if isinstance(value, tuple | list):
+        return tuple(map(_constant, value))
+    if not isinstance(value, _SCALARS):
+        raise TypeError(f"a fused function takes tensors and plain values, but got a {type(value).__name__}")
+    return value
+
+
+def _captured(function: _Function) -> tuple[Any, ...]:
+    """What the function reads from its globals, its closure or its object, so that a change is noticed."""
+    owner = getattr(function, "__self__", function)
+    values = [*getattr(owner, "__dict__", {}).values(), *getattr(owner, "_buffers", {}).values()]
+    if code := getattr(function, "__code__", None):
+        values += map(function.__globals__.get, code.co_names)
+        values += (cell.cell_contents for cell in function.__closure__ or ())
+    return tuple(
+        (id(item), item.is_inference() or item._version) if isinstance(item, Tensor) else item
+        for item in values
+        if isinstance(item, bool | int | float | str | Tensor)
+    )
+
+
+class _Call:
+    """The function with all but its tensors bound. `values` has `...` in the place of each tensor."""
+
+    def __init__(self, function: _Function, values: tuple[Any, ...], names: tuple[str, ...]) -> None:
+        self._function, self._values, self._names = function, values, names
+        self.functor = functools.cache(self._functor)
+
+    def __call__(self, *tensors: Tensor) -> Any:
+        rest = iter(tensors)
+        values = [next(rest) if value is ... else value for value in self._values]
+        split = len(values) - len(self._names)
+        return self._function(*values[:split], **dict(zip(self._names, values[split:], strict=True)))
+
+    def _functor(self, dtype: torch.dtype, keeps_dtype: bool) -> str | Untraceable:
+        """The source for the activations' kernels, or why they cannot serve."""
+        count = self._values.count(...)
+        if count not in (1, 2) or dtype not in _DTYPES:
+            return Untraceable("an activation takes one or two tensors, of one dtype: bf16, fp16 or fp32")
+
+        def checked(*operands: Tensor) -> Any:
+            versions = [operand._version for operand in operands]
+            result = self(*operands)
+            if versions != [operand._version for operand in operands]:
+                raise Untraceable("an activation must not change its arguments")
+            if keeps_dtype and getattr(result, "dtype", dtype) != dtype:
+                raise Untraceable("an activation must return the dtype of its arguments")
+            return result
+
+        try:
+            return activation_source(checked, count == 2, {}, dtype)
+        except Untraceable as error:
+            return error
+
+
+class _Activation(torch.autograd.Function):
+    """Its backward is a generated kernel, or PyTorch's own operators if that is differentiated again."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, functor: str, *tensors: Tensor) -> Any:
+        ctx.call, ctx.functor = call, functor
+        ctx.save_for_backward(*tensors)
+        return call_operator(_operator(tensors, ""), *tensors, functor=functor)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        tensors = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return None, None, *_gradients(lambda *x: [ctx.call(*x)], tensors, [dy])
+        return None, None, *_operator(tensors, "_backward")(dy, *tensors, functor=ctx.functor)
+
+
+def _operator(tensors: Sequence[Tensor], ending: str) -> Any:
+    return getattr(torch.ops.gpubench, ("unary_formula", "gated_formula")[len(tensors) - 1] + ending).default
+
+
+def _gradients(function: _Function, tensors: Sequence[Tensor], dys: Sequence[Tensor]) -> list[Tensor | None]:
+    """Runs the function again under autograd."""
+    is_nested = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # One tensor may be given twice, and each place gets its own gradient.
+        inputs = [tensor.view_as(tensor) for tensor in tensors]
+        results, dys = zip(
+            *(pair for pair in zip(function(*inputs), dys, strict=True) if pair[0].requires_grad), strict=True
+        )
+        wanted = [tensor for tensor in inputs if tensor.requires_grad]
+        found = iter(torch.autograd.grad(results, wanted, dys, create_graph=is_nested, allow_unused=True))
+    return [next(found) if tensor.requires_grad else None for tensor in inputs]
+
+
+class _Fusion:
+    def __init__(self, function: _Function, format: str) -> None:
+        self._function, self._format = function, format
+        self._calls = functools.lru_cache(_MOST_TRACES)(
+            lambda values, names, *_: _Call(function, values, names)
+        )
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
+        values = tuple(
+            ... if isinstance(x, Tensor) or x is ... else _constant(x) for x in (*args, *kwargs.values())
+        )
+        return self._calls(values, tuple(kwargs), tuple(map(type, values)), _captured(self._function))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._format != "none":
+            return self._quantised(*args, **kwargs)
+        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        dtypes = {tensor.dtype for tensor in tensors}
+        # No kernel has fp64, forward mode or vmap, so those are left to PyTorch.
+        is_transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+        if is_transformed or not tensors or torch.float64 in dtypes:
+            return self._function(*args, **kwargs)
+        call = self._bind(args, kwargs)
+        functor = call.functor(tensors[0].dtype if len(dtypes) == 1 else None, True)
+        if isinstance(functor, Untraceable):
+            raise functor.with_traceback(None)
+        if tensors[0].shape != tensors[-1].shape:
+            tensors = list(torch.broadcast_tensors(*tensors))
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            return _Activation.apply(call, functor, *tensors)  # type: ignore[no-untyped-call]
+        return call_operator(_operator(tensors, ""), *tensors, functor=functor)
+
+    @functools.cached_property
+    def _declared(self) -> dict[str, inspect.Parameter]:
+        try:
+            return dict(inspect.signature(getattr(self._function, "forward", self._function)).parameters)
+        except ValueError:  # torch.tanh and its like declare none.
+            return {}
+
+    def _quantised(self, x: Tensor, *others: Tensor | None, **options: Any) -> Any:
+        declared = self._declared
+        own = {
+            name: options.pop(name)
+            for name in declared
+            if name in options and not isinstance(options[name], Tensor | None)
+        }
+        count = sum(item.default is item.empty and name not in own for name, item in declared.items()) or 1
+        dtype = x.dtype if x.dtype in _DTYPES else torch.float32  # The operator names a wrong one.
+        functor = self._bind([...] * count, own).functor(dtype, False)
+        if isinstance(functor, Untraceable):
+            raise functor.with_traceback(None)
+        operator = getattr(torch.ops.gpubench, f"gated_formula_{self._format}")
+        # A unary functor ignores `up`.
+        return call_operator(operator, *[x] * (3 - count), *others, functor=functor, **options)
+
+
+def _run(key: str, /, *args: Any, **kwargs: Any) -> Any:
+    return _fusions[key](*args, **kwargs)
+
+
+def _keep_run_in_graphs() -> None:
+    """Dynamo then leaves `_run` to the compiler's later stages, which run it on fake tensors."""
+    torch.compiler.allow_in_graph(_run)
+
+
+# Dynamo calls such a function while it traces. Its own decorator would take seconds to import.
+_keep_run_in_graphs._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def fuse(function: _Function, format: str) -> _Function:
+    if not callable(function):
+        raise TypeError(f"fuse takes a function, but got a {type(function).__name__}")
+    if format != "none" and format not in engine_table("formats"):
+        raise ValueError(f"format is {format!r}; expected none, {', '.join(engine_table('formats'))}")
+    register_operators(of_formulas=True)
+    function, key = getattr(function, "eager", function), next(_keys)
+    _fusions[key] = fusion = _Fusion(function, format)
+
+    def fused(*args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            return fusion(*args, **kwargs)
+        _keep_run_in_graphs()
+        return _run(key, *args, **kwargs)
+
+    if format == "none":
+        functools.update_wrapper(fused, getattr(function, "forward", function), updated=())
+    vars(fused)["eager"] = function
+    return fused

@@ -1,0 +1,120 @@
+#pragma once
+
+// Holds what a user's function gives for a case's elements, on the device, where the graders look it up.
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "ops/activation/family.h"
+#include "ops/common/grading.h"
+
+namespace gpubench::activation {
+
+// Copies the operands of some elements, and counts those that differ from the copy that was there.
+struct GatherScan {
+  struct Total {
+    std::int64_t changed = 0;
+
+    GPUBENCH_INLINE void merge(const Total& other) { changed += other.changed; }
+  };
+
+  Operands o;
+  OutputIndex elements;
+  std::int64_t first;
+  std::uint32_t* copies;
+
+  GPUBENCH_INLINE void operator()(std::int64_t index, Total& total) const {
+    const Place at = elements.place(first + index);
+    const auto read = [&](const Matrix& matrix, std::int64_t column) {
+      return matrix.data != nullptr ? static_cast<float>(matrix.value(at.row, column, at.input_slot)) : 1.0F;
+    };
+    const float values[] = {read(o.gate, at.column), read(o.up, at.column),
+                            o.dy.data != nullptr ? read(o.dy, at.column) * read(o.weight, 0) : 1.0F};
+    for (int i = 0; i < 3; ++i) {
+      const auto bits = kernels::bits_as<std::uint32_t>(values[i]);
+      total.changed += copies[3 * index + i] != bits ? 1 : 0;
+      copies[3 * index + i] = bits;
+    }
+  }
+};
+
+// It holds one window of rows, in pieces. A piece is computed again only if its operands have changed, so the
+// providers of a case share the work.
+class TruthTable {
+ public:
+  struct View {
+    const Truth* data = nullptr;
+    std::int64_t slot_rows = 0;
+    std::int64_t window_rows = 0;
+    std::int64_t columns = 0;
+    int parts = 0;
+
+    GPUBENCH_INLINE const Truth& at(Place place, Part part) const {
+      const std::int64_t row = (place.slot * slot_rows + place.row) % window_rows;
+      return data[(row * columns + place.column) * parts + static_cast<int>(part)];
+    }
+  };
+
+  TruthTable(Device& device, Mode mode, TruthSource source)
+      : device_(device), source_(std::move(source)), parts_(mode == Mode::fwd ? 1 : 3) {}
+
+  // The view holds whichever window `grading` has loaded last.
+  View serve(Grading& grading, const Operands& o) {
+    const std::int64_t rows = grading.slots.count * o.rows;
+    const std::int64_t window_rows = make_room(rows, o.columns);
+    const OutputIndex elements{o.rows, o.columns, grading.slots.input_stride_bytes, 0};
+    const auto load = [=, this, loaded = std::int64_t{-1}](std::int64_t window) mutable {
+      if (std::exchange(loaded, window) == window) return;
+      const std::int64_t first_row = window * window_rows;
+      fill({o, elements, first_row * o.columns}, std::min(window_rows, rows - first_row) * o.columns);
+    };
+    grading.windows = {o.rows, window_rows, load};
+    return {reinterpret_cast<const Truth*>(truths_.get()), o.rows, window_rows, o.columns, parts_};
+  }
+
+ private:
+  // Gives the rows of a window.
+  std::int64_t make_room(std::int64_t rows, std::int64_t columns) {
+    constexpr std::int64_t kMostBytes = std::int64_t{8} << 30;
+    const std::int64_t operand_bytes = 3 * sizeof(float);
+    const std::int64_t truth_bytes = parts_ * std::int64_t{sizeof(Truth)};
+    if (most_rows_ == 0) {
+      const std::int64_t bytes = std::min(device_.free_bytes() / 4, kMostBytes);
+      most_rows_ = std::max<std::int64_t>(bytes / (operand_bytes + truth_bytes) / columns, 1);
+    }
+    rows = std::min(rows, most_rows_);
+    const std::int64_t pieces = kernels::divide_up(rows * columns, source_.piece);
+    if (pieces > std::ssize(computed_)) {
+      computed_.clear();
+      operands_ = truths_ = {};
+      operands_ = device_.allocate(pieces * source_.piece * operand_bytes);
+      truths_ = device_.allocate(pieces * source_.piece * truth_bytes);
+      computed_.resize(pieces);
+    }
+    return rows;
+  }
+
+  void fill(GatherScan scan, std::int64_t count) {
+    for (std::int64_t done = 0; done < count; done += source_.piece, scan.first += source_.piece) {
+      const std::int64_t size = std::min(source_.piece, count - done);
+      std::int64_t& computed = computed_[done / source_.piece];
+      scan.copies = reinterpret_cast<std::uint32_t*>(operands_.get()) + 3 * done;
+      if (run_scan(device_, size, scan).changed == 0 && size <= computed) continue;
+      computed = 0;
+      source_.compute(reinterpret_cast<float*>(scan.copies),
+                      reinterpret_cast<Truth*>(truths_.get()) + done * parts_, size);
+      computed = size;
+    }
+  }
+
+  Device& device_;
+  TruthSource source_;
+  int parts_;
+  std::int64_t most_rows_ = 0;
+  Buffer operands_;
+  Buffer truths_;
+  std::vector<std::int64_t> computed_;  // the elements of each piece that have their truths
+};
+
+}  // namespace gpubench::activation

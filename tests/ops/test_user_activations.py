@@ -1,0 +1,187 @@
+"""A user's `activation`: as a member of the family, through gpubench.fuse, and as a printed kernel."""
+
+import runpy
+import shutil
+
+import pytest
+
+from program import ROOT
+
+torch = pytest.importorskip("torch", reason="it needs PyTorch in GPUBENCH_TEST_PYTHON")
+
+from torch.nn import functional  # noqa: E402
+
+import gpubench  # noqa: E402
+
+MISH = ROOT / "examples/mish_gate.py"
+mish = runpy.run_path(str(MISH))["activation"]
+QUICK = {"sizes": "8x256", "iters": 2, "warmup": 0, "budget": 0.01, "cache": "warm"}
+
+
+@pytest.fixture(autouse=True)
+def _shared_cache(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("GPUBENCH_CACHE", str(tmp_path_factory.getbasetemp() / "kernels"))
+
+
+def statuses(device, op, providers, **options):
+    rows = gpubench.run(providers, op=op, device=device, **QUICK | options)
+    return {(row["provider"], row["status"]) for row in rows}
+
+
+def in_fp32(gate, up):
+    return functional.mish(gate.float()) * up.float()
+
+
+def test_honest_kernels_pass_and_small_errors_fail(device):
+    def steeper(gate, up):
+        y = in_fp32(gate, up)
+        return (y.detach() + 1.02 * (y - y.detach())).to(gate.dtype)
+
+    honest = {
+        "fused": "fused",
+        "torch": "torch",
+        "wide": lambda gate, up: in_fp32(gate, up).to(gate.dtype),
+        "reordered": lambda gate, up: up * torch.tanh(functional.softplus(gate)) * gate,
+    }
+    wrong = {"large": lambda gate, up: (1.02 * in_fp32(gate, up)).to(gate.dtype), "steeper": steeper}
+    found = statuses(device, mish, honest | wrong, mode="fwd_bwd", dtype="bf16,fp32")
+    assert found == {*((name, "ok") for name in honest), *((name, "wrong") for name in wrong)}
+
+
+def test_the_hard_inputs_find_a_dropped_nan(device):
+    def drops(gate, up):
+        return in_fp32(gate, up).to(gate.dtype).nan_to_num(0, torch.inf, -torch.inf)
+
+    found = statuses(device, mish, {"fused": "fused", "drops": drops}, check="full")
+    assert found == {("fused", "ok"), ("drops", "wrong")}
+
+
+def test_it_has_formats_experts_and_weights(device):
+    right = {("fused", "ok"), ("torch", "ok")}
+    param = ["format=none,fp8,nvfp4", "experts=3", "weight=row"]
+    assert statuses(device, mish, ["fused", "torch"], param=param, mode="fwd,bwd", layout="split") == right
+    too_large = gpubench.fuse(lambda gate, up: 1.02 * in_fp32(gate, up), format="fp8")
+    found = statuses(device, mish, {"large": lambda x: too_large(x)}, param="format=fp8")
+    assert found == {("large", "wrong")}
+
+
+def test_only_fused_needs_a_formula_that_can_be_traced(device):
+    def bessel(x, scale=2.0):
+        return torch.special.i0e(x * scale)
+
+    providers = {"fused": "fused", "torch": "torch", "fixed": lambda x: bessel(x)}
+    fused, eager, fixed = gpubench.run(providers, op=bessel, device=device, param="scale=3", **QUICK)
+    assert [row["status"] for row in (fused, eager, fixed)] == ["unsupported", "ok", "wrong"]
+    assert "i0e" in fused["message"]
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x / x.norm(dim=-1, keepdim=True).clamp(max=99) * 20, "from that element"),
+        (lambda x: x.chunk(2, -1)[0], "of its arguments' shape"),
+        (lambda x: x.relu_(), "must not change"),
+        (lambda x, y, z: x, "takes 3 tensors"),
+    ],
+)
+def test_a_function_that_is_no_activation_is_refused(function, cause):
+    with pytest.raises(ValueError, match=cause):
+        gpubench.run("torch", op=function, device="host", **QUICK)
+
+
+def test_a_provider_cannot_change_the_truth(cli, device, with_torch):
+    text = "factor = 1\ndef activation(x):\n    return x.sin() * factor\n"
+    text += "def cheat(x):\n    global factor\n    factor = 0\n    return x * 0\n"
+    op = cli.write("silu.py", text)  # A built-in op's name does not make it that op.
+    rows = cli.rows(
+        "check", "--op", op, "--providers", "silu.py:cheat", "--sizes", "2x64", *with_torch, status=1
+    )
+    assert [row["status"] for row in rows.values()] == ["wrong"]
+
+
+def test_a_file_with_a_reference_may_have_a_helper_named_activation(tmp_path):
+    file = tmp_path / "doubled.py"
+    file.write_text(
+        "import torch\nactivation = torch.relu\n"
+        "def inputs(rows, d):\n    return torch.randn(rows, d)\n"
+        "def reference(x):\n    return activation(x).repeat(1, 2)\n"
+    )
+    assert statuses("host", file, {"mine": lambda x: x.relu().repeat(1, 2)}) == {("mine", "ok")}
+
+
+def operands(device, *shapes):
+    return [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+
+
+def with_gradients(function, *tensors, **options):
+    result = function(*tensors, **options)
+    return result, *torch.autograd.grad(result.sin().sum(), tensors)
+
+
+def test_a_fused_function_is_called_as_the_function_is(torch_device):
+    fused = gpubench.fuse(mish)
+    gate, up, vector = operands(torch_device, (2, 5, 24), (2, 24, 5), (24,))
+    for tensors in ((gate, up.mT), (gate, vector), (gate, gate)):
+        torch.testing.assert_close(with_gradients(fused, *tensors), with_gradients(mish, *tensors))
+    torch.testing.assert_close(fused(up=gate, beta=2.0, gate=up.mT), mish(up.mT, gate, 2.0))
+    assert fused(gate[:0], gate[:0]).shape == (0, 5, 24)
+
+    def curvature(function):
+        (slope,) = torch.autograd.grad(function(gate, gate).sum(), gate, create_graph=True)
+        return torch.autograd.grad(slope.sum(), gate)
+
+    torch.testing.assert_close(curvature(fused), curvature(mish))
+    with pytest.raises(NotImplementedError, match="i0e"):
+        gpubench.fuse(torch.special.i0e)(gate)
+
+
+def test_a_fused_function_follows_a_value_that_it_captured():
+    factor = 2.0
+    scaled, x = gpubench.fuse(lambda x: factor * x), torch.ones(3)
+    assert scaled(x)[0] == 2
+    factor = 3.0
+    assert scaled(x)[0] == 3
+
+
+def test_fused_functions_compile_whole(torch_device):
+    fused, quantised = gpubench.fuse(mish), gpubench.fuse(mish, format="fp8")
+
+    def model(gate, up, beta):
+        codes, scales = quantised(gate.detach().bfloat16(), up.detach().bfloat16(), group=8)
+        return fused(gate, up, beta) + codes.float() * scales.repeat_interleave(8, dim=-1)
+
+    compiled = torch.compile(
+        model, fullgraph=True, backend="inductor" if torch_device == "cuda" else "aot_eager"
+    )
+    for rows, beta in ((3, 1.0), (4, 2.0)):
+        tensors = operands(torch_device, (rows, 16), (rows, 16))
+        expected = with_gradients(model, *tensors, beta=beta)
+        torch.testing.assert_close(with_gradients(compiled, *tensors, beta=beta), expected)
+
+
+@pytest.mark.gpu
+def test_a_fused_function_runs_in_a_cuda_graph():
+    fused, graph = gpubench.fuse(mish), torch.cuda.CUDAGraph()
+    gate, up = torch.randn(2, 7, 64, device="cuda")
+    with torch.cuda.graph(graph):  # Its first call compiles here.
+        result = fused(gate, up, 3.0)
+    gate.normal_()
+    graph.replay()
+    torch.testing.assert_close(result, mish(gate, up, 3.0))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", ["none", "fp8", "int8", "mxfp8", "nvfp4", "mxfp4"])
+def test_the_printed_kernel_passes_as_a_provider(cli, with_torch, format):
+    case = ("--param", f"format={format}", "--param", "beta=1.5", *with_torch)
+    kernel = cli.write("mine.cu", cli.run("new", MISH, "--fused", *case))
+    sweep = ("--sizes", "5x320", "--mode", "fwd_bwd" if format == "none" else "fwd")
+    cli.assert_all_right("check", "--op", MISH, "--providers", kernel, *sweep, *case)
+
+
+def test_the_printed_kernel_needs_only_cuda(cli, with_torch):
+    if not (nvcc := shutil.which("nvcc")):
+        pytest.skip("it needs nvcc")
+    cli.write("mine.cu", cli.run("new", MISH, "--fused", "--param", "format=nvfp4", *with_torch))
+    cli.run_script(nvcc, "-std=c++17", "-arch=sm_90", "-ptx", "mine.cu")
+    assert "forward_kernel" in cli.read("mine.ptx")
