@@ -49,7 +49,9 @@ def test_operators_modules_and_the_usual_names_are_bound(cli, device, with_torch
 def test_each_file_gets_its_own_helpers_and_its_own_import_errors(cli, with_torch):
     for folder, factor in (("old", 1), ("new", 2)):
         cli.write(f"{folder}/helper.py", f"import torch\ndef run(x): return {SWIGLU} * {factor}\n")
-        cli.write(f"{folder}/k.py", "import helper\ndef f(x): return helper.run(x)\n")
+        cli.write(f"{folder}/late.py", f"{folder} = True")
+        call = f"def f(x):\n    from late import {folder}\n    return helper.run(x)\n"
+        cli.write(f"{folder}/k.py", "import helper\n" + call)
     cli.write("typo.py", "import my_helpr\ndef f(x): return x\n")
     rows = cli.rows(*TINY, "--providers", "old/k.py:f,new/k.py:f,typo.py:f", *with_torch, status=1)
     assert statuses(rows) == ["ok", "wrong", "error"], rows

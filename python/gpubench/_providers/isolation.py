@@ -18,6 +18,7 @@ import torch
 
 from gpubench._engine.errors import WrongResultError
 from gpubench._user_op.errors import is_installed
+from gpubench._user_op.loading import siblings_of
 
 # The first part of a key says what kind of setting it is.
 Settings = dict[tuple[str, str], Any]
@@ -354,6 +355,10 @@ class Turns:
                 patch.apply()
             self._may_compile = bool(state.settings)
             self._watching.enter_context(watching_searches(self._searches))
+            # A function may import a module beside its file only when it is called.
+            self._watching.enter_context(
+                siblings_of(source.rpartition(":")[0] or source, before_libraries=False)
+            )
         self._may_compile |= may_compile
 
     def end(self) -> None:

@@ -70,7 +70,7 @@ def _helper_file(module: ModuleType | None, folder: str) -> str | None:
 
 
 @contextlib.contextmanager
-def siblings_of(path: str) -> Iterator[None]:
+def siblings_of(path: str, *, before_libraries: bool = True) -> Iterator[None]:
     """Makes `import helper` find the helper beside `path`, even if another folder has one too."""
     if not os.path.isfile(path):
         yield
@@ -84,8 +84,10 @@ def siblings_of(path: str) -> Iterator[None]:
     sys.modules.update(own.helpers)
     before = set(sys.modules)
     # Cached bytecode would hide an edit that keeps the size and falls within the same second.
-    wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    sys.path.insert(0, folder)
+    wrote_no_bytecode = sys.dont_write_bytecode
+    sys.dont_write_bytecode = wrote_no_bytecode or before_libraries
+    users = (at for at, entry in enumerate(sys.path) if entry in _folders)
+    sys.path.insert(0 if before_libraries else next(users, len(sys.path)), folder)
     try:
         yield
     finally:
