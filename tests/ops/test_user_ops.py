@@ -208,12 +208,12 @@ def test_a_native_starter_has_the_ops_tensors_and_passes_once_it_is_filled_in(cl
         "--check",
         "full",
         "--providers",
-        f"{blank},{mine},fused",
+        f"{blank},{mine},naive",
         *QUICK,
         *with_torch,
         status=1,
     )
-    assert statuses(rows) == {blank: "wrong", mine: "ok", "fused": "unsupported"}
+    assert statuses(rows) == {blank: "wrong", mine: "ok", "naive": "unsupported"}
 
 
 def test_a_crash_costs_one_row_and_the_reference_does_not_run_for_each_provider(cli, device, with_torch):

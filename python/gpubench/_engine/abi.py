@@ -85,6 +85,8 @@ _EXPORTS: dict[str, list[Any]] = {
     "run": [c_char_p, c_char_p, c_int, POINTER(Callbacks)],
     "tables": [],
     "describe_op": [c_char_p],
+    "compile_rows": [c_char_p, c_int],
+    "launch_rows": [c_void_p, c_void_p, c_int, c_int, c_int, c_void_p],
     "register_torch_kernels": [],
 }
 

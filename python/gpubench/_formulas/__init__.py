@@ -14,10 +14,11 @@ from torch import Tensor
 from gpubench._formulas.graph import Node, lift, node
 from gpubench._formulas.layout import Index
 from gpubench._formulas.lowering import Lowering
+from gpubench._formulas.row_kernel import RowKernel
 from gpubench._formulas.source import statements, with_includes
 from gpubench._formulas.trace import Symbol, Tracer, Untraceable, isolated, symbol
 
-__all__ = ["Untraceable", "activation_source"]
+__all__ = ["RowKernel", "Untraceable", "activation_source"]
 
 _OPERANDS = ("gate", "up", "dy")
 _FUNCTOR = """struct Functor {{

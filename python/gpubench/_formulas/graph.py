@@ -136,6 +136,9 @@ def _multiply(a: Node, b: Node) -> Node:
             return x * lift(of_x * b.detail)
         return a if b.detail == 1 else node("*", a, b)
     for linear, other in ((x, y), (y, x)):
+        if linear.op == "*" and linear.args[1].op == "rsqrt" and getattr(other.detail, "step", None) == 0:
+            # A row kernel joins a norm's factor and a scalar input once for all its columns.
+            return linear.args[0] * (linear.args[1] * other * (of_x * of_y))
         if erf := one_plus(other, "erf"):
             argument, factor = factored(erf.args[0])
             if argument is linear and math.isclose(factor, math.sqrt(0.5), rel_tol=1e-7):
@@ -150,4 +153,8 @@ def _divide(a: Node, b: Node) -> Node:
         return a * lift(1 / b.detail)
     if power := one_plus(b, "exp"):
         return a * scaled_call("sigmoid", -power.args[0] * power.args[1])
+    floored, outer = factored(b)
+    floor = (floored.args[1].constant or 0) if floored.op == "maximum" else 0
+    if floor > 0 and _is_moderate(floor * outer) and abs(outer * factored(floored.args[0])[1]) <= 0.25:
+        return a * node("fast_reciprocal", b)  # Neither this scale nor its reciprocal can be subnormal.
     return node("divide", a, b)

@@ -68,6 +68,8 @@ class Lowering:
         if group > size and group % size == 0:  # Several columns hold each term.
             total = node("reduction", terms(0, ((size, 1), (group // size, 0))), detail=(kind, group))
             return total * (size / group) if kind == "+" else total
+        if size > group and not all(stride for _, stride in rows):  # The terms lie in several rows.
+            raise Misfit
         combined = functools.reduce(lambda a, b: node(kind, a, b), self.in_pieces(size, group, terms))
         return node("reduction", combined, detail=(kind, group)) if group > 1 else combined
 

@@ -19,7 +19,7 @@ _LIBRARY = "floor ceil trunc rint erf erfc tan atan sinh cosh asinh exp2 log2 po
 _CALLS = {
     **{name: f"{name}f(A)" for name in _LIBRARY.split()},
     **{name: f"{name}_of<N>(A)" for name in "exp expm1 log log1p power sigmoid tanh softplus".split()},  # noqa: SIM905
-    **{name: f"{name}(A)" for name in ("minimum", "maximum", "divide", "sigmoid_slope")},
+    **{name: f"{name}(A)" for name in ("minimum", "maximum", "divide", "sigmoid_slope", "fast_reciprocal")},
     "abs": "fabsf(A)",
     "sqrt": "square_root(A)",
     "rsqrt": "inverse_root(A)",
@@ -32,7 +32,7 @@ _CALLS = {
     "rounded_to": "rounded_to<N>(A)",
 }
 # These pass on the relative error of an argument as it is.
-_KEEP_ERRORS = ("*", "divide", "abs", "minimum", "maximum", "where")
+_KEEP_ERRORS = ("*", "divide", "fast_reciprocal", "abs", "minimum", "maximum", "where")
 _MOST_ROUGH_FACTORS = 3
 
 
@@ -71,9 +71,16 @@ def _final_nodes(nodes: Sequence[Node], results: Sequence[Node]) -> set[Node]:
 
 
 def statements(
-    results: Sequence[Node], leaves: Mapping[Node, str], origins: Mapping[Node, Origin], number: str
+    results: Sequence[Node],
+    leaves: Mapping[Node, str],
+    origins: Mapping[Node, Origin],
+    number: str,
+    kept: Mapping[Node, int] = {},
 ) -> tuple[list[str], list[str]]:
-    """The statements, and then an expression for each result. `number` is the results' accuracy."""
+    """The statements, and then an expression for each result. `number` is the results' accuracy.
+
+    `kept` has the nodes that one stage of a row kernel computes for later ones, each with that stage.
+    """
     nodes = in_order(results)
     final = _final_nodes(
         nodes, [item for item in results if item not in {n.args[0] for n in leaves if n.args}]
@@ -114,9 +121,12 @@ def statements(
         text, line = expression(item), line_of(item)
         ends_line = line and any(line_of(user) not in (line, "") for user in users[item])
         is_named = len(users[item]) + results.count(item) > 1 or ends_line or len(text) > _LONGEST_EXPRESSION
-        if item.args and (is_named or item in results) and line not in ("", last_line):
+        if item.args and (is_named or item in results or item in kept) and line not in ("", last_line):
             lines.append(comment(last_line := line))
-        if item.args and is_named:
+        if item in kept:
+            texts[item] = (f"kept[{list(kept).index(item)}]", math.inf)
+            lines.append(f"if (stage <= {kept[item]}) {texts[item][0]} = {text};")
+        elif item.args and is_named:
             assigned = re.match(r"_*([A-Za-z][A-Za-z0-9_]*) *[-+*/]?=[^=]", line) if ends_line else None
             counts[stem := assigned[1].lower() if assigned else "test" if item.op in _TESTS else "t"] += 1
             name = f"{stem}_{counts[stem]}"

@@ -23,19 +23,18 @@ from gpubench._formulas.operators import FORMULAS, to_whole
 _Result = TypeVar("_Result")
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, os.path.dirname(__file__)))
 _MOST_STEPS = 2000
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _RESHAPES = ("view", "_unsafe_view", "detach", "alias", "unsqueeze", "squeeze", "expand", "lift_fresh")
 _FILLS = {"zeros": 0, "ones": 1, "empty": 0, "empty_strided": 0, "full": None, "scalar_tensor": None}
 
-# The C++ names of the dtypes that a kernel can read and write.
+# The dtypes that a kernel can read and write, with the C++ names of the floats.
 FORMATS = {
     torch.bfloat16: "Bf16",
     torch.float16: "Fp16",
     torch.float32: "Fp32",
     torch.float8_e4m3fn: "E4m3",
     torch.float8_e5m2: "E5m2",
-    torch.int8: "Int8",
-    torch.uint8: "Uint8",
-    torch.bool: "Uint8",
+    **dict.fromkeys((torch.int8, torch.uint8, torch.bool), ""),
 }
 
 
@@ -189,6 +188,12 @@ class Tracer(TorchDispatchMode):
             raise self.origin.refusal(f"comes after {_MOST_STEPS} others, which are too many for one kernel")
         if func.namespace != "aten" or torch.Tag.nondeterministic_seeded in func.tags:
             raise self.origin.refusal(self.scope)
+        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
+            # Where autograd is off, PyTorch does not take these apart itself.
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
+        if func is torch.ops.aten.view.dtype:
+            raise self.origin.refusal("reads the bits of one dtype as another")
         if (fill := name.removeprefix("new_").removesuffix("_like")) in _FILLS:
             return self._filled(func, args, kwargs, args[-1] if _FILLS[fill] is None else _FILLS[fill])
         flat = [
@@ -245,7 +250,7 @@ class Tracer(TorchDispatchMode):
         operands = [self._operand(item, target.shape) if isinstance(item, Tensor) else item for item in args]
         if target.dtype.is_complex or any(isinstance(item, complex) for item in args):
             raise self.origin.refusal("computes with complex numbers")
-        if target.numel():
+        if target.numel() or target.place.contents is None:
             step = Step(formula, operands)
             target.place.contents = Write(Layout.of(target.meta), step, target.place.contents, self.origin)
         return target

@@ -162,9 +162,9 @@ class PythonOp : public Op {
     return resized(point, 66000, 8);
   }
 
-  Prepared prepare(const std::string& /*provider*/, const Problem& /*problem*/,
-                   Device& /*device*/) const override {
-    return Unsupported{"it has only the built-in ops"};
+  Prepared prepare(const std::string& provider, const Problem& problem, Device& device) const override {
+    if (provider != "fused") return Unsupported{"it has only the activations"};
+    return python_provider(*interpreter_, provider, JsonObject{}, true)(problem, device);
   }
 
   std::string starter(DeviceKind device) const override { return starter_for(info(), example_, device); }

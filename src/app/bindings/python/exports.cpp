@@ -3,11 +3,17 @@
 #include <algorithm>
 #include <map>
 
+#ifdef GPUBENCH_HAS_CUDA
+#include <cuda_runtime.h>
+#endif
+
 #include "app/bindings/torch/operators.h"
 #include "app/setup.h"
 #include "base/error.h"
+#include "base/shared_library.h"
 #include "devices/devices.h"
 #include "gpubench/quantization.h"
+#include "kernels/jit/jit.h"
 #include "ops/user/family.h"
 #include "plan/spec.h"
 #include "plan/sweep.h"
@@ -120,6 +126,23 @@ std::string run_in_interpreter(const std::string& spec, const std::string& op_so
   return to_json(results);
 }
 
+// The kernel of kernels/rows/rows.h for the RowFunctor in `source`. A `gpu` below 0 is the host.
+const void* compile_rows(const std::string& source, int gpu) {
+  if (gpu < 0) {
+    const std::string text = kernels::with_headers(
+        source + R"(using namespace gpubench::kernels; extern "C" [[gnu::visibility("default")]] void )" +
+        "gpubench_rows(const RowArguments<RowFunctor>& arguments) { rows_on_host(arguments); }\n");
+    const Compiled compiled = compile_cached(
+        cached_file(text, ".cpp"), {"-std=c++20", "-ffp-contract=off", "-O2"}, {.id = {DeviceKind::host}});
+    return SharedLibrary({compiled.library}).find<const void>("gpubench_rows");
+  }
+  const std::shared_ptr<void> selection = select_cuda_device(gpu);
+#ifdef GPUBENCH_HAS_CUDA
+  if (const void* kernel = kernels::compile_kernel(source, "row_kernel<RowFunctor>")) return kernel;
+#endif
+  throw MachineError(kernels::compile_error());
+}
+
 // The JSON that `work` returns, or the status and message of its exception.
 Reply reply_to(const std::function<std::string()>& work) {
   thread_local std::string text;
@@ -175,6 +198,30 @@ Reply gpubench_tables() {
 
 Reply gpubench_describe_op(const char* name) {
   return reply_to([&] { return to_json_line(parse_ops({{name}, "op"}, *make_catalogue()).front()->info()); });
+}
+
+// Gives the address of a row kernel, for gpubench_launch_rows().
+Reply gpubench_compile_rows(const char* source, int gpu) {
+  return reply_to(
+      [&] { return std::to_string(reinterpret_cast<std::uintptr_t>(compile_rows(source, gpu))); });
+}
+
+// `arguments` is the kernel's RowArguments.
+Reply gpubench_launch_rows(void* kernel, void* arguments, int gpu, [[maybe_unused]] int blocks,
+                           [[maybe_unused]] int threads, [[maybe_unused]] void* stream) {
+  return reply_to([&] {
+    if (gpu < 0) {
+      reinterpret_cast<void (*)(const void*)>(kernel)(arguments);
+      return "null";
+    }
+    const std::shared_ptr<void> selection = select_cuda_device(gpu);
+#ifdef GPUBENCH_HAS_CUDA
+    if (cudaLaunchKernel(kernel, blocks, threads, &arguments, 0, static_cast<cudaStream_t>(stream)) !=
+        cudaSuccess)
+      throw ProviderError(cudaGetErrorString(cudaGetLastError()));
+#endif
+    return "null";
+  });
 }
 
 Reply gpubench_register_torch_kernels() { return reply_to(torch::register_kernels); }
