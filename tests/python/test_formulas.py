@@ -451,7 +451,7 @@ def test_the_row_wise_examples_earn_standard(device):
     rows = gpubench.run(
         ["fused"], op=ROOT / "examples/row_ops.py", device=device, param=param, check=check, **QUICK
     )
-    assert {(row["status"], row.get("message")) for row in rows} == {("ok", None)}
+    assert {(row["status"], row["message"]) for row in rows} == {("ok", "")}
 
 
 def test_any_other_op_is_unsupported_with_its_operator_and_line(tmp_path):
