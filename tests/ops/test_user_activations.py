@@ -159,6 +159,31 @@ def test_fused_functions_compile_whole(torch_device):
         torch.testing.assert_close(with_gradients(compiled, *tensors, beta=beta), expected)
 
 
+def gated_norm(x, weight, eps=1e-6):
+    gate, up = x.chunk(2, dim=-1)
+    return functional.rms_norm(functional.silu(gate) * up, weight.shape, weight, eps)
+
+
+def add_and_scale(x, residual):
+    residual += x
+    return {"sum": residual, "scaled": residual / residual.abs().amax(-1, keepdim=True)}
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_a_function_of_whole_rows_is_fused_too(torch_device, compiles):
+    norm, add = gpubench.fuse(gated_norm), gpubench.fuse(add_and_scale)
+    if compiles:
+        backend = "inductor" if torch_device == "cuda" else "aot_eager"
+        norm, add = (torch.compile(f, fullgraph=True, dynamic=True, backend=backend) for f in (norm, add))
+    for rows in (3, 5):
+        with torch.compiler.set_stance("fail_on_recompile" if rows == 5 else "default"):
+            x, weight = operands(torch_device, (rows, 32), (16,))
+            torch.testing.assert_close(with_gradients(norm, x, weight), with_gradients(gated_norm, x, weight))
+            x, residual = (torch.randn(rows, 32, device=torch_device) for _ in range(2))
+            expected = add_and_scale(x, residual.clone())
+            torch.testing.assert_close((add(x, residual), residual), (expected, expected["sum"]))
+
+
 @pytest.mark.gpu
 def test_a_fused_function_runs_in_a_cuda_graph():
     fused, graph = gpubench.fuse(mish), torch.cuda.CUDAGraph()

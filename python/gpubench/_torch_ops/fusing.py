@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import inspect
@@ -13,9 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves
 
 from gpubench._engine.abi import engine_table
-from gpubench._formulas import Untraceable, activation_source
+from gpubench._engine.tensors import Spec
+from gpubench._formulas import RowKernel, Untraceable, activation_source
 from gpubench._torch_ops import call_operator, register_operators
 
 _Function = Callable[..., Any]
@@ -27,6 +30,7 @@ _MOST_TRACES = 1024  # that one function keeps
 # A compiled graph holds only plain values, so it names a function by its key.
 _fusions: weakref.WeakValueDictionary[str, _Fusion] = weakref.WeakValueDictionary()
 _keys = map(str, itertools.count())
+_calls_in_graphs: list[_Call] = []
 
 
 def _constant(value: Any) -> Any:
@@ -60,6 +64,9 @@ class _Call:
     def __init__(self, function: _Function, values: tuple[Any, ...], names: tuple[str, ...]) -> None:
         self._function, self._values, self._names = function, values, names
         self.functor = functools.cache(self._functor)
+        self._row_kernels = functools.lru_cache(_MOST_TRACES)(
+            lambda *specs: RowKernel(self, [Spec("", *spec) for spec in specs], contiguous=True)
+        )
 
     def __call__(self, *tensors: Tensor) -> Any:
         rest = iter(tensors)
@@ -87,6 +94,97 @@ class _Call:
         except Untraceable as error:
             return error
 
+    def row_kernel(self, tensors: Sequence[Tensor]) -> RowKernel:
+        return self._row_kernels(*((tensor.dtype, tensor.shape, tensor.stride()) for tensor in tensors))
+
+    def by_rows(self, tensors: Sequence[Tensor]) -> Any:
+        is_traced = any(
+            type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_meta for tensor in tensors
+        )
+        kernel = self._row_kernels(*map(_example_of, tensors)) if is_traced else self.row_kernel(tensors)
+        run = self._in_graph if is_traced else self.launch
+        if not _needs_gradient(tensors):
+            return kernel.result([*tensors, *run(kernel, tensors)])
+        if kernel.changed:  # Autograd must see each change.
+            return self(*tensors)
+        return kernel.result([*tensors, *_Rows.apply(self, functools.partial(run, kernel), *tensors)])  # type: ignore[no-untyped-call]
+
+    def launch(
+        self, kernel: RowKernel, tensors: Sequence[Tensor], outputs: Sequence[Tensor] = ()
+    ) -> Sequence[Tensor]:
+        outputs = outputs or kernel.empty_outputs(tensors[0].device)
+        storages = [tensor.untyped_storage().data_ptr() for tensor in tensors] if kernel.changed else []
+        if any(storages.count(storages[at]) > 1 for at in kernel.changed):
+            # The kernel was traced for arguments that do not overlap.
+            for output, result in zip(outputs, self._new_results(kernel, tensors), strict=True):
+                output.copy_(result)
+            return outputs
+        torch.autograd.graph.increment_version([tensors[at] for at in kernel.changed])
+        kernel.launch([*tensors, *outputs])
+        return outputs
+
+    def _new_results(self, kernel: RowKernel, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The kernel's outputs, from PyTorch."""
+        places = tree_leaves(kernel.result(range(len(tensors) + len(kernel.outputs))))  # type: ignore[arg-type]
+        results = zip(places, tree_leaves(self(*tensors)), strict=True)
+        return [result for place, result in results if place is not None and place >= len(tensors)]
+
+    @functools.cached_property
+    def _number(self) -> int:
+        _calls_in_graphs.append(self)
+        return len(_calls_in_graphs) - 1
+
+    def _in_graph(self, kernel: RowKernel, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """PyTorch's operators give the symbolic shapes. Nothing reads their values, so they are dropped."""
+        shown = self._new_results(kernel, [tensor.detach().clone() for tensor in tensors])
+        outputs = [tensors[0].new_empty(item.shape, dtype=item.dtype) for item in shown]
+        read = [tensor for at, tensor in enumerate(tensors) if at not in kernel.changed]
+        _row_operator()(
+            read, [*(tensors[at] for at in kernel.changed), *outputs], kernel.changed, self._number
+        )
+        return outputs
+
+
+def _example_of(tensor: Tensor) -> tuple[Any, ...]:
+    """Symbolic sizes are replaced by their present values, without being pinned to them."""
+    sizes = [
+        [x.node.hint if isinstance(x, torch.SymInt) else x for x in side]
+        for side in (tensor.shape, tensor.stride())
+    ]
+    return tensor.dtype, *map(tuple, sizes)
+
+
+def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+@functools.cache
+def _row_operator() -> Any:
+    """`written` has the inputs at the places `changed`, and then the outputs."""
+
+    def launch(read: list[Tensor], written: list[Tensor], changed: list[int], call: int) -> None:
+        tensors, bound = list(read), _calls_in_graphs[call]
+        for at, tensor in zip(changed, written, strict=False):
+            tensors.insert(at, tensor)
+        bound.launch(bound.row_kernel(tensors), tensors, written[len(changed) :])
+
+    schema = "(Tensor[] read, Tensor(a!)[] written, int[] changed, int call) -> ()"
+    return torch.library.custom_op("gpubench::row_formula", launch, mutates_args=["written"], schema=schema)
+
+
+class _Rows(torch.autograd.Function):
+    """Its backward runs PyTorch's own operators."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, run: _Function, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.call = call
+        ctx.save_for_backward(*tensors)
+        return tuple(run(tensors))
+
+    @staticmethod
+    def backward(ctx: Any, *dys: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *_gradients(ctx.call, ctx.saved_tensors, dys)
+
 
 class _Activation(torch.autograd.Function):
     """Its backward is a generated kernel, or PyTorch's own operators if that is differentiated again."""
@@ -101,7 +199,7 @@ class _Activation(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         tensors = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return None, None, *_gradients(lambda *x: [ctx.call(*x)], tensors, [dy])
+            return None, None, *_gradients(ctx.call, tensors, [dy])
         return None, None, *_operator(tensors, "_backward")(dy, *tensors, functor=ctx.functor)
 
 
@@ -115,9 +213,11 @@ def _gradients(function: _Function, tensors: Sequence[Tensor], dys: Sequence[Ten
     with torch.enable_grad():
         # One tensor may be given twice, and each place gets its own gradient.
         inputs = [tensor.view_as(tensor) for tensor in tensors]
-        results, dys = zip(
-            *(pair for pair in zip(function(*inputs), dys, strict=True) if pair[0].requires_grad), strict=True
-        )
+        results = [result for result in tree_leaves(function(*inputs)) if result is not None]
+        pairs = [(result, dy) for result, dy in zip(results, dys, strict=True) if result.requires_grad]
+        if not pairs:
+            return [None] * len(inputs)
+        results, dys = map(list, zip(*pairs, strict=True))
         wanted = [tensor for tensor in inputs if tensor.requires_grad]
         found = iter(torch.autograd.grad(results, wanted, dys, create_graph=is_nested, allow_unused=True))
     return [next(found) if tensor.requires_grad else None for tensor in inputs]
@@ -141,17 +241,21 @@ class _Fusion:
             return self._quantised(*args, **kwargs)
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
         dtypes = {tensor.dtype for tensor in tensors}
-        # No kernel has fp64, forward mode or vmap, so those are left to PyTorch.
+        # No kernel has fp64, several devices, forward mode or vmap, so those are left to PyTorch.
         is_transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
-        if is_transformed or not tensors or torch.float64 in dtypes:
+        if is_transformed or len({tensor.device for tensor in tensors}) != 1 or torch.float64 in dtypes:
             return self._function(*args, **kwargs)
         call = self._bind(args, kwargs)
         functor = call.functor(tensors[0].dtype if len(dtypes) == 1 else None, True)
         if isinstance(functor, Untraceable):
-            raise functor.with_traceback(None)
+            return call.by_rows(tensors)
         if tensors[0].shape != tensors[-1].shape:
+            # The activations' kernels need a copy of a tensor that broadcasts, but they have a backward.
+            with contextlib.suppress(Untraceable):
+                if not _needs_gradient(tensors):
+                    return call.by_rows(tensors)
             tensors = list(torch.broadcast_tensors(*tensors))
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        if _needs_gradient(tensors):
             return _Activation.apply(call, functor, *tensors)  # type: ignore[no-untyped-call]
         return call_operator(_operator(tensors, ""), *tensors, functor=functor)
 
