@@ -166,7 +166,7 @@ def gated_norm(x, weight, eps=1e-6):
 
 def add_and_scale(x, residual):
     residual += x
-    return {"sum": residual, "scaled": residual / residual.abs().amax(-1, keepdim=True)}
+    return residual, residual / residual.abs().amax(-1, keepdim=True)
 
 
 @pytest.mark.parametrize("compiles", [False, True])
@@ -181,7 +181,7 @@ def test_a_function_of_whole_rows_is_fused_too(torch_device, compiles):
             torch.testing.assert_close(with_gradients(norm, x, weight), with_gradients(gated_norm, x, weight))
             x, residual = (torch.randn(rows, 32, device=torch_device) for _ in range(2))
             expected = add_and_scale(x, residual.clone())
-            torch.testing.assert_close((add(x, residual), residual), (expected, expected["sum"]))
+            torch.testing.assert_close((add(x, residual), residual), (expected, expected[0]))
 
 
 @pytest.mark.gpu

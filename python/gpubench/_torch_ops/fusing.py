@@ -8,6 +8,7 @@ import functools
 import inspect
 import itertools
 import weakref
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ _MOST_TRACES = 1024  # that one function keeps
 # A compiled graph holds only plain values, so it names a function by its key.
 _fusions: weakref.WeakValueDictionary[str, _Fusion] = weakref.WeakValueDictionary()
 _keys = map(str, itertools.count())
-_calls_in_graphs: list[_Call] = []
+_calls_in_graphs: dict[str, _Call] = {}
 
 
 def _constant(value: Any) -> Any:
@@ -63,6 +64,7 @@ class _Call:
 
     def __init__(self, function: _Function, values: tuple[Any, ...], names: tuple[str, ...]) -> None:
         self._function, self._values, self._names = function, values, names
+        self._number = next(_keys)
         self.functor = functools.cache(self._functor)
         self._row_kernels = functools.lru_cache(_MOST_TRACES)(
             lambda *specs: RowKernel(self, [Spec("", *spec) for spec in specs], contiguous=True)
@@ -129,19 +131,15 @@ class _Call:
         results = zip(places, tree_leaves(self(*tensors)), strict=True)
         return [result for place, result in results if place is not None and place >= len(tensors)]
 
-    @functools.cached_property
-    def _number(self) -> int:
-        _calls_in_graphs.append(self)
-        return len(_calls_in_graphs) - 1
-
     def _in_graph(self, kernel: RowKernel, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         """PyTorch's operators give the symbolic shapes. Nothing reads their values, so they are dropped."""
         shown = self._new_results(kernel, [tensor.detach().clone() for tensor in tensors])
         outputs = [tensors[0].new_empty(item.shape, dtype=item.dtype) for item in shown]
+        # With a digest in its key, a saved graph cannot call another process's function of the same number.
+        source = kernel.functor.source([1] * (len(tensors) + len(outputs))) if kernel.functor else ""
+        _calls_in_graphs[key := f"{self._number}:{zlib.crc32(source.encode()):x}"] = self
         read = [tensor for at, tensor in enumerate(tensors) if at not in kernel.changed]
-        _row_operator()(
-            read, [*(tensors[at] for at in kernel.changed), *outputs], kernel.changed, self._number
-        )
+        _row_operator()(read, [*(tensors[at] for at in kernel.changed), *outputs], kernel.changed, key)
         return outputs
 
 
@@ -162,13 +160,15 @@ def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
 def _row_operator() -> Any:
     """`written` has the inputs at the places `changed`, and then the outputs."""
 
-    def launch(read: list[Tensor], written: list[Tensor], changed: list[int], call: int) -> None:
+    def launch(read: list[Tensor], written: list[Tensor], changed: list[int], call: str) -> None:
+        if call not in _calls_in_graphs:
+            raise RuntimeError("a graph with a fused function of whole rows runs only where it was traced")
         tensors, bound = list(read), _calls_in_graphs[call]
         for at, tensor in zip(changed, written, strict=False):
             tensors.insert(at, tensor)
         bound.launch(bound.row_kernel(tensors), tensors, written[len(changed) :])
 
-    schema = "(Tensor[] read, Tensor(a!)[] written, int[] changed, int call) -> ()"
+    schema = "(Tensor[] read, Tensor(a!)[] written, int[] changed, str call) -> ()"
     return torch.library.custom_op("gpubench::row_formula", launch, mutates_args=["written"], schema=schema)
 
 
