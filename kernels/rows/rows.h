@@ -4,9 +4,9 @@
 // It is C++17, since `gpubench new --fused` prints it for other programs.
 
 #include "kernels/math/functions.h"
-#ifdef __CUDACC__
+#ifdef __CUDACC__  // GPU only
 #include "kernels/overlap.cuh"
-#endif
+#endif  // GPU only
 
 namespace gpubench::kernels {
 
@@ -384,18 +384,18 @@ class Lane {
   float totals_[kPacks][kSlots] = {};
 };
 
-#ifdef __CUDACC__
+#ifdef __CUDACC__  // GPU only
 template <class F>
 __global__ void __launch_bounds__(F::kThreads) row_kernel(const RowArguments<F> arguments) {
   constexpr int kTeams = F::kThreads / F::kLanes;
   Lane<F>(arguments, blockIdx.x * kTeams + (kTeams > 1 ? threadIdx.x / F::kLanes : 0), threadIdx.x).run();
 }
-#else
+#endif  // GPU only
+
 template <class F>
 void rows_on_host(const RowArguments<F>& arguments) {
   for (std::uint32_t segment = 0; segment < arguments.segments; ++segment)
     Lane<F>(arguments, segment, 0).run();
 }
-#endif
 
 }  // namespace gpubench::kernels

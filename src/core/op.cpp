@@ -40,7 +40,8 @@ Problem Op::resolve(const Case& point) const {
 }
 
 std::string Op::fused_source(const Case& /*point*/, Catalogue& /*catalogue*/) const {
-  throw UsageError(fmt::format("--fused needs a file that defines `activation`, and {} is none", info_.name));
+  throw UsageError(
+      fmt::format("--fused needs the file of an activation or an op, but {} is built in", info_.name));
 }
 
 const Op& Catalogue::op_of(const Problem& problem) const {

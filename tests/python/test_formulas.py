@@ -6,6 +6,7 @@ import os
 import random
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -461,3 +462,16 @@ def test_any_other_op_is_unsupported_with_its_operator_and_line(tmp_path):
     assert (forward["status"], backward["status"]) == ("unsupported", "unsupported")
     assert "scan.py:3: aten.cumsum" in forward["message"]
     assert "backward" in backward["message"]
+
+
+def test_a_printed_row_kernel_needs_only_cuda_and_passes_as_a_provider(cli, device, with_torch):
+    if not (nvcc := shutil.which("nvcc")):
+        pytest.skip("it needs nvcc")
+    op, case = ROOT / "examples/row_ops.py", ("--param", "fp8=true", *with_torch)
+    kernel = cli.write("mine.cu", cli.run("new", op, "--fused", "--sizes", "8x512", *case))
+    if device == "host":
+        cli.run_script(nvcc, "-std=c++17", "-arch=sm_90", "-Werror=all-warnings", "-ptx", "mine.cu")
+        assert "row_kernel" in cli.read("mine.ptx")
+    else:
+        rows = cli.results("--op", op, "--providers", kernel, "--sizes", "77x512,8x256", *case)["results"]
+        assert [row["status"] for row in rows] == ["ok", "unsupported"]

@@ -57,7 +57,7 @@ class RowKernel:
             strides = [0] * item.ndim if contiguous or 0 in item.stride() else item.stride()
             order = sorted(range(item.ndim), key=lambda dim: -strides[dim])
             metas.append(torch.empty_permuted(item.shape, order, dtype=item.dtype, device="meta"))
-            self.outputs.append(Spec.of("out", metas[-1]))
+            self.outputs.append(Spec.of(f"out{len(self.outputs)}", metas[-1]))
             targets.append(Target(len(metas) - 1, Layout.of(metas[-1]), item.read()))
             return len(metas) - 1
 

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from gpubench._engine.errors import OpError
 from gpubench._engine.problem import Function, Problem
-from gpubench._engine.tensors import Spec, torch_dtype
-from gpubench._formulas import Untraceable, activation_source
+from gpubench._engine.tensors import Spec, engine_dtype, torch_dtype
+from gpubench._formulas import RowKernel, Untraceable, activation_source
 from gpubench._providers.families import builtin_problem
 from gpubench._user_op.calls import python_params
 from gpubench._user_op.definition import Definition, Parameter, declared_parameters
@@ -25,7 +25,7 @@ from gpubench._user_op.instance import Binding, Instance, Outline, Point
 from gpubench._user_op.intervals import Bounded
 from gpubench._user_op.loading import load_module
 from gpubench._user_op.op import UserOp
-from gpubench._user_op.signature import Signature
+from gpubench._user_op.signature import Signature, returned_tensors
 
 _OWN_PREFIX = "activation."  # of the function's parameters, beside those of the family
 _OTHERWISE = "any other op needs `inputs` and `reference`"
@@ -212,3 +212,47 @@ def _with_own_params(point: Point) -> Point:
             name.removeprefix(_OWN_PREFIX): value for name, value in params if name.startswith(_OWN_PREFIX)
         },
     )
+
+
+def describe_row_kernel(op: UserOp, case: dict[str, Any]) -> dict[str, Any]:
+    """What `new --fused` prints for any other op. Tracing two row counts shows which sizes follow `rows`."""
+    sizes = {"rows": 1, "d": 1} | dict(zip(op.describe()["dimensions"], case["shape"], strict=True))
+
+    def trace(rows: int) -> tuple[str, int, list[Spec]]:
+        point = Point(
+            rows,
+            sizes["d"],
+            torch_dtype(case["dtype"]),
+            case["params"],
+            "fwd",
+            torch.device("cpu"),
+            0,
+            1 << 36,
+        )
+        calls = op.binding(point).calls
+        inputs = list(map(Spec.of, calls.tensor_names, calls.tensors))
+        try:
+            kernel = RowKernel(
+                lambda *tensors: returned_tensors(calls.reference(tensors)), inputs, contiguous=True
+            )
+        except Untraceable as error:
+            raise OpError(str(error)) from None
+        if kernel.functor is None:
+            raise OpError("the reference writes no element, so it has no kernel")
+        return kernel.functor.source(), kernel.functor.segments, [*inputs, *kernel.outputs]
+
+    rows = sizes["rows"]
+    (functor, segments, specs), following = trace(rows), trace(rows + 1)
+    _, more_segments, larger = following if following[0] == functor else (functor, segments, specs)
+
+    def of_rows(size: int, next_size: int) -> str:
+        step = next_size - size
+        terms = (f"{step} * rows".removeprefix("1 * ") if step else "", str(size - step * rows or ""))
+        return " + ".join(filter(None, terms)) or "0"
+
+    tensors = [
+        {"name": spec.name, "dtype": engine_dtype(spec.dtype)}
+        | {key: list(map(of_rows, getattr(spec, key), getattr(other, key))) for key in ("shape", "strides")}
+        for spec, other in zip(specs, larger, strict=True)
+    ]
+    return {"functor": functor, "segments": of_rows(segments, more_segments), "tensors": tensors}

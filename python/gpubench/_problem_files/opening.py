@@ -15,7 +15,7 @@ from gpubench._problem_files import kernelbench
 from gpubench._problem_files.definitions import DefinitionProblem
 from gpubench._problem_files.documents import read_bytes
 from gpubench._problem_files.folders import members_of, solution_in
-from gpubench._problem_files.formula import FormulaOp
+from gpubench._problem_files.formula import FormulaOp, describe_row_kernel
 from gpubench._problem_files.problem import Case, ProblemFile, ProblemOfFile
 from gpubench._user_op.definition import Definition
 from gpubench._user_op.errors import Location
@@ -97,7 +97,7 @@ def open_op(source: str) -> UserOp:
 def load_and_describe(source: str, ops: dict[str, UserOp], example: bool = False) -> dict[str, Any]:
     """Adds the op at `source` to `ops` unless it is there. A broken op is described by its error.
 
-    After three tabs, the source of an `activation` may have the case, in JSON, whose functor is wanted.
+    After three tabs, the source may have the case, in JSON, whose functor is wanted.
     """
     source, _, case = source.partition("\t\t\t")
     try:
@@ -105,6 +105,8 @@ def load_and_describe(source: str, ops: dict[str, UserOp], example: bool = False
             ops[source] = open_op(source)
         if isinstance(op := ops[source], FormulaOp):
             return op.describe() | ({"functor": op.functor(**json.loads(case))} if case else {})
+        if case:
+            return op.describe() | {"row_kernel": describe_row_kernel(op, json.loads(case))}
         return op.describe() | ({"example": op.example()} if example else {})
     except OpError as error:
         return {"error": str(error)}

@@ -141,7 +141,9 @@ int new_command(const Invocation& invocation) {
   const std::vector<const Op*> ops = parse_ops(name, *catalogue);
   if (ops.size() != 1 || !ops[0]->info().members.empty()) name.fail("it takes one op");
   if (!invocation.options.is_true("fused")) {
-    if (const Given* params = invocation.options.find("param")) params->fail("it needs --fused");
+    for (const char* option : {"param", "sizes", "dtype"}) {
+      if (const Given* unused = invocation.options.find(option)) unused->fail("it needs --fused");
+    }
     print(ops[0]->starter(device));
     return kDone;
   }
@@ -150,6 +152,8 @@ int new_command(const Invocation& invocation) {
   if (std::ranges::any_of(cases, [&](const Case& point) { return point.params != cases[0].params; }))
     invocation.options.find_or_empty("param").fail(
         "--fused prints one kernel, so each parameter takes one value");
+  if (ops[0]->info().makes_own_inputs() && cases.size() > 1)
+    name.fail("--fused prints its kernel for one case, so give one --sizes ROWSxD and one --dtype");
   print(ops[0]->fused_source(cases.at(0), *catalogue));
   return kDone;
 }

@@ -45,9 +45,9 @@ std::vector<Command> command_table() {
       history.begin() + 1,
       {"accept", "", list, run, "COMMIT",
        "Make the rows and times of this commit, or of the run with this start time, the new base"});
-  auto starter = options_of({{"fused", "", flag, run, "",
-                              "Print the finished kernel of a file's formula, for the values of --param"}},
-                            {"param", "python"});
+  auto starter = options_of(
+      {{"fused", "", flag, run, "", "Print the finished kernel of a file's formula, for one case"}},
+      {"param", "sizes", "dtype", "python"});
   starter.push_back({"device", "", one, run, "DEVICE", "cuda for a .cu file, host for a .cpp file (cuda)"});
   auto selftest = options_of({}, {"device", "seed", "budget"});
   selftest.push_back({"trials", "", one, run, "N", "Trials for each rate (100)"});

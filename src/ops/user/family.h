@@ -28,6 +28,9 @@ kernels::Activation added_formula(const std::string& functor, bool gated);
 std::string standalone_kernel(const OpInfo& op, const Case& point, const Case& twin,
                               const std::string& functor);
 
+// The same for an op that works row by row. `traced` is what describe_row_kernel() gives in Python.
+std::string standalone_row_kernel(const OpInfo& op, const Case& point, const JsonValue& traced);
+
 // The nearest name that C++ takes.
 std::string identifier(std::string name);
 

@@ -41,6 +41,7 @@ std::vector<Declaration> declarations_in(const std::string& source, std::set<std
   std::int64_t depth = 0;
   std::istringstream lines(source);
   for (std::string line; std::getline(lines, line);) {
+    if (line.ends_with("// GPU only")) continue;  // a guard that always holds in a .cu file
     if (line.starts_with("#include <")) includes.insert(line + '\n');
     if (line.starts_with("namespace ")) next.is_in_ops = line.ends_with("::ops {");
     if (next.code.empty() && (line.empty() || line.starts_with("#include") || line.starts_with("#undef") ||
@@ -53,8 +54,10 @@ std::vector<Declaration> declarations_in(const std::string& source, std::set<std
     code.erase(code.find_last_not_of(' ') + 1);
     if (code.empty()) continue;
     if (code.starts_with("#define ")) next.names.push_back(words_in(code)[1]);
+    const std::size_t attribute = std::min(code.find("alignas("), code.find("__launch_bounds__("));
+    const std::string bare = attribute == std::string::npos ? code : code.substr(code.find(')', attribute));
     const std::vector<std::string> head =
-        words_in(code.substr(0, std::min(code.find_first_of("({="), code.find(" : "))));
+        words_in(bare.substr(0, std::min(bare.find_first_of("({="), bare.find(" : "))));
     if (depth == 0 && next.names.empty() && code[0] != '#' && !code.starts_with("template") && !head.empty())
       next.names.push_back(head.back());
     next.code += code + '\n';
@@ -85,6 +88,21 @@ std::string needed_by(const std::string& user, const std::string& source) {
                 at->is_in_ops ? "\nnamespace ops {\n" + at->text + "}  // namespace ops\n" : '\n' + at->text);
   }
   return join({includes.begin(), includes.end()}, "") + "\nnamespace {\n" + kept;
+}
+
+StarterFields common_fields(const OpInfo& op, const Case& point) {
+  StarterFields fields = {{"title", printable(op.name + ": " + op.summary) + " (from gpubench new --fused)"},
+                          {"name", identifier(op.name)},
+                          {"params", ""},
+                          {"library", ""}};
+  for (const auto& [name, value] : point.params) {
+    const bool* truth = std::get_if<bool>(&value);
+    const std::string given = std::holds_alternative<std::string>(value) ? "0, " + Json(to_text(value)).text
+                              : truth != nullptr                         ? std::to_string(*truth ? 1 : 0)
+                                                                         : to_text(value);
+    fields["params"] += fmt::format("{{{}, {}}}, ", Json(name).text, given);
+  }
+  return fields;
 }
 
 void add_plain_fields(StarterFields& fields) {
@@ -137,24 +155,33 @@ std::string standalone_kernel(const OpInfo& op, const Case& point, const Case& t
                               const std::string& functor) {
   if (!activation::RoutedRows(twin).is_plain())
     throw UsageError("--fused prints no kernel for experts or routing weights");
-  StarterFields fields = {{"title", printable(op.name + ": " + op.summary) + " (from gpubench new --fused)"},
-                          {"name", identifier(op.name)},
-                          {"gated", op.layouts.size() > 1 ? "true" : "false"},
-                          {"params", ""},
-                          {"library", ""}};
-  for (const auto& [name, value] : point.params) {
-    const bool* truth = std::get_if<bool>(&value);
-    const std::string given = std::holds_alternative<std::string>(value) ? "0, " + Json(to_text(value)).text
-                              : truth != nullptr                         ? std::to_string(*truth ? 1 : 0)
-                                                                         : to_text(value);
-    fields["params"] += fmt::format("{{{}, {}}}, ", Json(name).text, given);
-  }
+  StarterFields fields = common_fields(op, point);
+  fields["gated"] = op.layouts.size() > 1 ? "true" : "false";
   twin.op.ends_with("_mul") || op.layouts.size() == 1 ? add_plain_fields(fields)
                                                       : add_code_fields(twin, fields);
   fields["library"] =
       needed_by(starter_text("fused.txt", fields),
                 "#include \"gpubench/kernels.h\"\n#include \"kernels/grouped/scales.h\"\n" + functor);
   return starter_text("fused.txt", fields);
+}
+
+std::string standalone_row_kernel(const OpInfo& op, const Case& point, const JsonValue& traced) {
+  StarterFields fields = common_fields(op, point);
+  fields["segments"] = traced["segments"].text();
+  for (const JsonValue& tensor : traced["tensors"].items()) {
+    const auto sizes = [&](const char* key) {
+      std::vector<std::string> texts;
+      for (const JsonValue& size : tensor[key].items()) texts.push_back(size.text());
+      return join(texts, ", ");
+    };
+    const DTypeInfo& type = info_of(tensor["dtype"].named<DType>());
+    fields["described"] += fmt::format("//   {}: {} [{}], strides [{}]\n", identifier(tensor["name"].text()),
+                                       type.name, sizes("shape"), sizes("strides"));
+    fields["expected"] += fmt::format("      {{{}, {}, {}}},\n", type.dlpack_code, type.bits,
+                                      sizes("shape").empty() ? "" : sizes("shape") + ", " + sizes("strides"));
+  }
+  fields["library"] = needed_by(starter_text("fused_rows.txt", fields), traced["functor"].text());
+  return starter_text("fused_rows.txt", fields);
 }
 
 }  // namespace gpubench::user

@@ -131,8 +131,11 @@ OpInfo read_info(const std::string& source, const JsonValue& json, Ops members) 
 
 class PythonOp : public Op {
  public:
-  PythonOp(const std::string& source, const JsonValue& json, const Callbacks* interpreter, Ops members = {})
-      : Op(read_info(source, json, std::move(members))), interpreter_(interpreter) {
+  PythonOp(const std::string& source, const JsonValue& json, const Callbacks* interpreter, Ops members = {},
+           std::string description = {})
+      : Op(read_info(source, json, std::move(members))),
+        interpreter_(interpreter),
+        description_(std::move(description)) {
     if (const std::optional<JsonValue> example = json.find("example")) {
       example_.dtype = (*example)["dtype"].named<DType>();
       add_tensors_from_json(*example, example_);
@@ -169,6 +172,12 @@ class PythonOp : public Op {
 
   std::string starter(DeviceKind device) const override { return starter_for(info(), example_, device); }
 
+  std::string fused_source(const Case& point, Catalogue& catalogue) const override {
+    const Op& traced = catalogue.load(info().source + "\t\t\t" + to_json_line(resolve(point)));
+    const JsonDocument document(dynamic_cast<const PythonOp&>(traced).description_, info().source);
+    return standalone_row_kernel(info(), point, document.root()["row_kernel"]);
+  }
+
  private:
   void add_tensors(Problem& /*problem*/) const override {}
 
@@ -179,6 +188,7 @@ class PythonOp : public Op {
   }
 
   const Callbacks* interpreter_;
+  std::string description_;
   Problem example_;
 };
 
@@ -193,7 +203,7 @@ std::shared_ptr<const Op> make_op(const std::string& source, const std::string& 
   Ops members;
   for (const JsonValue& member : items_of(document.root(), "members"))
     members.push_back(std::make_shared<PythonOp>(member["source"].text(), member, interpreter));
-  return std::make_shared<PythonOp>(source, document.root(), interpreter, std::move(members));
+  return std::make_shared<PythonOp>(source, document.root(), interpreter, std::move(members), description);
 }
 
 }  // namespace gpubench::user
