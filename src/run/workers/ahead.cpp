@@ -11,6 +11,7 @@
 
 #include "base/json_input.h"
 #include "base/program.h"
+#include "core/measurement.h"
 #include "results/json_text.h"
 
 namespace gpubench {
@@ -35,6 +36,7 @@ pid_t start_quietly(const std::function<bool()>& work) {
   const pid_t child = fork_with_keeper();
   if (child != 0) return child;
   const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+  if (nowhere < 0) _exit(1);
   for (const int target : {STDOUT_FILENO, STDERR_FILENO}) dup2(nowhere, target);
   try {
     _exit(work() ? 0 : 1);
