@@ -79,9 +79,9 @@ struct GroupsCall {
     Groups whole{.pack_bytes = static_cast<std::uint32_t>(column_bytes * kPackColumns),
                  .rule = quantization ? scale_rule(*quantization) : ScaleRule{},
                  .output_row_bytes = static_cast<std::uint32_t>(output.row_bytes),
+                 .formula = formula,
                  .dtype = extent.dtype,
-                 .code = quantization ? code_of(quantization->format) : Code::input_dtype,
-                 .formula = formula};
+                 .code = quantization ? code_of(quantization->format) : Code::input_dtype};
     const bool scaled = whole.rule.is_computed();
     const std::int64_t group = std::min(scaled ? group_of(*quantization) : kUsualGroup, extent.width);
     if (group > kMostGroupColumns) return Status::bad_parameter;
@@ -170,11 +170,11 @@ Status GroupedRunner::routed_forward(Activation op, Parameters parameters, Exten
   Status status = check_gated(op, parameters, extent);
   if (status != Status::ok || is_empty(extent)) return status;
   if (is_16_bit(extent.dtype))
-    return GroupsCall{{op, parameters}, form_of(op), extent, x, routing, y}.check_and_run(*this, launch);
+    return GroupsCall{{parameters, op}, form_of(op), extent, x, routing, y}.check_and_run(*this, launch);
   status = first_failure(
       {check_operands(x, form_of(op), extent), check_routing(routing, extent), check_plain(y, extent)});
   if (status != Status::ok) return status;
-  WholeRows work = whole_rows_of({op, parameters}, extent, x);
+  WholeRows work = whole_rows_of({parameters, op}, extent, x);
   work.output[0] = as_bytes(y, extent.dtype);
   return run_whole_rows(*this, work, RowPass::forward, extent, routing, launch);
 }
@@ -190,7 +190,7 @@ Status GroupedRunner::routed_backward(Activation op, Parameters parameters, Exte
   status = check_routing(routing, extent);
   if (status == Status::ok && extent.width > 0) status = check_backward(x, dy, dx, form_of(op), extent);
   if (status != Status::ok) return status;
-  WholeRows work = whole_rows_of({op, parameters}, extent, x);
+  WholeRows work = whole_rows_of({parameters, op}, extent, x);
   work.dy = as_bytes(dy, extent.dtype);
   work.dweights = dweights;
   place_pair(dx, form_of(op), extent, size_of(extent.dtype), work.output);
@@ -208,7 +208,7 @@ Status GroupedRunner::quantized_forward(Activation op, Parameters parameters, Ex
   const Status status =
       is_16_bit(extent.dtype) ? check_gated(op, parameters, extent) : Status::unsupported_dtype;
   if (status != Status::ok) return status;
-  return GroupsCall{{op, parameters}, form_of(op), extent, x, routing, y, quantization}.check_and_run(*this,
+  return GroupsCall{{parameters, op}, form_of(op), extent, x, routing, y, quantization}.check_and_run(*this,
                                                                                                       launch);
 }
 

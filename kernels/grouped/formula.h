@@ -68,8 +68,8 @@ GPUBENCH_INLINE float differentiate(float* gate, float* up, const float* dy, flo
 }
 
 struct Formula {
-  Activation op;  // a gated one
   Parameters p;
+  Activation op;  // a gated one
 
   // Calls visitor(functor, whether its operands may be interleaved). The commonest op is spared the jump
   // table. A kernel for one formula names its functor, so that no other is compiled.

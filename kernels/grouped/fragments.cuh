@@ -92,6 +92,10 @@ class AlignedFragment {
   }
 
   __device__ __forceinline__ void load() {
+    // The weight is loaded first, or ptxas would put it off until it is needed.
+    if (weight_.exists)
+      weight_.value =
+          bits_as<float>(load_aligned<4>(reinterpret_cast<const char*>(groups_.weights + at_.row)).word[0]);
     if (kColumns < kPackColumns && groups_.pack_bytes == 32) {
       in_[0][0] = load_aligned<16>(source(0, 0));
       return;
@@ -105,8 +109,6 @@ class AlignedFragment {
   __device__ __forceinline__ void finish(const GroupMax& group_max) {
     const ScaleRule& rule = groups_.rule;
     const float given = kBits == 16 ? 1 : rule.load_given();
-    RowWeight weight{kInputs == 2 && groups_.weights != nullptr};
-    if (weight.exists) weight.value = groups_.weights[at_.row];
     const Code code = kBits == 4                   ? Code::e2m1
                       : kBits == 16                ? Code::input_dtype
                       : groups_.code == Code::int8 ? Code::int8
@@ -120,13 +122,13 @@ class AlignedFragment {
     if (scaled) {
       float amax = 0;
       static_for<kColumns>([&](auto i) { amax = fmaxf(amax, fabsf(y[i / kPackColumns][i % kPackColumns])); });
-      scale = rule.template of<kBits == 4>(weight.times_amax(group_max(amax)), given);
+      scale = rule.template of<kBits == 4>(weight_.times_amax(group_max(amax)), given);
     } else {
       scale.factor = fast_reciprocal(given);
     }
     Vector stored[kStores];
     static_for<kPacks>([&](auto k) {
-      const Vector codes = encode_codes<kPackWidth>(code, groups_.dtype, y[k], weight, scale.factor);
+      const Vector codes = encode_codes<kPackWidth>(code, groups_.dtype, y[k], weight_, scale.factor);
       static_for<kBits / 4>(
           [&](auto i) { stored[k * kBits / 16].word[k * kBits % 16 / 4 + i] = codes.word[i]; });
     });
@@ -151,6 +153,7 @@ class AlignedFragment {
   const Groups& groups_;
   ThreadPlace at_;
   std::uint32_t part_;
+  RowWeight weight_{kInputs == 2 && groups_.weights != nullptr};
   Vector in_[kPacks][kInputs] = {};
 };
 

@@ -23,19 +23,35 @@ void set_mapping(Groups& groups, Mapping& mapping, int threads) {
   groups.last_part = groups.columns / mapping.columns - 1;
 }
 
-// Gives each thread `wanted` columns, if a kernel with so many suits the launch.
-void set_lanes(Groups& groups, Mapping& mapping, int wanted) {
-  const auto padded =
-      static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(groups.group_columns, 8))));
+// Lanes share a group as if it were this wide.
+int padded_group(const Groups& groups) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(groups.group_columns, kPackColumns))));
+}
+
+bool is_light(const Groups& groups) {
+  return groups.formula.op == Activation::silu_and_mul && groups.code != Code::e2m1;
+}
+
+// For a matrix, or an expert, of so many rows.
+int band_rows_for(const Groups& groups, Mapping mapping, std::int64_t rows) {
+  const bool by_rows = groups.scales.per_group <= (groups.scales.in_bytes ? 1U : 4U);
+  if (!mapping.compiled || by_rows) return 1;
+  return rows_of_band(std::int64_t{groups.group_columns} << groups.scales.word_shift, rows);
+}
+
+// Gives each thread `wanted` columns, if a kernel with so many suits the launch. A band needs two packs, or a
+// warp would read too little of each row.
+void set_lanes(Groups& groups, Mapping& mapping, int wanted, int band_rows) {
+  const int padded = padded_group(groups);
+  if (band_rows > 1 && wanted == kPackColumns) wanted *= 2;
   if (mapping.aligned && wanted <= padded && padded / wanted <= kWarp &&
       suits_aligned_fragment(groups, wanted, padded / wanted))
     mapping.columns = wanted;
   mapping.lanes = std::max(padded / mapping.columns, 1);
   groups.log2_sharers = std::countr_zero(static_cast<unsigned>(mapping.lanes));
   set_mapping(groups, mapping, mapping.lanes);
-  if (mapping.compiled && mapping.aligned)
-    mapping.band_rows =
-        rows_of_band(groups.scales.data != nullptr && groups.scales.per_group > 4, mapping.lanes);
+  if (mapping.aligned && mapping.columns > kPackColumns)
+    mapping.band_rows = std::min(band_rows, kWarp / mapping.lanes);
 }
 
 std::uint32_t warps_for(const Groups& groups, Mapping mapping, std::int64_t rows) {
@@ -47,49 +63,75 @@ std::uint32_t blocks_for_rows(const Card& card, int threads, std::uint32_t rows,
   return how.experts.counts == nullptr ? rows : blocks_for_live_rows(card, threads, rows, how.expected_rows);
 }
 
-Status launch_streaming(const Groups& groups, Mapping mapping, const Card& card, const GroupedLaunch& how) {
-  const int threads = threads_for_packs(divide_up(groups.group_columns, kPackColumns), kMaxGroupThreads);
-  return launch_kernel(streaming_kernel(groups, mapping), card,
+Status launch_large_groups(void (*kernel)(Overlap, LargeGroups), int threads, const Groups& groups,
+                           const Card& card, const GroupedLaunch& how) {
+  return launch_kernel(kernel, card,
                        {.blocks = blocks_for_rows(card, threads, groups.rows, how),
                         .threads = threads,
                         .blocks_in_y = groups.per_row.divisor()},
                        how.launch, {how.experts, groups});
 }
 
+Status launch_streaming(const Groups& groups, Mapping mapping, const Card& card, const GroupedLaunch& how) {
+  const int threads = threads_for_packs(divide_up(groups.group_columns, kPackColumns), kMaxGroupThreads);
+  return launch_large_groups(streaming_kernel(groups, mapping), threads, groups, card, how);
+}
+
+Status launch_experts_by_blocks(Groups groups, Mapping mapping, const Card& card, const GroupedLaunch& how) {
+  mapping.columns = 2 * kPackColumns;
+  const int threads = divide_up(groups.columns, mapping.columns * kWarp) * kWarp;
+  if (groups.per_row.divisor() > 1 || bits_of(groups.code) != 8 || threads > kMaxGroupThreads)
+    return launch_streaming(groups, mapping, card, how);
+  set_mapping(groups, mapping, threads);
+  if (!mapping.aligned) return launch_streaming(groups, mapping, card, how);
+  return launch_large_groups(expert_block_kernel(groups, mapping), threads, groups, card, how);
+}
+
 Status launch_experts(Groups groups, Mapping mapping, const Card& card, const GroupedLaunch& how) {
   const Experts& experts = how.experts;
-  const std::int64_t padded = std::bit_ceil(static_cast<unsigned>(std::max(groups.group_columns, 8)));
+  if (groups.group_columns > kWarp * kPackColumns)
+    return launch_experts_by_blocks(groups, mapping, card, how);
   const ExpertWork work{groups.rows, how.expected_rows, experts.count,
-                        experts.prefix ? kPrefixAlignment : experts.most, groups.per_row.divisor() * padded};
-  // Threads and items are counted in 31 bits, and bad prefix counts can give a row to every other expert.
-  const std::int64_t most_threads = (work.rows + kWarp * work.experts) * work.columns / 4;
-  if (padded > kWarp * kPackColumns ||
-      most_threads * (experts.prefix ? divide_up(work.experts, 64) : 1) > INT32_MAX)
+                        experts.prefix ? kPrefixAlignment : experts.most,
+                        std::int64_t{groups.per_row.divisor()} * padded_group(groups)};
+  // An expert's threads, and all the experts' warps, are counted in 31 bits.
+  const std::int64_t most_threads = (experts.most + kWarp) * work.columns / kPackColumns;
+  if (most_threads * divide_up(work.experts, kWarp) > INT32_MAX)
     return launch_streaming(groups, mapping, card, how);
-  set_lanes(groups, mapping, expert_columns_per_thread(card, work));
+
+  const std::int64_t expert_rows = divide_up(work.likely_rows(), work.experts);
+  set_lanes(groups, mapping, expert_columns_per_thread(card, work),
+            band_rows_for(groups, mapping, expert_rows));
+  // An expert's last warp may be short.
+  const bool has_short_warps = mapping.band_rows > 1 || groups.threads_per_row.divisor() % kWarp != 0;
+  const std::int64_t items = warps_for(groups, mapping, work.likely_rows()) +
+                             (has_short_warps ? work.experts * warps_for(groups, mapping, 1) : 0);
   const std::int64_t wave = card.resident_threads() / kWarp * (mapping.columns > kPackColumns ? 3 : 4) / 4;
-  std::int64_t warps = warps_for_experts(work, warps_for(groups, mapping, work.likely_rows()), wave);
   const std::uint32_t guessed = warps_for(groups, mapping, rows_to_guess(work));
   const std::int64_t segments = std::min(work.rows / work.segment_rows, work.experts);
-  std::int64_t guessed_warps = std::min(guessed * segments, kColumnsInWait / (kWarp * mapping.columns));
-  int threads = kAlignedThreads;
-  return launch_kernel(
-      expert_kernel(groups, mapping), card,
-      {static_cast<std::uint32_t>(divide_up(warps * kWarp, threads)), threads}, how.launch,
-      {experts, static_cast<std::uint32_t>(guessed_warps), Divider(std::max(guessed, 1U)), groups});
+  const std::int64_t guessed_warps = std::min(guessed * segments, kColumnsInWait / (kWarp * mapping.columns));
+  const std::int64_t warps =
+      warps_for_experts(work, items, wave, is_light(groups) || groups.code == Code::input_dtype);
+  const int threads = expert_threads(card, work);
+  const std::uint32_t warps_of_block = threads / kWarp;
+  const auto blocks = static_cast<std::uint32_t>(divide_up(warps, warps_of_block));
+  return launch_kernel(expert_kernel(groups, mapping, threads), card, {blocks, threads}, how.launch,
+                       {how.experts, blocks * warps_of_block, warps_of_block,
+                        static_cast<std::uint32_t>(guessed_warps), Divider(std::max(guessed, 1U)), groups});
 }
 
 Status launch_lanes(Groups groups, Mapping mapping, const Card& card, Launch launch) {
-  const bool is_light = groups.formula.op == Activation::silu_and_mul && groups.code != Code::e2m1;
-  const std::int64_t columns = std::int64_t{groups.rows} * groups.columns;
-  set_lanes(groups, mapping, suits_two_packs(card, columns / kPackColumns, is_light) ? 16 : mapping.columns);
+  const int wanted =
+      columns_per_lane(card, std::int64_t{groups.rows} * groups.columns, is_light(groups), mapping.compiled);
+  set_lanes(groups, mapping, mapping.columns > kPackColumns ? mapping.columns : wanted,
+            band_rows_for(groups, mapping, groups.rows));
   const std::uint32_t threads = warps_for(groups, mapping, groups.rows) * kWarp;
   const int bits_per_column = 16 * mapping.inputs + static_cast<int>(bits_of(groups.code));
-  int per_block = threads_for_lanes(card, threads, bits_per_column * mapping.columns / 8);
+  const int per_block = threads_for_lanes(card, threads, bits_per_column * mapping.columns / 8);
   // A few rows have too few threads of their own to zero the rest of their tiles in good time.
   const auto for_padding = static_cast<std::uint32_t>(
       std::min<std::int64_t>(groups.padding.words / 2, card.resident_threads() / 4));
-  return launch_kernel(lane_kernel(groups, mapping), card,
+  return launch_kernel(lane_kernel(groups, mapping, per_block), card,
                        {divide_up(std::max(threads, for_padding), per_block), per_block}, launch, groups);
 }
 

@@ -91,11 +91,11 @@ struct Groups {
   int log2_sharers = 0;  // log2 of the lanes, or of the blocks, that share a group
 
   ScaleMap scales;
+  Formula formula{};
+
   DType dtype = DType::bf16;
   Code code = Code::e4m3;
   bool has_padding = false;
-  Formula formula{};
-
   PaddedTiles padding;
   int columns = 0;
   int group_columns = 0;

@@ -138,12 +138,12 @@ constexpr Candidate<Groups> kLaneKernels[] = {kByLanes<Bf16ToFp8, AlignedFragmen
                                               kByLanes<Unspecialized, GeneralFragment<2, 1>>,
                                               kByLanes<Unspecialized, GeneralFragment<2, 2>>};
 
-inline auto lane_kernel(const Groups& groups, Mapping mapping) {
+inline auto lane_kernel(const Groups& groups, Mapping mapping, int threads) {
   if (!mapping.compiled)
     return first_match(kLaneKernels<Bf16ToFp8, Fp16ToFp8, Bf16ToStaticFp8, Fp16ToStaticFp8>, groups, mapping);
-  return compiled_kernel<Groups>("groups_by_lanes<" GPUBENCH_SPECIALIZATION ", FragmentOf<%, %>, %, %>",
+  return compiled_kernel<Groups>("groups_by_lanes<" GPUBENCH_SPECIALIZATION ", FragmentOf<%, %>, %, %, %>",
                                  groups, mapping, fragment_bits(groups, mapping), mapping.columns,
-                                 mapping.lanes, mapping.band_rows);
+                                 mapping.lanes, mapping.band_rows, threads);
 }
 
 template <class... Fp8>
@@ -174,19 +174,24 @@ constexpr Candidate<ExpertGroups> kExpertKernels[] = {kOfExperts<Bf16ToFp8, Alig
                                                       kOfExperts<Unspecialized, AlignedFragment<2, 16, 16>>,
                                                       kOfExperts<Unspecialized, GeneralFragment<2, 1>>};
 
-inline auto expert_kernel(const Groups& groups, Mapping mapping) {
+inline auto expert_kernel(const Groups& groups, Mapping mapping, int threads) {
   if (!mapping.compiled) return first_match(kExpertKernels, groups, mapping);
   return compiled_kernel<ExpertGroups>(
-      "expert_groups_by_lanes<" GPUBENCH_SPECIALIZATION ", FragmentOf<%, %>, %, %>", groups, mapping,
-      fragment_bits(groups, mapping), mapping.columns, mapping.lanes, mapping.band_rows);
+      "expert_groups_by_lanes<" GPUBENCH_SPECIALIZATION ", FragmentOf<%, %>, %, %, %>", groups, mapping,
+      fragment_bits(groups, mapping), mapping.columns, mapping.lanes, mapping.band_rows, threads);
+}
+
+inline auto expert_block_kernel(const Groups& groups, Mapping mapping) {
+  if (!mapping.compiled) return expert_groups_by_blocks<Unspecialized, AlignedFragment<2, 8, 16>>;
+  return compiled_kernel<LargeGroups>(
+      "expert_groups_by_blocks<" GPUBENCH_SPECIALIZATION ", FragmentOf<8, 16>>", groups, mapping);
 }
 
 inline auto streaming_kernel(const Groups& groups, Mapping mapping) {
   if (!mapping.compiled)
     return mapping.inputs == 2 ? groups_by_streaming<Unspecialized, 2>
                                : groups_by_streaming<Unspecialized, 1>;
-  return compiled_kernel<StreamedGroups>("groups_by_streaming<" GPUBENCH_SPECIALIZATION ", 2>", groups,
-                                         mapping);
+  return compiled_kernel<LargeGroups>("groups_by_streaming<" GPUBENCH_SPECIALIZATION ", 2>", groups, mapping);
 }
 
 inline auto row_kernel(Activation op, RowPass pass, bool compiled) {

@@ -30,7 +30,8 @@ class LiveItems {
   template <class ItemsOf>
   __device__ __forceinline__ LiveItems(const Experts& experts, const ItemsOf& items_of) : experts_(experts) {
     const auto items = [&](std::uint32_t expert) {
-      return expert < experts.count ? items_of(experts.rows_of(expert).count) : 0;
+      own_ = experts.rows_of(min(expert, experts.count - 1));
+      return expert < experts.count ? items_of(own_.count) : 0;
     };
     const std::uint32_t lane = threadIdx.x % kWarp;
     if (experts.count <= kWarp) {
@@ -46,12 +47,16 @@ class LiveItems {
   }
 
   // The whole warp must call these, with one number.
-  __device__ __forceinline__ std::uint32_t total() const { return __reduce_max_sync(~0U, end_); }
+  __device__ __forceinline__ bool has(std::uint32_t item) const { return __any_sync(~0U, item < end_); }
 
   __device__ __forceinline__ Place find(std::uint32_t item) const {
     std::uint32_t expert = skip_ended(end_, item);
-    if (experts_.count > kWarp)
-      expert = expert * kWarp + skip_ended(end_in_chunk(expert * kWarp + threadIdx.x % kWarp), item);
+    if (experts_.count <= kWarp) {
+      const std::uint32_t first =
+          experts_.prefix ? __shfl_sync(~0U, own_.first, expert) : expert * experts_.most;
+      return {{first, __shfl_sync(~0U, own_.count, expert)}, item};
+    }
+    expert = expert * kWarp + skip_ended(end_in_chunk(expert * kWarp + threadIdx.x % kWarp), item);
     return {experts_.rows_of(expert), item};
   }
 
@@ -81,6 +86,7 @@ class LiveItems {
   }
 
   const Experts& experts_;
+  RowRange own_;  // of this lane's expert
   std::uint32_t end_ = 0;
 };
 
@@ -91,7 +97,8 @@ __device__ __forceinline__ void for_each_row_of_block(const Experts& experts, co
   const LiveItems live =
       dense ? LiveItems(experts) : LiveItems(experts, [](std::uint32_t rows) { return rows; });
 #pragma unroll 1
-  for (std::uint32_t number = blockIdx.x; number < (dense ? gridDim.x : live.total()); number += gridDim.x) {
+  for (std::uint32_t number = blockIdx.x; dense ? number < gridDim.x : live.has(number);
+       number += gridDim.x) {
     const LiveItems::Place at = dense ? LiveItems::Place{{}, number} : live.find(number);
     use(at.rows.first + at.item);
   }
@@ -139,14 +146,14 @@ struct LaneGroup {
   }
 };
 
-// Small groups: some lanes of a warp for each.
-template <class Spec, class Fragment, int kLanes, int kBandRows = 1>
+// Small groups: some lanes of a warp for each. kThreads is 0 if only the launch knows the block's size.
+template <class Spec, class Fragment, int kLanes, int kBandRows = 1, int kThreads = 0>
 __global__ void __launch_bounds__(kAlignedThreads, least_blocks<Spec, Fragment>(kAlignedThreads))
     groups_by_lanes(Overlap overlap, const __grid_constant__ Groups given) {
   const Groups groups = without_experts(Spec::with_constants(given));
   const LaneGroup<kLanes, kBandRows> lanes(groups);
-  auto fragment =
-      lanes.template fragment<Fragment>(groups, {0, groups.rows}, blockIdx.x * blockDim.x + threadIdx.x);
+  const std::uint32_t thread = blockIdx.x * (kThreads > 0 ? kThreads : blockDim.x) + threadIdx.x;
+  auto fragment = lanes.template fragment<Fragment>(groups, {0, groups.rows}, thread);
   overlap.begin([&] { fragment.prefetch(); });
   fragment.load();
   fragment.template finish<typename Spec::Functor>(lanes);
@@ -171,16 +178,29 @@ __global__ void __launch_bounds__(kMaxGroupThreads, least_blocks<Spec, Fragment>
   zero_padding(groups);
 }
 
-struct StreamedGroups {
+struct LargeGroups {
   Experts experts;
   Groups groups;
 };
 
-// Groups that no cluster's registers hold, and the large groups of experts. The grid's y counts a row's
-// groups.
+// Rows of experts that are one group each, and that a block's registers hold.
+template <class Spec, class Fragment>
+__global__ void __launch_bounds__(kMaxGroupThreads, 2)
+    expert_groups_by_blocks(Overlap overlap, const __grid_constant__ LargeGroups work) {
+  const Groups& groups = Spec::with_constants(work.groups);
+  overlap.begin([] {});
+  for_each_row_of_block(work.experts, [&](std::uint32_t row) {
+    Fragment fragment(groups, {row, 0, threadIdx.x, threadIdx.x, true}, blockDim.x);
+    fragment.load();
+    fragment.template finish<typename Spec::Functor>(block_max);
+    __syncthreads();
+  });
+}
+
+// Any other large groups. The grid's y counts a row's groups. With more registers, an SM holds a block fewer.
 template <class Spec, int kInputs>
-__global__ void __launch_bounds__(kMaxGroupThreads)
-    groups_by_streaming(Overlap overlap, const __grid_constant__ StreamedGroups work) {
+__global__ void __maxnreg__(56)
+    groups_by_streaming(Overlap overlap, const __grid_constant__ LargeGroups work) {
   const Groups& groups = Spec::with_constants(work.groups);
   overlap.begin([] {});
   for_each_row_of_block(work.experts, [&](std::uint32_t row) {
@@ -193,6 +213,8 @@ __global__ void __launch_bounds__(kMaxGroupThreads)
 
 struct ExpertGroups {
   Experts experts;
+  std::uint32_t warps;  // of the grid
+  std::uint32_t warps_of_block;
   std::uint32_t guessed_warps;  // in all
   Divider guessed;              // the warps' worth of each segment that is taken to be live
   Groups groups;
@@ -201,10 +223,10 @@ struct ExpertGroups {
 // Small groups of experts, where an item is a warp's worth. The rows are not known until the counts have come
 // from memory, so the kernel spends that wait in fetching the likeliest to L2: the first of each expert, or
 // of each 128 prefix rows.
-template <class Spec, class Fragment, int kLanes, int kBandRows = 1>
-__global__ void __launch_bounds__(kAlignedThreads, std::is_void_v<typename Spec::Functor>
-                                                       ? 4
-                                                       : least_blocks<Spec, Fragment>(kAlignedThreads))
+template <class Spec, class Fragment, int kLanes, int kBandRows = 1, int kMostThreads = kMaxGroupThreads>
+__global__ void __launch_bounds__(kMostThreads, std::is_void_v<typename Spec::Functor>
+                                                    ? 2
+                                                    : least_blocks<Spec, Fragment>(kMostThreads))
     expert_groups_by_lanes(Overlap overlap, const __grid_constant__ ExpertGroups work) {
   const Groups groups = Spec::with_constants(work.groups);
   Experts experts = work.experts;
@@ -213,11 +235,9 @@ __global__ void __launch_bounds__(kAlignedThreads, std::is_void_v<typename Spec:
   const auto fragment_of = [&](RowRange rows, std::uint32_t item) {
     return lanes.template fragment<Fragment>(groups, rows, item * kWarp + threadIdx.x % kWarp);
   };
-  const std::uint32_t warps = blockDim.x / kWarp;
-  const std::uint32_t warp = blockIdx.x * warps + warp_in_block();
+  const std::uint32_t warp = blockIdx.x * work.warps_of_block + warp_in_block();
   if (warp < work.guessed_warps) {
-    if (threadIdx.x < experts.count) prefetch_to_l2(experts.counts + threadIdx.x);
-    keep_loads_together();
+    if (warp * kWarp < experts.count) prefetch_to_l2(experts.counts + warp * kWarp);
     const auto [segment, item] = work.guessed.divide(warp);
     const std::uint32_t segment_rows = experts.prefix ? kPrefixAlignment : experts.most;
     fragment_of({segment * segment_rows, segment_rows}, item).prefetch();
@@ -232,7 +252,7 @@ __global__ void __launch_bounds__(kAlignedThreads, std::is_void_v<typename Spec:
     return warps_in_bands(rows, groups.threads_per_row.divisor(), kBandRows);
   });
 #pragma unroll 1
-  for (std::uint32_t number = warp, total = live.total(); number < total; number += gridDim.x * warps) {
+  for (std::uint32_t number = warp; live.has(number); number += work.warps) {
     const auto [rows, item] = live.find(number);
     auto fragment = fragment_of(rows, item);
     fragment.load();

@@ -55,15 +55,18 @@ constexpr QuantizeTuning tune_quantize(const Card& card, std::int64_t groups, st
           per_thread};
 }
 
-// Two packs a thread halve the instructions that are not arithmetic, but leave a small case fewer threads.
-// A light op, which is SiLU to codes of 8 bits or more, keeps up with the memory without them.
-constexpr bool suits_two_packs(const Card& card, std::int64_t packs, bool is_light) {
-  return !is_light && packs > card.resident_threads();
+// The columns of a thread, where lanes share a group. While the time is one thread's latency, half a pack is
+// quickest, but the library has no such kernels of its own. Two packs halve the instructions that are not
+// arithmetic. A light op, which is SiLU to codes of 8 bits or more, keeps up with the memory without them.
+constexpr int columns_per_lane(const Card& card, std::int64_t columns, bool is_light, bool is_compiled) {
+  if (is_compiled && columns <= 4 * card.resident_threads()) return 4;
+  return !is_light && columns > 8 * card.resident_threads() ? 16 : 8;
 }
 
-// The rows that a warp works on at once; see place_in_bands.
-constexpr int rows_of_band(bool scales_by_columns, int lanes) {
-  return scales_by_columns ? std::min(kWarp / lanes, 4) : 1;
+// The rows that a warp works on at once; see place_in_bands. `columns` are those whose scales lie together in
+// a layout that is not by rows. L2 takes a small store for each 128 columns in its stride, but no more.
+constexpr int rows_of_band(std::int64_t columns, std::int64_t rows) {
+  return columns >= 128 || rows < kWarp ? 1 : columns >= 64 ? 4 : 8;
 }
 
 constexpr std::int64_t kMostRowBlocks = 1 << 22;  // of a grid whose blocks loop over rows
@@ -89,15 +92,25 @@ constexpr std::int64_t rows_to_guess(ExpertWork work) {
   return std::min(rows, work.segment_rows);
 }
 
+// With more experts than lanes, every block reads and sums the counts. Large blocks are then best, unless
+// they would leave SMs idle.
+constexpr int expert_threads(const Card& card, ExpertWork work) {
+  const bool is_tiny = work.likely_rows() * work.columns <= card.resident_threads();
+  return work.experts <= kWarp || (is_tiny && work.experts <= kAlignedThreads) ? kAlignedThreads
+                                                                               : kMaxGroupThreads;
+}
+
 // A small case is quicker with more threads.
 constexpr int expert_columns_per_thread(const Card& card, ExpertWork work) {
   return work.likely_rows() * work.columns > 8 * card.resident_threads() / 3 ? 16 : 8;
 }
 
 // `items` are the warps' worth of the likely rows, and `wave` is the warps that the card holds.
-constexpr std::int64_t warps_for_experts(ExpertWork work, std::int64_t items, std::int64_t wave) {
-  // A second wave would wait for the counts again, with nothing else in flight. Later waves overlap.
-  const std::int64_t trip_count = items > wave ? 2 : 1;
+// A second item spares a warp the reading of the counts, which only a kernel that is short of instructions
+// feels.
+constexpr std::int64_t warps_for_experts(ExpertWork work, std::int64_t items, std::int64_t wave,
+                                         bool is_light) {
+  const std::int64_t trip_count = items > wave && (!is_light || items <= 2 * wave) ? 2 : 1;
   return std::min(divide_up(items, trip_count), work.expected > 0 ? kMostRowBlocks : wave);
 }
 

@@ -2,13 +2,16 @@
 
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <random>
 #include <set>
 
 #include "kernels/elementwise/launches.h"
 #include "kernels/elementwise/packs.h"
 #include "kernels/elementwise/passes.h"
+#include "kernels/grouped/groups.h"
 #include "kernels/grouped/tuning.h"
+#include "kernels/jit/jit.h"
 #include "kernels/on_host.h"
 
 namespace gpubench::kernels {
@@ -27,6 +30,88 @@ TEST(Divider, IsExactAtTheEdgesOfItsRange) {
     }
   }
 }
+
+TEST(Bands, GiveEachPartOfEachRowOneThreadAndKeepAGroupInAdjacentLanes) {
+  for (const std::uint32_t band : {1, 4, 8}) {
+    for (const std::uint32_t rows : {1, 7, 8, 33}) {
+      for (const std::uint32_t per_row : {4, 12, 100}) {
+        std::multiset<std::pair<std::uint32_t, std::uint32_t>> places;
+        for (std::uint32_t thread = 0; thread < kWarp * warps_in_bands(rows, per_row, band); ++thread) {
+          const auto [row, in_row] = place_in_bands(thread, Divider(per_row), band);
+          ASSERT_EQ(in_row % 4, thread % 4);
+          ASSERT_EQ(row, place_in_bands(thread / 4 * 4, Divider(per_row), band).quotient);
+          if (row < rows) places.emplace(row, in_row);
+        }
+        ASSERT_EQ(places.size(), rows * per_row);
+        ASSERT_EQ(std::ranges::adjacent_find(places), places.end());
+      }
+    }
+  }
+}
+
+#ifdef GPUBENCH_HAS_CUDA
+class Nvrtc : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_NE(mkdtemp(cache_.data()), nullptr);
+    setenv("GPUBENCH_CACHE", cache_.c_str(), 1);
+  }
+  void TearDown() override {
+    unsetenv("GPUBENCH_CACHE");
+    std::filesystem::remove_all(cache_);
+  }
+  std::filesystem::path only_entry() const { return *std::filesystem::directory_iterator(cache_); }
+
+ private:
+  std::string cache_ = testing::TempDir() + "nvrtc-XXXXXX";
+};
+
+// NVRTC has no standard library, so what nvcc accepts says nothing of this.
+TEST_F(Nvrtc, CompilesEveryKindOfKernelForAmpereAndHopper) {
+  const std::string source = functor_source(Activation::relu2_and_mul) + R"(
+#include "kernels/elementwise/kernels.cuh"
+#include "kernels/grouped/kernels.cuh"
+using namespace gpubench;
+using namespace kernels;
+using Call = Specialization<Functor, DType::bf16, Code::e4m3, ScaleRule::Kind::ratio, kWeights | kPrefixRows>;
+using Pass = PassOf<Functor, true, DType::fp16, InputLayout::split, 16>;
+void* kernels_to_compile[] = {
+    (void*)aligned_kernel<Pass, 1, true>, (void*)shifted_kernel<Pass>,
+    (void*)groups_by_blocks<Call, FragmentOf<0, 8>>, (void*)groups_by_streaming<Call, 2>,
+    (void*)expert_groups_by_lanes<Call, FragmentOf<8, 16>, 8, 4>,
+    (void*)expert_groups_by_blocks<Call, FragmentOf<8, 16>>, (void*)whole_rows_kernel<RowPass::backward, Functor>};
+)";
+  for (const int capability : {80, 90}) {
+    const Cubin cubin =
+        compile_cubin(source, "groups_by_lanes<Call, FragmentOf<8, 4>, 32, 1, 256>", capability);
+    ASSERT_EQ(cubin.error, "");
+    EXPECT_THAT(cubin.code, testing::HasSubstr(cubin.kernel_name));
+    EXPECT_THAT(cubin.code, testing::HasSubstr("shifted_kernel"));
+  }
+}
+
+TEST_F(Nvrtc, ReadsAWholeEntryOfTheCacheAndReplacesADamagedOne) {
+  const auto compile = [] {
+    return compile_cubin("namespace gpubench::kernels { __global__ void put(int* to) { *to = 7; } }", "put",
+                         90);
+  };
+  const Cubin first = compile();
+  ASSERT_EQ(first.error, "");
+  const auto long_ago = std::filesystem::last_write_time(only_entry()) - std::chrono::hours(1);
+  std::filesystem::last_write_time(only_entry(), long_ago);
+  EXPECT_EQ(compile().code, first.code);
+  EXPECT_EQ(std::filesystem::last_write_time(only_entry()), long_ago);
+
+  const auto whole = std::filesystem::file_size(only_entry());
+  for (const auto size : {whole - 1, std::uintmax_t{0}}) {
+    std::filesystem::resize_file(only_entry(), size);
+    EXPECT_EQ(compile().code, first.code);
+    EXPECT_EQ(std::filesystem::file_size(only_entry()), whole);
+  }
+  EXPECT_THAT(compile_cubin("void broken() { missing(); }", "broken", 90).error,
+              testing::HasSubstr("missing"));
+}
+#endif
 
 using GatedForward = PassShape<2, InputLayout::split, false, 16>;
 using GatedBackward = PassShape<2, InputLayout::split, true, 16>;

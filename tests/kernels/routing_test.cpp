@@ -162,6 +162,58 @@ TEST_P(Routed, RandomChoicesComposeOnRandomShapes) {
   }
 }
 
+// The oracle's weights are a router's probabilities, but a caller's may be anything.
+TEST_P(Routed, AWeightOfAnySizeOrSignScalesItsRow) {
+  constexpr std::int64_t kWidth = 64;
+  const std::vector<float> weights = {1, -1, 0, 1024, 1024};
+  const std::int64_t rows = std::ssize(weights);
+  std::vector<std::uint16_t> x(rows * 2 * kWidth, kernels::Bf16::encode(1));
+  std::fill(x.end() - kWidth, x.end(), 0);
+  for (const Format format : {Format::mxfp8, Format::mxfp4}) {
+    const bool in_pairs = format == Format::mxfp4;
+    std::uint8_t* codes = unwritten(rows * kWidth);
+    std::uint8_t* scales = unwritten(rows * 2);
+    ASSERT_EQ(
+        kernel_library(device().info().id.kind)
+            .quantized_forward(Activation::relu2_and_mul, {}, {DType::bf16, rows, kWidth},
+                               {{upload(x), 2 * kWidth}}, {.weights = upload(weights)}, {codes, kWidth},
+                               {.format = format, .scales = scales}, launch_on(device().stream(), false)),
+        Status::ok);
+    const std::vector<std::uint8_t> code = download(codes, rows * kWidth);
+    const std::vector<std::uint8_t> scale = download(scales, rows * 2);
+    const int one = in_pairs ? 0x66 : 0x78;  // 4 and 256
+    const int exponent = 127 - (in_pairs ? 2 : 8);
+    const std::vector<std::pair<int, int>> expected = {
+        {one, exponent}, {one | (in_pairs ? 0x88 : 0x80), exponent}, {0, 0}, {one, exponent + 10}, {0, 0}};
+    for (std::int64_t row = 0; row < rows; ++row)
+      EXPECT_EQ((std::pair<int, int>(code[row * kWidth + 5], scale[row * 2 + 1])), expected[row]) << row;
+  }
+}
+
+using GpuRouted = OnGpu;
+
+// Large cases have kernels of their own: two packs a thread, bands of rows, and several items for a warp.
+TEST_F(GpuRouted, LargeCasesAreRightInEachLayout) {
+  const std::vector<std::pair<const char*, Params>> calls = {
+      {"swigluoai_and_mul_nvfp4", {{"scale_layout", "columns"}, {"weight", "row"}}},
+      {"situ_and_mul_nvfp4", {{"scale_layout", "swizzled"}}},
+      {"silu_and_mul_mxfp8", {{"scale_layout", "columns"}}},
+      {"gelu_and_mul_int8", {{"scale", "token"}, {"weight", "row"}}},
+      {"situ_and_mul", {{"weight", "row"}}}};
+  int trial = 0;
+  for (const auto& [op, params] : calls) {
+    for (const std::int64_t experts : {0, 7, 70}) {
+      Case point = make_case(op, {4099, trial % 2 == 0 ? 2048 : 1440});
+      for (const auto& [name, value] : params) point.params[name] = value;
+      point.params["experts"] = experts;
+      point.params["routing"] = "skewed";
+      point.params["rows"] = trial++ % 4 < 2 ? "masked" : "prefix";
+      catalogue()->find(op)->settle(point);
+      expect_right(run(point, {builtin("fused")}));
+    }
+  }
+}
+
 TEST(E2m1, RoundsToNearestEvenAndSaturates) {
   const auto code_of = [](float value) {
     const std::array<float, 8> values{0, 0, 0, 0, 0, value * 4};

@@ -3,20 +3,44 @@
 #include "ops/common/builtin_op.h"
 
 #include "base/error.h"
+#include "kernels/jit/jit.h"
 #include "kernels/on_host.h"
 
 namespace gpubench {
+namespace {
+
+// Only a routed or quantised call has a kernel that is made for it.
+std::string warning_without_nvrtc([[maybe_unused]] const Problem& problem,
+                                  [[maybe_unused]] const Device& device) {
+#ifdef GPUBENCH_HAS_CUDA
+  const bool specializes = problem.params.contains("experts") || problem.params.contains("weight") ||
+                           problem.outputs.at(0).dtype != problem.dtype;
+  if (specializes && device.info().id.kind == DeviceKind::cuda &&
+      kernels::compile_kernel("namespace gpubench::kernels { __global__ void empty() {} }", "empty") ==
+          nullptr)
+    return std::string("it ran a prebuilt kernel, which may be slower: ") + kernels::compile_error();
+#endif
+  return "";
+}
+
+}  // namespace
 
 BuiltinOp::BuiltinOp(OpInfo info, MakeOracle make_oracle,
                      Launcher (*fused)(const Problem&, const Device&, bool), Providers others)
     : Op(std::move(info)), make_oracle_(make_oracle), providers_(std::move(others)) {
-  providers_["fused"] = [fused](const Problem& problem, Device& device) {
-    return fused(problem, device, false);
+  const auto prepare_fused = [fused](const Problem& problem, const Device& device, bool dependent) {
+    Launcher launcher = fused(problem, device, dependent);
+    launcher.compiles_at_first_launch = true;
+    launcher.warning = warning_without_nvrtc(problem, device);
+    return launcher;
   };
-  providers_["fused_pdl"] = [fused](const Problem& problem, Device& device) -> Prepared {
+  providers_["fused"] = [prepare_fused](const Problem& problem, Device& device) {
+    return prepare_fused(problem, device, false);
+  };
+  providers_["fused_pdl"] = [prepare_fused](const Problem& problem, Device& device) -> Prepared {
     if (device.info().compute_capability < 90)
       return Unsupported{"dependent launch needs a CUDA device of sm_90 or later"};
-    return fused(problem, device, true);
+    return prepare_fused(problem, device, true);
   };
 }
 

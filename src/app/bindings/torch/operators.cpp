@@ -1,7 +1,9 @@
 #include "app/bindings/torch/operators.h"
 
 #include <fmt/core.h>
+
 #include <algorithm>
+#include <mutex>
 #include <stdexcept>
 
 #include "base/error.h"
@@ -85,6 +87,12 @@ DeviceGuard::DeviceGuard(const Tensor& tensor)
 void require_launched(kernels::Status status) {
   if (status == kernels::Status::launch_failed || status == kernels::Status::compile_failed) require(status);
   if (status != kernels::Status::ok) throw UsageError(kernels::describe(status));
+  static std::once_flag warned;
+  if (*kernels::compile_error() == 0) return;
+  std::call_once(warned, [] {
+    fmt::print(stderr, "gpubench: using prebuilt kernels, which may be slower: {}\n",
+               kernels::compile_error());
+  });
 }
 
 std::string register_kernels() {
