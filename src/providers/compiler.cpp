@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/program.h"
+#include "kernels/jit/jit.h"
 
 namespace gpubench {
 
@@ -51,14 +52,7 @@ class TemporaryFolder {
 };
 
 fs::path cache_folder() {
-  const std::string home = environment("HOME");
-  const std::string shared = environment("XDG_CACHE_HOME");
-  std::error_code ignored;
-  for (const std::string& folder : {environment("GPUBENCH_CACHE"), shared.empty() ? "" : shared + "/gpubench",
-                                    home.empty() ? "" : home + "/.cache/gpubench"}) {
-    fs::create_directories(folder, ignored);
-    if (access(folder.c_str(), W_OK) == 0) return fs::absolute(folder);
-  }
+  if (fs::path folder = kernels::cache_folder(); !folder.empty()) return folder;
   // Not a fixed name under /tmp, where another user could plant a library.
   static const TemporaryFolder for_this_process(fs::temp_directory_path());
   return for_this_process.path();
