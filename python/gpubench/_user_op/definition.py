@@ -198,7 +198,7 @@ def _define(name: str, path: str, functions: dict[str, Any], digest: str, doc: s
         if function is None and role in _REQUIRED:
             raise Location(path).error(
                 f"no function `{role}`: an op needs `inputs` and `reference`, "
-                "and a KernelBench problem `Model` and `get_inputs`"
+                "an activation `activation`, and a KernelBench problem `Model` and `get_inputs`"
             )
         if function is not None and not callable(function):
             raise Location(path, _line_of(role, path)).error(

@@ -70,7 +70,7 @@ std::string dry_run_text(const std::vector<Job>& jobs, bool as_json) {
   std::int64_t most = 0;
   for (const Job& job : jobs) {
     std::optional<std::int64_t> memory;
-    if (job.op->info().built_in()) memory = Placement(job.op->resolve(job.point)).bytes(1);
+    if (!job.op->info().makes_own_inputs()) memory = Placement(job.op->resolve(job.point)).bytes(1);
     const std::vector<std::string> labels = names_in(job.providers, &ProviderSpec::label);
     lines.push_back(
         as_json ? dry_run_json(job, memory)

@@ -7,17 +7,13 @@
 #include <vector>
 
 #include "ops/activation/family.h"
-#include "ops/common/grading.h"
+#include "ops/common/scan_oracle.h"
 
 namespace gpubench::activation {
 
 // Copies the operands of some elements, and counts those that differ from the copy that was there.
 struct GatherScan {
-  struct Total {
-    std::int64_t changed = 0;
-
-    GPUBENCH_INLINE void merge(const Total& other) { changed += other.changed; }
-  };
+  using Total = ChangeCount;
 
   Operands o;
   OutputIndex elements;

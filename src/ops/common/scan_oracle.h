@@ -39,14 +39,16 @@ struct InputPass {
   bool audit;
 };
 
+struct ChangeCount {
+  std::int64_t changed = 0;
+
+  GPUBENCH_INLINE void merge(const ChangeCount& other) { changed += other.changed; }
+};
+
 // One piece of code fills and audits, so the two cannot round differently.
 template <class Values>
 struct InputScan {
-  struct Total {
-    std::int64_t changed = 0;
-
-    GPUBENCH_INLINE void merge(const Total& other) { changed += other.changed; }
-  };
+  using Total = ChangeCount;
 
   InputPass pass;
   Values values;

@@ -86,9 +86,9 @@ class FormulaOracle : public Oracle {
 
 class FormulaOp : public Op {
  public:
-  FormulaOp(const OpInfo& own, const Op& plain_twin, std::string functor, const Callbacks* interpreter)
+  FormulaOp(OpInfo own, const Op& plain_twin, std::string functor, const Callbacks* interpreter)
       : Op(as_member(own, plain_twin.info())),
-        own_params_(own.params),
+        own_params_(std::move(own.params)),
         plain_twin_(plain_twin),
         functor_(std::move(functor)),
         interpreter_(interpreter) {}
@@ -230,7 +230,7 @@ std::shared_ptr<const Op> make_formula_op(OpInfo info, const JsonValue& descript
                                           const Callbacks* interpreter) {
   const std::optional<JsonValue> functor = description.find("functor");
   return std::make_shared<FormulaOp>(
-      info, twin_named(description["operands"].integer() == 2 ? "silu_and_mul" : "silu"),
+      std::move(info), twin_named(description["operands"].integer() == 2 ? "silu_and_mul" : "silu"),
       functor ? functor->text() : "", interpreter);
 }
 
