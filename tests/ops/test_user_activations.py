@@ -56,6 +56,13 @@ def test_the_hard_inputs_find_a_dropped_nan(device):
     assert found == {("fused", "ok"), ("drops", "wrong")}
 
 
+def test_fused_passes_where_fp64_cancels_or_an_argument_spans_periods(device):
+    def awkward(gate, up):
+        return (1 + torch.tanh(gate)) * torch.sin(1.9 * gate) * up
+
+    assert statuses(device, awkward, "fused", check="full", mode="fwd_bwd", dtype="fp32") == {("fused", "ok")}
+
+
 def test_it_has_formats_experts_and_weights(device):
     right = {("fused", "ok"), ("torch", "ok")}
     param = ["format=none,fp8,nvfp4", "experts=3", "weight=row"]

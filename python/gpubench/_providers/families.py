@@ -159,6 +159,7 @@ class QuantizeProblem(ActivationProblem):
     def __init__(self, request: dict[str, Any]) -> None:
         super().__init__(request)
         self.activation, _, self.format = self.op.rpartition("_")
+        self._info = engine_table("formats")[self.format]  # torch.compile cannot trace this call.
         if self.params.get("scale") == "static":
             del self.keywords["scale"]  # A function's `scale` then gets the tensor.
             self.named_inputs += ("scale",)
@@ -185,7 +186,7 @@ class QuantizeProblem(ActivationProblem):
 
     def _quantize(self, y: Tensor, given: Tensor) -> Any:
         params, width = self.params, y.shape[-1]
-        info = engine_table("formats")[self.format]
+        info = self._info
         largest, group = info["largest"], info["group"]
         if params.get("scale") == "static":
             return _encode(y / given, largest)

@@ -1,7 +1,7 @@
 """Runs an elementwise function in fp64, with an interval round each step that holds every honest result.
 
 An honest kernel may round any step to its dtype or keep it in fp32, and has the errors of fp32 arithmetic.
-Each operator is run at the corners of its operands' intervals, so none needs a rule of its own.
+Each operator is run at the corners of its operands' intervals, so few need a rule of their own.
 """
 
 from __future__ import annotations
@@ -107,6 +107,9 @@ class Bounded(Tensor):
             low, high = (functools.reduce(pick, alike, truth) for pick in (torch.minimum, torch.maximum))
             if truth.is_floating_point():
                 low, high = _widened(low, high, _own_error(name, truth, operands))
+                if name in ("sin", "cos", "tan", "div", "reciprocal") and args[-1] is operands[-1]:
+                    missed = _between_ends(name, *ends[-1])
+                    low, high = low - missed, high + missed
             return Bounded(own, truth, low, high, compares)
 
         result = tree_map(bounded, own, truth, *map(call, corners))
@@ -130,6 +133,15 @@ def _in_fp64(value: Any) -> Any:
 def _widened(low: Tensor, high: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
     error.nan_to_num_(0, 0, 0)
     return low - error, high + error
+
+
+def _between_ends(name: str, low: Tensor, high: Tensor) -> Tensor:
+    """How far a function may go beyond its values at the ends of its last operand, at a peak or a pole."""
+    if name in ("sin", "cos"):
+        return (high - low).square_().div_(8).clamp_(max=2)
+    if name == "tan":
+        return torch.where((low / math.pi).round_() == (high / math.pi).round_(), 0, math.inf)
+    return torch.where((low < 0) & (high > 0), math.inf, 0)
 
 
 def _own_error(name: str, result: Tensor, operands: list[Bounded]) -> Tensor:
