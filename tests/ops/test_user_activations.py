@@ -72,6 +72,12 @@ def test_it_has_formats_experts_and_weights(device):
     assert found == {("large", "wrong")}
 
 
+def test_the_quantisers_of_torch_compile_trace_whole(monkeypatch):
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, **_: compile(f, fullgraph=True, backend="eager"))
+    assert statuses("host", mish, "torch_compile", param="format=fp8,nvfp4") == {("torch_compile", "ok")}
+
+
 def test_only_fused_needs_a_formula_that_can_be_traced(device):
     def bessel(x, scale=2.0):
         return torch.special.i0e(x * scale)

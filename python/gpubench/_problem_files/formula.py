@@ -88,7 +88,8 @@ class _Truths(Instance):
         """`launch` is the count of elements."""
         operands, truths = (tensor[:launch] for tensor in got)
         values, errors = truths.view(torch.float64)[..., 0], truths.view(torch.float32)[..., 2:]
-        largest = operands.abs().amax(dim=1)
+        is_extreme = ~(operands.abs().amax(dim=1) < _CUBE_OVERFLOWS)
+        is_finite, is_infinite = operands[:, :2].isfinite().all(dim=1), operands[:, :2].isinf().any(dim=1)
         errors.zero_()
         with self.calls.guarding("`activation`", self.definition.reference):
             for tier, dtype in enumerate((torch.float32, self._point.dtype)):
@@ -97,9 +98,9 @@ class _Truths(Instance):
                 ):
                     truth, error = result.truth, result.error()
                     # Which products overflow or meet a zero depends on their order. But a NaN must stay one.
-                    error.masked_fill_(~(largest < (_CUBE_OVERFLOWS if part else math.inf)), math.inf)
+                    error.masked_fill_(is_extreme if part else ~is_finite, math.inf)
                     if part == 0 and not result.compares:
-                        error.masked_fill_(truth.isnan() & result.own.isnan() & ~largest.isinf(), 0)
+                        error.masked_fill_(truth.isnan() & result.own.isnan() & ~is_infinite, 0)
                     values[:, part], errors[:, part, tier] = truth, error
 
     def _results(self, operands: Tensor, dtype: torch.dtype) -> list[Bounded]:
