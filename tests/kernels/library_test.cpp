@@ -75,18 +75,19 @@ using namespace gpubench;
 using namespace kernels;
 using Call = Specialization<Functor, DType::bf16, Code::e4m3, ScaleRule::Kind::ratio, kWeights | kPrefixRows>;
 using Pass = PassOf<Functor, true, DType::fp16, InputLayout::split, 16>;
-void* kernels_to_compile[] = {
-    (void*)aligned_kernel<Pass, 1, true>, (void*)shifted_kernel<Pass>,
-    (void*)groups_by_blocks<Call, FragmentOf<0, 8>>, (void*)groups_by_streaming<Call, 2>,
-    (void*)expert_groups_by_lanes<Call, FragmentOf<8, 16>, 8, 4>,
-    (void*)expert_groups_by_blocks<Call, FragmentOf<8, 16>>, (void*)whole_rows_kernel<RowPass::backward, Functor>};
+template <auto... kKernels>
+__global__ void list(void** to) { ((*to++ = reinterpret_cast<void*>(kKernels)), ...); }
+#define EVERY_KERNEL \
+      aligned_kernel<Pass, 1, true>, shifted_kernel<Pass>, groups_by_lanes<Call, FragmentOf<8, 4>, 32, 1, 256>, \
+      groups_by_blocks<Call, FragmentOf<0, 8>>, groups_by_streaming<Call, 2>, \
+      expert_groups_by_lanes<Call, FragmentOf<8, 16>, 8, 4>, expert_groups_by_blocks<Call, FragmentOf<8, 16>>, \
+      whole_rows_kernel<RowPass::backward, Functor>
 )";
   for (const int capability : {80, 90}) {
-    const Cubin cubin =
-        compile_cubin(source, "groups_by_lanes<Call, FragmentOf<8, 4>, 32, 1, 256>", capability);
+    const Cubin cubin = compile_cubin(source, "list<EVERY_KERNEL>", capability);
     ASSERT_EQ(cubin.error, "");
     EXPECT_THAT(cubin.code, testing::HasSubstr(cubin.kernel_name));
-    EXPECT_THAT(cubin.code, testing::HasSubstr("shifted_kernel"));
+    EXPECT_THAT(cubin.code, testing::HasSubstr(".text._ZN8gpubench7kernels14shifted_kernel"));
   }
 }
 
