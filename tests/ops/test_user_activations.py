@@ -72,10 +72,10 @@ def test_it_has_formats_experts_and_weights(device):
     assert found == {("large", "wrong")}
 
 
-def test_the_quantisers_of_torch_compile_trace_whole(monkeypatch):
-    compile = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda f, **_: compile(f, fullgraph=True, backend="eager"))
-    assert statuses("host", mish, "torch_compile", param="format=fp8,nvfp4") == {("torch_compile", "ok")}
+def test_the_quantisers_of_torch_compile_trace_whole():
+    with torch.compiler.set_stance(force_backend="eager"):
+        found = statuses("host", "silu_and_mul_fp8,silu_and_mul_nvfp4", "torch_compile")
+    assert found == {("torch_compile", "ok")}
 
 
 def test_only_fused_needs_a_formula_that_can_be_traced(device):
