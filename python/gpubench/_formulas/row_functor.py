@@ -38,51 +38,45 @@ class Shape(NamedTuple):
 
 
 def _choose_shape(plan: Plan, sizes: Sequence[int]) -> Shape:
-    """It does not depend on the number of rows, so neither do a row's results."""
+    """The rules were chosen on an H200. They ignore the number of rows, so a row's result does too."""
     nodes = in_order(plan.stores.values())
     loads = [item.detail for item in nodes if item.op == "input"]
     groups = [item.detail[1] for item in nodes if item.op == "reduction"]
-
-    def streamed(accesses: Sequence[Access]) -> list[int]:
-        return [sizes[a.tensor] for a in accesses if a.step and all(stride for _, stride in a.index.rows)]
-
     runs = [access.index.columns[-1][0] for access in (*loads, *plan.stores) if access.index.columns]
-    pack = math.gcd(VECTOR_BYTES // max([2, *streamed([*loads, *plan.stores])]), plan.width, *runs, *groups)
-    wanted = -(-_BYTES_IN_FLIGHT // (pack * max(sum(streamed(loads)), 2)))
-    count = math.lcm(pack, *groups) // pack  # the packs of a segment
+    read, written = (
+        [sizes[item.tensor] for item in side if item.step and all(stride for _, stride in item.index.rows)]
+        for side in (loads, plan.stores)
+    )
+    # One 16-bit input to codes leaves little time for arithmetic, and a longer pack needs fewer shuffles.
+    widest = 1 if (read, written) == ([2], [1]) else max([2, *read, *written])
+    pack = math.gcd(VECTOR_BYTES // widest, plan.width, *runs, *groups)
+    wanted = -(-_BYTES_IN_FLIGHT // (pack * max(sum(read), 2)))  # packs for each lane
+    count = math.lcm(pack, *groups) // pack  # packs of a segment
     if _WARP % count == 0:  # Shuffles serve every group, so a segment may have several.
         lanes = math.gcd(_THREADS, plan.width // pack // wanted) if plan.width // pack % wanted == 0 else 0
         if lanes >= count and lanes * pack >= 64:
             return Shape(lanes * wanted * pack, pack, wanted, lanes)
-        if pack * max([2, *streamed(loads)]) == VECTOR_BYTES or plan.width < _THREADS:
+        if pack * max([2, *read]) >= VECTOR_BYTES or plan.width < _THREADS:
             return Shape(count * pack, pack, 1, count)
         count = plan.width // pack  # One short pack a thread would be too little in flight.
-    held = pack * max(sum(sizes[load.tensor] for load in loads if load.step), 2)
-    most = max(min(_MOST_HELD_BYTES // held, 32), 1)
 
     def with_packs(packs: int) -> Shape:
         lanes = min(-(-count // packs), _MOST_THREADS)
-        return Shape(
-            count * pack,
-            pack,
-            packs,
-            -(-lanes // _WARP) * _WARP if lanes > _WARP else 1 << (lanes - 1).bit_length(),
-        )
+        whole = -(-lanes // _WARP) * _WARP if lanes > _WARP else 1 << (lanes - 1).bit_length()
+        return Shape(count * pack, pack, packs, whole)
 
     def cost(shape: Shape) -> float:
-        """Idle lanes, too little in flight, and blocks so large that few share an SM all cost time."""
-        return (
-            shape.lanes * shape.packs / count
-            + abs(math.log2(shape.packs / wanted / 2)) / 16
-            + shape.lanes / 2048
-        )
+        """Idle lanes cost time. So do few packs, which share a reduction, and many, which need registers."""
+        return shape.lanes * shape.packs / count + abs(math.log2(shape.packs / wanted / 2)) / 16
 
-    fitting = [shape for shape in map(with_packs, range(1, most + 1)) if shape.lanes * shape.packs >= count]
-    if fitting:
+    held = pack * max(sum(sizes[load.tensor] for load in loads if load.step), 2)
+    most = max(min(_MOST_HELD_BYTES // held, 32), 1)
+    if fitting := [with_packs(packs) for packs in range(1, most + 1) if packs * _MOST_THREADS >= count]:
         return min(fitting, key=cost)
-    if any(group < count * pack and _MOST_THREADS * wanted * pack % group for group in groups):
-        raise Untraceable(f"a row of {count * pack} is too long for groups of {min(groups)}")
-    return with_packs(wanted)
+    tiled = with_packs(min(2 * wanted, most))
+    if any(group < tiled.segment and tiled.lanes * tiled.packs * pack % group for group in groups):
+        raise Untraceable(f"a row of {tiled.segment} is too long for groups of {min(groups)}")
+    return tiled
 
 
 def _stored(value: Node, dtype: torch.dtype) -> Node:
