@@ -160,6 +160,19 @@ struct E5m2 {
   }
 };
 
+// The exponent of an fp32, as the MX formats keep their scales. Halfway between two powers, it rounds up.
+struct E8m0 {
+  using Bits = std::uint8_t;
+
+  static GPUBENCH_INLINE float decode(Bits bits) {
+    return bits == 0xFF ? NAN : bits == 0 ? 0x1p-127F : bits_as<float>(std::uint32_t{bits} << 23);
+  }
+  static GPUBENCH_INLINE Bits encode(float value) {
+    const auto bits = bits_as<std::uint32_t>(fabsf(value));
+    return std::isnan(value) ? 0xFF : bits <= 0x400000 ? 0 : (bits + 0x400000) >> 23;
+  }
+};
+
 template <class Format>
 GPUBENCH_INLINE float rounded_to(float x) {
   return Format::decode(Format::encode(x));

@@ -104,6 +104,7 @@ struct Mover {
     const std::uint32_t bits = words[at / 4] >> at % 4 * 8;
     if constexpr (kDType == DType::fp8_e4m3) return E4m3::decode(bits);
     if constexpr (kDType == DType::fp8_e5m2) return E5m2::decode(bits);
+    if constexpr (kDType == DType::fp8_e8m0) return E8m0::decode(bits);
     if constexpr (kDType == DType::int8) return static_cast<std::int8_t>(bits);
     return kSize == 1 ? bits & 0xFF : NumberOf<kDType>::decode(bits);
   }
@@ -115,9 +116,11 @@ struct Mover {
     if constexpr (kSize > 1) return NumberOf<kDType>::encode_word(values);
     std::uint32_t word = 0;
     GPUBENCH_UNROLL
-    for (int i = 3; i >= 0; --i)
-      word = word << 8 |
-             (kDType == DType::fp8_e5m2 ? E5m2::encode(values[i]) : static_cast<int>(values[i]) & 0xFF);
+    for (int i = 3; i >= 0; --i) {
+      word = word << 8 | (kDType == DType::fp8_e5m2   ? E5m2::encode(values[i])
+                          : kDType == DType::fp8_e8m0 ? E8m0::encode(values[i])
+                                                      : static_cast<int>(values[i]) & 0xFF);
+    }
     return word;
   }
 

@@ -190,7 +190,7 @@ def test_values_and_slopes_are_pytorchs(library, operands, index):
         if name == "ForCodes" and re.search(
             "gelu|erf", FORMULAS[index]
         ):  # So does its GELU, which codes may.
-            floor = 2**-21 * operands[:, 0].abs().clamp(max=14) + floor
+            floor = 2**-21 * operands[:, 0].abs().fmin(torch.tensor(14)) + floor
         limit = (4 if share < 2**-19 else 16) * honest[row] + share * truth[row].abs() + floor
         is_right = ((column - truth[row]).abs() <= limit) | limit.isinf() & truth[row].isfinite()
         for other in (truth[row].float(), eager[row]):
@@ -281,6 +281,12 @@ def per_row_int8(y):
     return (y / scale).round().clamp(-128, 127).to(torch.int8), scale
 
 
+def to_mxfp8(x, weight):
+    groups = (x.float() * weight.repeat(8)).unflatten(-1, (-1, 32))
+    scales = (groups.abs().aminmax(dim=-1, keepdim=True).max / 128).to(torch.float8_e8m0fnu)
+    return (groups / scales.float()).to(torch.float8_e4m3fn), scales
+
+
 def rotate(x, cos, sin):
     low, high = x.chunk(2, -1)
     return x * cos[:, None] + torch.cat([-high, low], -1) * sin[:, None]
@@ -329,6 +335,7 @@ CASES = {
     "long_rows_with_groups": (lambda x: to_fp8(rms_norm(grouped_norm(x.float(), 512))), rand(2, 512 * 195)),
     "groups_of_96_then_the_row": (lambda x: per_row_int8(grouped_norm(x.float(), 96)), rand(7, 96 * 13)),
     "wide_groups": (lambda x: to_fp8(grouped_norm(x.float(), 1024)), rand(3, 4096)),
+    "mxfp8": (to_mxfp8, rand(5, 512), rand(64)),
     "two_levels": (two_levels, rand(9, 320, **FP32)),
     "halves": (lambda x, b: F.gelu((x + b).chunk(2, -1)[0]) * (x + b)[:, 512:], rand(9, 1024), rand(1024)),
     "interleaved": (lambda x: x[..., ::2].sigmoid() * x[..., 1::2], rand(2, 3, 256)),

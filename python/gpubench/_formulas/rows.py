@@ -64,6 +64,14 @@ def _cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return whole
 
 
+def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
+    pairs = list(zip(counts, [1] * (len(counts) - x.ndim) + list(x.shape), strict=True))
+    copies = x.reshape([n for _, size in pairs for n in (1, size)]).expand(
+        [n for pair in pairs for n in pair]
+    )
+    return copies.clone().view(list(map(math.prod, pairs)))
+
+
 # Operators that are traced as the simpler ones that they consist of.
 _COMPOSITES: dict[str, Callable[..., Any]] = {
     "mean": _mean,
@@ -79,6 +87,8 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     "_log_softmax": lambda x, dim, _: (moved := x - x.amax(dim, True)) - moved.exp().sum(dim, True).log(),
     "native_layer_norm": _layer_norm,
     "glu": lambda x, dim=-1: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid(),
+    "aminmax": lambda x, dim=(), keepdim=False: (x.amin(dim, keepdim), x.amax(dim, keepdim)),
+    "repeat": _repeat,
     "cat": _cat,
     "stack": lambda tensors, dim=0: _cat([tensor.unsqueeze(dim) for tensor in tensors], dim),
 }

@@ -34,6 +34,7 @@ FORMATS = {
     torch.float32: "Fp32",
     torch.float8_e4m3fn: "E4m3",
     torch.float8_e5m2: "E5m2",
+    torch.float8_e8m0fnu: "E8m0",
     **dict.fromkeys((torch.int8, torch.uint8, torch.bool), ""),
 }
 
