@@ -1,5 +1,7 @@
 """`assert_right`, and --tune on callables, in the tests' own process."""
 
+from contextlib import nullcontext
+
 import pytest
 
 torch = pytest.importorskip("torch", reason="it needs PyTorch in GPUBENCH_TEST_PYTHON")
@@ -53,6 +55,30 @@ def test_assert_right_passes_a_right_function_and_leaves_its_inputs(x):
 def test_assert_right_raises_with_the_rows_message(x, function, options, message):
     with pytest.raises(AssertionError, match=message):
         gpubench.assert_right(function, x, **{"reference": silu} | options)
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "names"),
+    [
+        (lambda a, n, b: a + b, lambda gate, n, up: gate - up, r"\(gate = \S+, up = "),
+        (lambda a, n, b: a + b, lambda gate, *rest: gate - rest[1], r"\(gate = \S+, b = "),
+        (lambda *all: all[0] + all[2], lambda *all: all[0] - all[2], r"\(input0 = \S+, input2 = "),
+    ],
+)
+def test_messages_call_the_inputs_by_the_parameters_names(x, function, reference, names):
+    with pytest.raises(AssertionError, match=names):
+        gpubench.assert_right(function, x, 2, x + 1, reference=reference)
+
+
+@pytest.mark.parametrize(("frequency", "status"), [(0.1, "ok"), (0.03, "wrong")])
+def test_assert_right_excuses_what_a_run_does_on_values_where_rounding_is_chaotic(frequency, status):
+    x = torch.randn(4, 64, generator=torch.Generator().manual_seed(0)).bfloat16()
+    reference = lambda x: (x.float() * frequency + 3).sin().to(x.dtype)  # noqa: E731
+    function = lambda x: reference(x) * (1.5 if x.max() < -6 else 1)  # noqa: E731
+    (row,) = gpubench.compare([function], x, reference=reference, iters=6, warmup=1, cache="warm")
+    assert row["status"] == status
+    with pytest.raises(AssertionError, match="large negative") if row["message"] else nullcontext():
+        gpubench.assert_right(function, x, reference=reference)
 
 
 def test_run_tunes_the_callables_that_take_the_name():

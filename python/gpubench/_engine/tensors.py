@@ -73,6 +73,9 @@ def fills_storage(tensor: Tensor) -> bool:
 def copy_of(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     """A copy in a storage of its own, with the same strides and misalignment."""
     tensor = tensor.detach().resolve_conj().resolve_neg()
+    is_plain = type(tensor) is Tensor and tensor.is_floating_point() and tensor.itemsize > 1
+    if is_plain and device in (None, tensor.device) and tensor.is_contiguous() and fills_storage(tensor):
+        return tensor.clone()
     source, offset = bytes_of(tensor), _misalignment(tensor)
     start = offset * tensor.element_size()
     memory = torch.empty(start + source.numel(), dtype=torch.uint8, device=device or tensor.device)
@@ -107,7 +110,7 @@ def dense_tensors(tree: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor) and is_dense(leaf)]
 
 
-LARGE_CACHE_BYTES = 1 << 32
+_LARGE_CACHE_BYTES = 1 << 32
 
 
 def torch_dtype(name: str) -> torch.dtype:
@@ -167,11 +170,17 @@ def view_of(address: int, spec: Spec, device: torch.device, slots: int = 0, slot
     return memory.view(spec.dtype).as_strided(shape, strides).detach()
 
 
+def has_large_cache() -> bool:
+    """It avoids torch.cuda.memory_reserved(), which sorts every statistic of the allocator."""
+    reserved = torch.cuda.memory_stats_as_nested_dict().get("reserved_bytes")
+    return bool(reserved and reserved["all"]["current"] > _LARGE_CACHE_BYTES)
+
+
 def return_idle_memory(*, only_if_short: bool) -> None:
     """Empties PyTorch's cache of GPU memory, but only if it is large, since allocating again costs time."""
-    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > LARGE_CACHE_BYTES:
+    if has_large_cache():
         idle = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        if (idle > LARGE_CACHE_BYTES and not only_if_short) or idle > torch.cuda.mem_get_info()[0]:
+        if (idle > _LARGE_CACHE_BYTES and not only_if_short) or idle > torch.cuda.mem_get_info()[0]:
             torch.cuda.empty_cache()
 
 

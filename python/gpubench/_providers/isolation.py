@@ -15,6 +15,7 @@ from types import FunctionType, ModuleType
 from typing import Any, ClassVar
 
 import torch
+from torch._C._dynamo.guards import dict_version
 
 from gpubench._engine.errors import WrongResultError
 from gpubench._user_op.errors import is_installed
@@ -184,6 +185,12 @@ class Patch:
         Patch(self.owner, self.name, self.new, self.old, self.is_harmless).apply()
 
 
+@functools.lru_cache(maxsize=1)
+def _watched_modules(_version_of_sys_modules: int) -> list[ModuleType]:
+    names = [*_MODULES.split(), *(name for name in list(sys.modules) if name.startswith(_PACKAGES))]
+    return [sys.modules[name] for name in names if name in sys.modules]
+
+
 class Namespaces:
     """A snapshot of the functions that references and baselines call."""
 
@@ -192,13 +199,9 @@ class Namespaces:
     @staticmethod
     def now(users_classes: tuple[type, ...]) -> Namespaces:
         """Comparing the latest snapshot takes a fraction of the time that a new one does."""
-        names = [*_MODULES.split(), *(name for name in list(sys.modules) if name.startswith(_PACKAGES))]
-        modules = [sys.modules[name] for name in names if name in sys.modules]
-        latest = Namespaces._latest
-        if latest and latest._made_for == (modules, users_classes):
-            with contextlib.suppress(Exception):  # Values that are not the same object may not compare.
-                if latest._now_and_then[0] == latest._now_and_then[1]:
-                    return latest
+        modules, latest = _watched_modules(dict_version(sys.modules)), Namespaces._latest
+        if latest and latest._made_for == (modules, users_classes) and not any(latest._changed()):
+            return latest
         Namespaces._latest = Namespaces(modules, users_classes)
         return Namespaces._latest
 
@@ -213,18 +216,26 @@ class Namespaces:
         # No tensor is of a type such as torch.FloatTensor, and each holds a copy of all Tensor's methods.
         classes = [item for item in classes if type(item) is not type(torch.FloatTensor)]
         owners = {id(owner): owner for owner in (*modules, *classes, *users_classes, torch.ops.aten)}
+        # A class shows only a proxy of its dict.
+        views = map(vars, owners.values())
+        self._dicts = [view if isinstance(view, dict) else gc.get_referents(view)[0] for view in views]
+        self._versions = list(map(dict_version, self._dicts))
         self._snapshots = [(owner, vars(owner).copy()) for owner in owners.values()]
-        self._now_and_then = [vars(owner) for owner in owners.values()], [old for _, old in self._snapshots]
+
+    def _changed(self) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """This runs for each sample, so it compares only the dicts that have been written to."""
+        for index, version in enumerate(map(dict_version, self._dicts)):
+            if version == self._versions[index]:
+                continue
+            with contextlib.suppress(Exception):  # Values that are not the same object may not compare.
+                if self._dicts[index] == self._snapshots[index][1]:
+                    self._versions[index] = version
+                    continue
+            yield self._snapshots[index]
 
     def patches(self) -> Iterator[Patch]:
-        with contextlib.suppress(Exception):  # This runs for each sample, so one comparison tries them all.
-            if self._now_and_then[0] == self._now_and_then[1]:
-                return
-        for owner, snapshot in self._snapshots:
+        for owner, snapshot in self._changed():
             now = vars(owner)
-            with contextlib.suppress(Exception):  # Values that are not the same object may not compare.
-                if now == snapshot:
-                    continue
             for name in now.keys() | snapshot.keys():
                 old, new = snapshot.get(name, _ABSENT), now.get(name, _ABSENT)
                 if new is old:

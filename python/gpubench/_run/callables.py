@@ -103,7 +103,8 @@ def _rows(
     if mode not in ("fwd", "bwd", "fwd_bwd"):
         raise ValueError(f"mode is {options['mode']!r}; it must be one of fwd, bwd, fwd_bwd")
 
-    op = UnnamedOp([function for _, function in named], inputs, reference, total_bytes, flops, mode)
+    callables = [function for _, function in named]
+    op = UnnamedOp(callables, inputs, reference, total_bytes, flops, mode, seeks_only_verdict=not timed)
     labelled = [(label or "function", op.solution(function)) for label, function in named]
     baseline = options.get("baseline")
     options |= {

@@ -348,11 +348,10 @@ class Interpreter:
         if not held:
             return
         # The next case may need the memory, and so may the next provider of a huge case.
-        from gpubench._engine.tensors import LARGE_CACHE_BYTES
+        from gpubench._engine.tensors import has_large_cache
 
-        cuda = sys.modules["torch"].cuda
-        if not (self._oracles or self._prepared) or cuda.memory_reserved() > LARGE_CACHE_BYTES:
-            cuda.empty_cache()
+        if not (self._oracles or self._prepared) or has_large_cache():
+            sys.modules["torch"].cuda.empty_cache()
 
     def poll(self) -> None:
         """Entering Python is enough for it to run the handlers of signals."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,11 +18,11 @@ from gpubench._engine.problem import Function, Solution, Tensors
 from gpubench._engine.tensors import Spec, copy_of, same_bits
 from gpubench._providers.isolation import Turns
 from gpubench._run.sweep import callable_source
-from gpubench._user_op.definition import Definition
+from gpubench._user_op.definition import Definition, positional_names
 from gpubench._user_op.draws import seeded
 from gpubench._user_op.instance import FLOPS_OVER_FORWARD, Binding, Instance, Outline, Point
 from gpubench._user_op.op import UserOp, UserProblem
-from gpubench._user_op.signature import Signature
+from gpubench._user_op.signature import Signature, unique
 
 
 def _entries(result: object, path: str = "") -> dict[str, Tensor]:
@@ -54,6 +55,12 @@ def _needing_gradients(inputs: Sequence[Any]) -> list[Any]:
         )
     wanted = {id(x) for x in [x for x in floats if x.requires_grad] or floats}
     return [x.detach().requires_grad_() if id(x) in wanted else x for x in inputs]
+
+
+def _input_names(functions: Sequence[Function | None], count: int) -> list[str]:
+    """For each position, the first name that one of the functions has for it."""
+    each = [positional_names(function) for function in functions if callable(function)]
+    return unique([next((names[i] for names in each if i < len(names)), f"input{i}") for i in range(count)])
 
 
 @dataclass
@@ -133,8 +140,10 @@ class UnnamedOp(UserOp):
         total_bytes: int | None,
         flops: int,
         mode: str,
+        *,
+        seeks_only_verdict: bool,
     ) -> None:
-        self._is_backward = mode != "fwd"
+        self._is_backward, self._seeks_only_verdict = mode != "fwd", seeks_only_verdict
         inputs = _needing_gradients(inputs) if self._is_backward else inputs
         is_enabled = self._is_backward or torch.is_grad_enabled()
         with_gradients = functools.partial(torch.set_grad_enabled, is_enabled)
@@ -170,7 +179,12 @@ class UnnamedOp(UserOp):
         counts = [
             None if count is None else lambda *_, count=count: count for count in (total_bytes, flops or None)
         ]
-        super().__init__(Definition.of("custom", self._tensors, self._run_reference, None, *counts))
+        # Messages call the inputs by the names of the definition's parameters.
+        named: Any = functools.partial(self._run_reference)
+        names = _input_names([reference, *functions], len(inputs))
+        parameters = [inspect.Parameter(names[i], inspect.Parameter.POSITIONAL_ONLY) for i in self._rotated]
+        named.__signature__ = inspect.Signature(parameters)
+        super().__init__(Definition.of("custom", self._tensors, named, None, *counts))
 
     def _expect(self, reference: _FirstCall) -> None:
         """A wider reference is rounded to the narrowest type that a function gives."""
@@ -213,7 +227,10 @@ class UnnamedOp(UserOp):
 
     def instance(self, point: Point) -> Instance:
         if self.expected is not None:
-            return super().instance(point)
+            judged = super().instance(point)
+            if self._seeks_only_verdict:
+                judged.seek_only_verdicts()
+            return judged
         instance = _UnjudgedInstance(self.definition, point)
         instance.values = list(instance.calls.tensors)
         specs = [

@@ -66,7 +66,7 @@ class Draws(DispatchMode):
         result = func(*args, **(kwargs or {}))
         if not hasattr(func, "_schema") or func.is_view:
             return result
-        named = dict(zip((item.name for item in func._schema.arguments), args, strict=False)) | (kwargs or {})
+        named = dict(zip(operators.parameters_of(func), args, strict=False)) | (kwargs or {})
         name = operators.name_of(func)
         operands = dense_tensors([value for key, value in named.items() if (name, key) != ("copy", "self")])
         for tensor in dense_tensors(result):

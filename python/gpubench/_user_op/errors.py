@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import traceback
@@ -48,6 +49,7 @@ class Location:
         return found
 
 
+@functools.lru_cache(maxsize=1024)
 def is_installed(path: str) -> bool:
     path = os.path.realpath(path)
     libraries = (os.path.dirname(os.path.realpath(os.__file__)), _PACKAGE)

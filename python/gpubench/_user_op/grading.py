@@ -269,12 +269,13 @@ class Output:
         return values.gather(1, (flat % self._parts % values.shape[1])[:, None])[:, 0]
 
     def element(self, flat: int) -> dict[str, Any]:
-        at = torch.tensor([flat], device=self._got.device)
-        read = [self._values(tensor, at) for tensor in (*self._inputs.values(), self._got)]
-        *inputs, got, expected = torch.cat([*read, self._expected.take(at)]).tolist()
+        index, tensors = self._index(flat), (*self._inputs.values(), self._got)
+        parts = [to_fp64(tensor.expand(self._got.shape)[index]).view(-1) for tensor in tensors]
+        read = [values[flat % self._parts % len(values)] for values in parts]
+        *inputs, got, expected = torch.stack([*read, self._expected.reshape(-1)[flat]]).tolist()
         return {
             "tensor": self._name,
-            "index": list(self._index(flat)),
+            "index": list(index),
             "inputs": [
                 {"name": name, "value": value} for name, value in zip(self._inputs, inputs, strict=True)
             ],

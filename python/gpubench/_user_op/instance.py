@@ -169,6 +169,10 @@ class Instance(Binding):
         self._oracle.most_kept = min(room // each - 1, len(INPUT_SETS))
         return each * (self._oracle.most_kept + 1)
 
+    def seek_only_verdicts(self) -> None:
+        """The resolution will then say whether the case is conclusive, but may not be the finest."""
+        self._oracle.refines_resolution = not isinstance(self._oracle, WholeOracle)
+
     @property
     def values(self) -> list[Tensor]:
         return self._oracle.values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from typing import Any
 
@@ -94,6 +95,19 @@ INDEXING = _SCATTER | _names("""
 """)
 
 
+@functools.cache
+def has_tag(operator: Any, tag: str) -> bool:
+    """Comparing tags takes longer than a small operator does."""
+    return getattr(torch.Tag, tag) in getattr(operator, "tags", ())
+
+
+@functools.cache
+def parameters_of(operator: Any) -> dict[str, bool]:
+    """The names of its parameters, each with whether the operator writes it."""
+    return {item.name: item.is_write for item in operator._schema.arguments}
+
+
+@functools.cache
 def name_of(operator: Any) -> str:
     """The name, which an operator shares with its in-place twin."""
     return str(operator.overloadpacket.__name__).removesuffix("_")
@@ -114,7 +128,7 @@ def kind_of(operator: Any, arguments: dict[str, Any]) -> Kind:
     if name in _EXACT or (name in ("mul", "div") and _is_power_of_two(arguments.get("other"))):
         return Kind.EXACT
     in_place_twin = getattr(getattr(torch.ops.aten, name, None), operator._overloadname, operator)
-    is_tagged = torch.Tag.pointwise in (*operator.tags, *getattr(in_place_twin, "tags", ()))
+    is_tagged = has_tag(operator, "pointwise") or has_tag(in_place_twin, "pointwise")
     return Kind.POINTWISE if is_tagged or name in _UNTAGGED_POINTWISE else Kind.SUM
 
 
@@ -127,7 +141,7 @@ def draws(operator: Any, arguments: dict[str, Any]) -> bool:
     """Whether this call draws random numbers."""
     rates = arguments.get("dropout_p"), arguments.get("dropout")
     has_no_dropout = 0 in rates or arguments.get("train") is False
-    return torch.Tag.nondeterministic_seeded in operator.tags and not has_no_dropout
+    return has_tag(operator, "nondeterministic_seeded") and not has_no_dropout
 
 
 def may_use_tf32(name: str, operands: list[Tensor]) -> bool:
@@ -175,7 +189,7 @@ def _is_power_of_two(value: object) -> bool:
 
 
 def written_arguments(operator: Any, arguments: dict[str, Any]) -> list[str]:
-    declared = [item.name for item in operator._schema.arguments if item.is_write]
+    declared = [name for name, is_written in parameters_of(operator).items() if is_written]
     # Batch norm updates its statistics without declaring it.
     if name_of(operator).endswith("batch_norm") and arguments.get("training"):
         declared += ["running_mean", "running_var"]
@@ -187,7 +201,7 @@ def shaping_dtypes(operator: Any, arguments: dict[str, Any]) -> tuple[torch.dtyp
     name = name_of(operator)
     if name in ("index", "masked_scatter") or (name == "index_put" and arguments["values"].dim()):
         return (torch.bool,)
-    return (torch.bool, torch.int32, torch.int64) if torch.Tag.dynamic_output_shape in operator.tags else ()
+    return (torch.bool, torch.int32, torch.int64) if has_tag(operator, "dynamic_output_shape") else ()
 
 
 def for_fp64(name: str, arguments: dict[str, Any], dtype: torch.dtype) -> dict[str, Any]:

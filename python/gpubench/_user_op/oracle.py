@@ -39,6 +39,7 @@ class Oracle(abc.ABC):
     values: list[Tensor]  # those of the chosen set
     remark = ""  # how the truth falls short of the usual one
     random_launches = 0
+    refines_resolution = True  # If not, a set's resolution is found only where a verdict needs it.
 
     def __init__(self, runner: Runner, given: Run, sample: Truth, seed: int) -> None:
         """`sample` is the truth on the given inputs, or on a piece of them."""
@@ -91,7 +92,8 @@ class Oracle(abc.ABC):
                 pairs = zip(self._subsamples(truth), self._given_subsamples, strict=True)
                 self._has_varied = True
                 self._has_changed = not all(torch.allclose(*pair, 1e-9, 0, equal_nan=True) for pair in pairs)
-            if self._resolution > _FINE_ENOUGH or truth.is_chaotic:
+            enough = _FINE_ENOUGH if self.refines_resolution else _CONCLUSIVE
+            if self._resolution > enough or truth.is_chaotic:
                 found = max((self._resolution_of(truth, index) for index in self._main), default=0.0)
                 self._resolution = min(self._resolution, found)
                 truth.is_chaotic = _CONCLUSIVE < found < math.inf and not self.random_launches
@@ -140,11 +142,13 @@ class WholeOracle(Oracle):
     """Keeps the truth for the given inputs, for the chosen set, and for `most_kept` others."""
 
     most_kept = 0
+    _chosen = "given"
 
     def __init__(self, runner: Runner, given: Run, seed: int, *, is_random: bool) -> None:
         self._runner, self._seed, self._is_replayable = runner, seed, False
         self._given = self._truth_of(given)
         self._kept: dict[str, Truth | None] = {}
+        self._unresolved: list[str] = []  # the sets whose resolution was put off, in order
         if is_random:
             self.random_launches = launches_for(self._given)
             self.remark = "the distribution of the reference's own runs"
@@ -181,6 +185,7 @@ class WholeOracle(Oracle):
         if self._truth is not self._given:
             self._truth.release()
         self._use(self._given)
+        self._chosen = input_set
         if input_set == "given":
             return True
         self._given.release()
@@ -192,6 +197,8 @@ class WholeOracle(Oracle):
             truth.is_chaotic = self._given.is_chaotic  # until this set's own resolution is known
             self._use(truth)
             if input_set != "unread" and (input_set != "fresh" or self._runner.calls.draws.sizes):
+                if not self.refines_resolution and _FINE_ENOUGH < self._resolution <= _CONCLUSIVE:
+                    self._unresolved.append(input_set)
                 self._note(truth, is_other=truth is not self._given)
         if len(self._kept) < self.most_kept:
             self._kept[input_set] = truth
@@ -202,7 +209,14 @@ class WholeOracle(Oracle):
         steady = [index for index in range(len(got)) if index not in self._distributions]
         found = [item.verdict(launches) for item in self._distributions.values()]
         found += grading.verdicts(truth, got, rules.needed, rules.tolerance, steady)
-        return grading.report(found, dict(zip(rules.input_names, truth.values, strict=False)), rules.needed)
+        report = grading.report(found, dict(zip(rules.input_names, truth.values, strict=False)), rules.needed)
+        if self._chosen not in self._unresolved or not grading.fails(report, rules.needed):
+            return report
+        # The set may turn out to be chaotic, which excuses some errors and never adds one.
+        names, self._unresolved, self.refines_resolution = self._unresolved, [], True
+        for name in names:
+            self.choose(name)
+        return self.grade(launches, rules)
 
     @property
     def specified(self) -> Sequence[Tensor | None]:

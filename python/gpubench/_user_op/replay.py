@@ -102,6 +102,8 @@ def _call_in_fp64(step: Step, operands: dict[View, Tensor]) -> list[Any]:
         if step.operands:
             arguments |= operators.for_fp64(step.name, arguments, step.operands[0].dtype)
         try:
+            if step.operands and all(view.is_float for view in step.operands):
+                return step.call(arguments)
             # Integers that are divided, and factories without a dtype, give the default dtype.
             with _default_dtype(torch.float64):
                 return step.call(arguments)

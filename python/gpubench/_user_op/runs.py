@@ -67,7 +67,7 @@ class Runner:
 
     def run(self, tensors: Sequence[Tensor], seed: int) -> Run:
         masks = self.calls.masks(self._signature, tensors)
-        with self.calls.running("reference"):
+        with self.guarding("`reference`"):
             values = [*tensors, *self._dys(masks, seed)]
         eager, tape = self.record(values)
         self._require_shapes(eager)

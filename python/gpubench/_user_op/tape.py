@@ -159,13 +159,13 @@ class Recorder(DispatchMode):
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        named = dict(zip((item.name for item in func._schema.arguments), args, strict=False)) | kwargs
+        named = dict(zip(operators.parameters_of(func), args, strict=False)) | kwargs
         shaping = functools.partial(self._shaping_operand, operators.shaping_dtypes(func, named))
         arguments = {name: _replaced(value, Tensor, shaping) for name, value in named.items()}
         result = func(*args, **kwargs)
         if not _all_dense(result):
             self.tape.is_complete = False
-        elif torch.Tag.inplace_view not in func.tags:
+        elif not operators.has_tag(func, "inplace_view"):
             flops = _flops(func, args, kwargs, result)
             self._record(func, named, arguments, result, flops)
             self.tape.flops += flops
@@ -210,9 +210,9 @@ class Recorder(DispatchMode):
         return view
 
     def _operand(self, tensor: Tensor) -> View:
-        is_constant = not self._knows(tensor)
+        known = len(self._storages)
         view = self._view(tensor)
-        if is_constant:
+        if len(self._storages) > known:
             size = view.storage.size * view.storage.dtype.itemsize
             view.storage.constant = storage_bytes(tensor)[:size].clone().view(view.storage.dtype)
             view.storage.is_from_outside = True
