@@ -1,4 +1,5 @@
-"""Trains a small Llama twice, as transformers has it and with gpubench's fused activation.
+"""Trains a small Llama twice, as transformers has it and with gpubench's operator, and times one
+feed-forward layer in inference, where that operator puts the activation inside the first product.
 
 It needs transformers. The weights and the tokens are random, so nothing is downloaded.
 """
@@ -6,19 +7,21 @@ It needs transformers. The weights and the tokens are random, so nothing is down
 from __future__ import annotations
 
 import argparse
+import math
 import statistics
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.nn.functional import linear, silu
 from transformers import LlamaConfig, LlamaForCausalLM
 
-import gpubench.ops  # noqa: F401
+import gpubench.ops
 
 
 def fused_forward(mlp: Any, x: torch.Tensor) -> Any:
-    return mlp.down_proj(torch.ops.gpubench.silu_and_mul(mlp.gate_proj(x), mlp.up_proj(x)))
+    return mlp.down_proj(torch.ops.gpubench.linear_silu_and_mul(x, mlp.gate_proj.weight, mlp.up_proj.weight))
 
 
 def fuse(model: Any) -> None:
@@ -81,6 +84,25 @@ def train(options: argparse.Namespace, fused: bool) -> Training:
     return result
 
 
+def time_layer(tokens: int, hidden: int, d: int, device: str) -> list[float]:
+    """In microseconds, with cold weights. `separate` has gate and up in one product, as an engine would."""
+    ops = torch.ops.gpubench
+
+    def stock(x: torch.Tensor, first: torch.Tensor, down: torch.Tensor) -> Any:
+        return linear(silu(linear(x, first[:d])) * linear(x, first[d:]), down)
+
+    layers = {
+        "stock": stock,
+        "separate": lambda x, first, down: linear(ops.silu_and_mul(linear(x, first)), down),
+        "fused": lambda x, first, down: linear(ops.linear_silu_and_mul(x, first), down),
+    }
+    inputs = [
+        torch.randn(rows, columns, device=device, dtype=torch.bfloat16) * scale
+        for rows, columns, scale in ((tokens, hidden, 1), (2 * d, hidden, hidden**-0.5), (hidden, d, d**-0.5))
+    ]
+    return [row["latency_us"] or math.nan for row in gpubench.compare(layers, inputs)]
+
+
 def main() -> tuple[Training, Training]:
     has_gpu = torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__)
@@ -101,6 +123,9 @@ def main() -> tuple[Training, Training]:
     show("saved for backward, MB", [run.saved_bytes / 1e6 for run in runs])
     if peaks := [run.peak_bytes / 1e6 for run in runs if run.peak_bytes]:
         show("peak memory, MB", peaks)
+    print(f"\n{'one layer, µs':<24}{'stock':>12}{'separate':>12}{'fused':>12}")
+    for tokens in (16, options.tokens):
+        show(f"{tokens} tokens", time_layer(tokens, options.hidden, options.hidden * 7 // 2, options.device))
     return runs
 
 

@@ -32,14 +32,14 @@ set_property(SOURCE ${header_texts} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 set_property(SOURCE ${header_texts} PROPERTY COMPILE_OPTIONS -Wno-overlength-strings)
 
 add_library(gpubench_kernel_arguments OBJECT arguments.cpp elementwise/launches.cpp attention/problem.cpp
-            grouped/calls.cpp grouped/quantization.cpp jit/sources.cpp jit/nvrtc.cpp ${header_texts})
+            grouped/calls.cpp grouped/quantization.cpp linear/call.cpp jit/sources.cpp jit/nvrtc.cpp ${header_texts})
 target_compile_options(gpubench_kernel_arguments PRIVATE $<$<CONFIG:Release>:-O2>)
 target_compile_definitions(gpubench_kernel_arguments PRIVATE GPUBENCH_TOOLKIT_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 set_target_properties(gpubench_kernel_arguments PROPERTIES UNITY_BUILD ${GPUBENCH_UNITY})
 target_link_libraries(gpubench_kernel_arguments PRIVATE gpubench_kernel_math)
 
 add_library(gpubench_kernels_on_host STATIC elementwise/on_host.cpp grouped/on_host.cpp attention/on_host.cpp
-            $<TARGET_OBJECTS:gpubench_kernel_arguments>)
+            linear/on_host.cpp $<TARGET_OBJECTS:gpubench_kernel_arguments>)
 target_link_libraries(gpubench_kernels_on_host PUBLIC gpubench_kernel_math ${CMAKE_DL_LIBS})
 target_compile_options(gpubench_kernels_on_host PRIVATE $<$<CONFIG:Release>:-O2>)
 # A loop with a comparison is vectorised only if arithmetic cannot trap. With no contraction, every instruction set
@@ -49,7 +49,7 @@ target_compile_options(gpubench_kernels_on_host PRIVATE -fno-trapping-math -ffp-
 
 if(GPUBENCH_HAS_CUDA)
   gpubench_tensor_core_objects(gpubench_attention attention/forward.cu attention/backward.cu)
-  add_library(gpubench_kernels STATIC elementwise/elementwise.cu grouped/grouped.cu jit/load.cpp
+  add_library(gpubench_kernels STATIC elementwise/elementwise.cu grouped/grouped.cu jit/load.cpp linear/launch.cu
               $<TARGET_OBJECTS:gpubench_attention>
               $<TARGET_OBJECTS:gpubench_kernel_arguments>)
   add_library(gpubench::kernels ALIAS gpubench_kernels)

@@ -47,14 +47,20 @@ const char* describe(Status status) {
     case Status::unsupported_head_dim:
       return "attention takes a head dimension of 64 or 128";
     case Status::misaligned:
-      return "attention needs addresses and strides that are multiples of 16 bytes";
+      return "it needs addresses and strides that are multiples of 16 bytes";
     case Status::not_gated:
-      return "only a gated op takes routing or a quantised output";
+      return "only a gated op takes routing, a quantised output or a product";
     case Status::bad_experts:
       return "there must be 1 to 1024 experts, which share at most 2^30 masked rows equally or have at most "
              "2^21 prefix rows, and the expected rows must not be negative";
     case Status::compile_failed:
       return "the formula's kernel could not be compiled";
+    case Status::unsupported_size:
+      return "the product needs a width and a hidden size that are multiples of 8, sizes of at most 2^28, "
+             "and "
+             "at most 2^38 results";
+    case Status::needs_hopper:
+      return "the product with the activation needs a Hopper card (sm_90), for its TMA and wgmma";
   }
   return "unknown status";
 }

@@ -3,6 +3,7 @@
 // The library's calls on host memory: the same checks, index logic and arithmetic, on one thread.
 
 #include "gpubench/attention.h"
+#include "gpubench/linear.h"
 #include "gpubench/quantization.h"
 
 namespace gpubench::kernels::on_host {
@@ -26,5 +27,7 @@ Status attention_forward(RaggedBatch batch, Qkv<const void> x, AttentionBias bia
                          Launch launch = {});
 Status attention_backward(RaggedBatch batch, Qkv<const void> x, AttentionBias bias, Heads<const void> dy,
                           Qkv<void> dx, BiasGradients dbias, Launch launch = {});
+Status linear_forward(Activation op, Parameters parameters, Extent extent, Linear linear, Output y,
+                      const Quantization* quantization = nullptr, Launch launch = {});
 
 }  // namespace gpubench::kernels::on_host

@@ -30,7 +30,9 @@ enum class Status {
   misaligned,
   not_gated,
   bad_experts,
-  compile_failed,  // of a user's formula; compile_error() has the cause
+  compile_failed,  // of a user's formula or of linear_forward(); compile_error() has the cause
+  unsupported_size,
+  needs_hopper,
 };
 
 const char* describe(Status status);

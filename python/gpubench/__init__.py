@@ -16,12 +16,17 @@ from gpubench._run.sweep import run
 __all__ = ["Judge", "Row", "assert_right", "compare", "do_bench", "fuse", "run"]
 
 
-def fuse(function: Callable[..., Any] | None = None, *, format: str = "none") -> Callable[..., Any]:
+def fuse(
+    function: Callable[..., Any] | None = None, *, format: str = "none", linear: bool = False
+) -> Callable[..., Any]:
     """Gives a function that is called as `function` is, and runs as one generated kernel.
 
     With a `format` such as "fp8", it takes and gives what torch.ops.gpubench.silu_and_mul_fp8 does, and
-    the function's scalars by keyword. A call raises NotImplementedError if the function cannot be traced.
+    the function's scalars by keyword. With `linear`, it is called as linear_silu_and_mul is, or its fp8 form.
+    A call raises NotImplementedError if the function cannot be traced.
     """
     from gpubench._torch_ops import fusing
 
-    return functools.partial(fuse, format=format) if function is None else fusing.fuse(function, format)
+    if function is None:
+        return functools.partial(fuse, format=format, linear=linear)
+    return fusing.fuse(function, format, linear)

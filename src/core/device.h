@@ -107,12 +107,13 @@ struct LimitVariant {
   bool triggers_first = false;  // it lets the next kernel start before it waits for the previous one
 };
 
-// y = scale · x · weightsᵀ, as in a linear layer. All three have one dtype: bf16, fp16 or fp32.
+// y = scale · x · weightsᵀ + bias, as in a linear layer. All have one dtype: bf16, fp16 or fp32.
 struct Gemm {
   TensorView x;
   TensorView weights;
   TensorView y;
   float scale = 1;
+  const void* bias = nullptr;
 };
 
 // Where kernels run. It knows no op. Work is ordered on one stream; the calls that return a value wait for
@@ -155,8 +156,10 @@ class Device {
   // An ordinary kernel that does nothing.
   virtual void launch_empty_kernel(std::int64_t /*blocks*/, int /*threads*/) {}
 
-  // These two serve --context mlp, which the host does not have. The noise is normal, and the tensor dense.
+  // It serves --context mlp, which the host does not have. The noise is normal, and the tensor dense.
   virtual void fill_with_noise(const TensorView& /*tensor*/, std::uint64_t /*seed*/) {}
+
+  // By cuBLAS, or on the host by a plain loop.
   virtual void multiply(const Gemm& /*product*/) {}
 
   // The limit kernel: moves this traffic through aligned, contiguous vectors and does no arithmetic.

@@ -7,6 +7,10 @@
 
 namespace gpubench {
 
+bool OpInfo::takes_hidden() const {
+  return !makes_own_inputs() && std::ranges::count(params, kHidden, &ParamInfo::name) > 0;
+}
+
 Case Op::default_case() const {
   Case point{.op = info_.name};
   if (!info_.dtypes.empty()) point.dtype = info_.dtypes[0];

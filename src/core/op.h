@@ -35,6 +35,9 @@ class Catalogue;
 class Op;
 using Ops = std::vector<std::shared_ptr<const Op>>;
 
+// The parameter that gives an op a matrix product of its own, with this inner size.
+constexpr const char* kHidden = "hidden";
+
 // What a user may ask of an op.
 struct OpInfo {
   std::string name;
@@ -61,6 +64,7 @@ struct OpInfo {
 
   bool built_in() const { return source.empty(); }
   bool makes_own_inputs() const { return family == "python"; }  // with a user's code
+  bool takes_hidden() const;
   // In a source, a tab and a workload's path may follow the file's.
   std::string file() const { return source.substr(0, source.find('\t')); }
 };

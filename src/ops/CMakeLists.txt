@@ -4,6 +4,7 @@ set(families
   quantize
   clamp
   attention
+  linear
 )
 
 foreach(family ${families})

@@ -63,6 +63,7 @@ class OpCases {
       });
     }
     cross_params();
+    set_hidden_size();
     const auto count = [](const Given& given, const std::string& text) {
       return given.integer(text, 0, 1 << 30);
     };
@@ -148,6 +149,18 @@ class OpCases {
         throw UsageError(
             fmt::format("{0} has no default for {1}; give --param {1}=VALUE", info_.name, param.name));
     }
+  }
+
+  // In a context, --hidden sizes the products round the op.
+  void set_hidden_size() {
+    const Given* given = sweep_.find(kHidden);
+    const Given* context = sweep_.find("context");
+    if (given == nullptr || !info_.takes_hidden() ||
+        (context != nullptr && canonical_name(context->single()) != "none"))
+      return;
+    const ParamValue size =
+        parse_param(*given, *std::ranges::find(info_.params, kHidden, &ParamInfo::name), given->single());
+    for (Case& point : cases_) point.params[kHidden] = size;
   }
 
   // A case does not depend on a parameter if Op::settle gives the same case for another value of it.

@@ -80,7 +80,10 @@ std::vector<const Op*> parse_ops(const Given& given, Catalogue& catalogue, const
   const auto add = [&](const Op* op) {
     if (std::ranges::count(ops, op) == 0) ops.push_back(op);
   };
-  for (const auto& op : names_all_ops(given) ? catalogue.named() : Ops{}) add(op.get());
+  // The linear ops share neither providers nor a baseline with the others.
+  for (const auto& op : names_all_ops(given) ? catalogue.named() : Ops{}) {
+    if (!op->info().takes_hidden()) add(op.get());
+  }
   for (const std::string& name : given.entries_with_paths()) {
     if (const Op* op = catalogue.find(name)) {
       add(op);

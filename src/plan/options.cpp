@@ -49,7 +49,7 @@ const std::vector<OptionInfo>& option_table() {
   using enum Scope;
   static const std::vector<OptionInfo> table = {
       {"op", "", list, sweep, "A,B",
-       "Built-in ops, all, your own as FILE.py, a problem file, or a folder of them"},
+       "Built-in ops, all (but linear_ ones), your own as FILE.py, a problem file, or a folder of them"},
       {"sizes", "", list, sweep, "D,ROWSxD",
        "Output widths, crossed with --tokens; 4k, 2^12 and 16..4k work too"},
       {"tokens", "", list, sweep, "N,N", "Row counts (1,16,128,1024,4096; on the host 1,16,128)"},
@@ -92,7 +92,8 @@ const std::vector<OptionInfo>& option_table() {
        "Say why each row takes as long as it does, and what to try. It needs a GPU to see the kernels"},
       {"context", "", one, timing, "KIND",
        "none, or mlp: time what each launch adds between the two matrix products of a layer (none)"},
-      {"hidden", "", one, timing, "N", "The hidden size of that layer (the model's, or 4096)"},
+      {"hidden", "", one, run, "N",
+       "The hidden size of that layer, or of a linear_ op (the model's, or 4096)"},
       {"check", "", one, run, "full|given",
        "Also check the hard cases; or check nothing but the given inputs"},
       {"accuracy", "", one, run, "GRADE", "The grade needed to pass: strict, standard, loose (standard)"},

@@ -174,9 +174,11 @@ void read_context(const Options& run, DeviceKind device, Settings& settings) {
 // A model gives its sweep a hidden size, and a run has only one.
 void settle_hidden_size(const Request& request, Plan& plan) {
   const Given* chosen = request.run.find("hidden");
-  if (chosen != nullptr && plan.settings.context == ContextKind::none)
-    plan.notices.push_back(chosen->origin + " has no effect without --context mlp");
-  if (chosen != nullptr) return;
+  const bool has_products =
+      std::ranges::any_of(plan.jobs, [](const Job& job) { return job.op->info().takes_hidden(); });
+  if (chosen != nullptr && plan.settings.context == ContextKind::none && !has_products)
+    plan.notices.push_back(chosen->origin + " has no effect without --context mlp or a linear_ op");
+  if (chosen != nullptr || plan.settings.context == ContextKind::none) return;
   for (const Options& sweep : request.sweeps) {
     const Given* own = sweep.find("hidden");
     if (own == nullptr) continue;
@@ -269,7 +271,7 @@ Plan plan_run(const Request& request, Catalogue& catalogue, DeviceKind device, b
               const FindProvider& find_provider) {
   Plan plan{.settings = read_settings(request.run, device, timed), .notices = request.notices};
   add_jobs(request, catalogue, device, find_provider, plan);
-  if (timed) settle_hidden_size(request, plan);
+  settle_hidden_size(request, plan);
   if (timed && request.run.is_true("sanitize"))
     plan.notices.push_back(request.run.find("sanitize")->origin +
                            " has no effect: only `gpubench check` has it");

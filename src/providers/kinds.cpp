@@ -72,7 +72,7 @@ SourceParts files_and_function(const std::string& source) {
 Provider load_built_in(const ProviderSpec& spec, const Catalogue& catalogue) {
   return [&provider = *find_builtin_provider(spec.source), &catalogue](const Problem& problem,
                                                                        Device& device) -> Prepared {
-    if (!problem.op_digest.empty() && !provider.name.starts_with("fused"))
+    if (!problem.op_digest.empty() && !provider.name.starts_with("fused") && provider.name != "separate")
       return Unsupported{"it has only the built-in ops"};
     if (!provider.on_host && device.info().id.kind == DeviceKind::host)
       return Unsupported{"it needs a CUDA device"};
@@ -110,6 +110,7 @@ const std::vector<BuiltinProvider>& builtin_providers() {
       {"naive", "a kernel for each step and a temporary, as in eager PyTorch", true},
       {"rowwise", "the usual serving kernel: a block a row, library maths"},
       {"fused_then_quantize", "for fp8: fused, then a tuned quantising kernel; forward only", true},
+      {"separate", "for a linear_ op: cuBLAS, then fused's kernel for the activation", true},
       {"torch", "eager PyTorch; for your own op, its reference", true, {"torch"}},
       {"torch_compile", "torch.compile of the same function", true, {"torch"}},
       {"triton", "our own autotuned Triton kernel", false, {"torch", "triton"}},

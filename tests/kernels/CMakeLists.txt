@@ -1,4 +1,4 @@
-gpubench_tests(kernels SOURCES accuracy_test.cpp attention_test.cpp host_test.cpp library_test.cpp
+gpubench_tests(kernels SOURCES accuracy_test.cpp attention_test.cpp host_test.cpp library_test.cpp linear_test.cpp
                routing_test.cpp
                USES app kernels_on_host)
 # The linker keeps the first copy of an inline function, and the tests' own copies are not optimised.

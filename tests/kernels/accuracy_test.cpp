@@ -97,7 +97,7 @@ TEST_P(Accuracies, EveryOpPassesItsHardCases) {
   std::size_t passes = 0;
   for (const auto& op : catalogue()->named()) {
     const OpInfo& info = op->info();
-    if (info.dimensions.size() > 2) continue;  // attention has tests of its own
+    if (info.dimensions.size() > 2 || info.takes_hidden()) continue;  // These have tests of their own.
     // A third still has every formula and every format. On a GPU, SiLU has kernels of its own.
     if (info.family == "quantize" && quantised++ % 3 != 0 &&
         !(on_gpu() && info.name.starts_with("silu_and_mul_")))
@@ -151,7 +151,7 @@ TEST_P(Accuracies, RandomShapesStridesAndOffsetsAreRight) {
   RandomChoices random(2024);
   for (int trial = 0; trial < 400; ++trial) {
     const OpInfo& info = random.pick(catalogue()->named())->info();
-    if (info.dimensions.size() > 2) continue;
+    if (info.dimensions.size() > 2 || info.takes_hidden()) continue;
     const int unit = trial % 4 == 0 ? 8 : trial % 4 == 1 ? 4 : 1;
     const std::int64_t width = random.up_to(on_gpu() ? 13 : 10) * unit;
     Case problem = make_case(
@@ -170,7 +170,9 @@ using GpuLarge = OnGpu;
 TEST_F(GpuLarge, EveryOpIsRightAtEveryAlignment) {
   for (const auto& op : catalogue()->named()) {
     const OpInfo& info = op->info();
-    if (info.dimensions.size() != 2 || (info.family == "quantize" && !info.name.starts_with("s"))) continue;
+    if (info.dimensions.size() != 2 || info.takes_hidden() ||
+        (info.family == "quantize" && !info.name.starts_with("s")))
+      continue;
     for (const DType dtype : info.dtypes) {
       for (const std::int64_t width : {3424, 3420, 3422, 3421}) {
         Case problem = make_case(info.name, {700, width}, dtype, info.modes.back());

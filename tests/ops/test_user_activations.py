@@ -78,6 +78,15 @@ def test_the_quantisers_of_torch_compile_trace_whole():
     assert found == {("torch_compile", "ok")}
 
 
+def test_it_runs_inside_the_product(device):
+    if device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("it needs Hopper")
+    ours, too_large = (gpubench.fuse(f, linear=True) for f in (mish, lambda g, u: 1.05 * in_fp32(g, u)))
+    providers = {"fused": "fused", "separate": "separate", "ours": lambda x, w: ours(x, w, fuse=True)}
+    found = statuses(device, mish, providers | {"large": lambda x, w: too_large(x, w)}, hidden=40)
+    assert found == {("fused", "ok"), ("separate", "ok"), ("ours", "ok"), ("large", "wrong")}
+
+
 def test_only_fused_needs_a_formula_that_can_be_traced(device):
     def bessel(x, scale=2.0):
         return torch.special.i0e(x * scale)

@@ -196,6 +196,20 @@ def test_a_context_takes_the_models_hidden_size_unless_one_is_given(run):
     assert op_and_widths(run(LLAMA, "--context", "mlp", "--hidden", "32")) == ("silu_and_mul", [64])
 
 
+def test_a_linear_op_takes_the_models_activation_and_hidden_size(run):
+    def ids(config, *flags):
+        return [case["id"] for case in cases_of(run(LLAMA | config, *flags))]
+
+    gelu = {"hidden_size": 48, "hidden_act": "gelu"}
+    assert ids(gelu, "--op", "linear", "--tp", "2") == ["linear_gelu_and_mul/fwd/bf16/1x32/hidden=48"]
+    assert ids(gelu, "--op", "linear_swiglu_fp8") == ["linear_silu_and_mul_fp8/fwd/bf16/1x64/hidden=48"]
+    for own in (["--hidden", "16"], ["--param", "hidden=16"]):
+        assert ids(gelu, "--op", "linear", *own) == ["linear_gelu_and_mul/fwd/bf16/1x64/hidden=16"]
+    assert_refused(run(LLAMA, "--op", "linear"), "no hidden_size", "--hidden")
+    assert_refused(run(LLAMA | {"hidden_size": 44}, "--op", "linear"), "multiples of 8, not 64 and 44")
+    assert_refused(run({"model_type": "gpt2", "n_embd": 64}, "--op", "linear"), "only a gated one")
+
+
 def test_a_repeated_key_has_its_last_value_as_in_python(run):
     assert op_and_widths(run(json.dumps(LLAMA)[:-1] + ', "intermediate_size": 8}'))[1] == [8]
 

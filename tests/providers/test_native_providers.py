@@ -40,6 +40,7 @@ def starter(cli, op):
         ("gelu_fast", "--sizes 3x77 --dtype bf16,fp16,fp32"),
         ("silu_and_mul_fp8", "--sizes 3x77 --param scale=static,token,block"),
         ("swigluoai_and_mul_mxfp4", "--sizes 3x77 --param scale_layout=swizzled"),
+        ("linear_swigluoai_and_mul_fp8", "--sizes 3x136 --hidden 24 --param bias=true"),
         ("clamp_position", "--sizes 77 --dtype int32,int64"),
         ("ragged_attention", "--sizes 2x2x9x1 --param head_dim=16"),
     ],

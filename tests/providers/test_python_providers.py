@@ -42,9 +42,11 @@ def test_eager_torch_earns_standard_on_every_op(cli, device, with_torch):
             sweep | forms | {"layout": "packed,split"},
             sweep | {"op": "all", "sizes": 300, "tokens": 5},
         ]
+    linear = {"sizes": "5x136", "layout": "packed,split", "param": {"hidden": 40, "bias": [True, False]}}
+    sweeps.append(linear | {"op": "linear_swigluoai_and_mul,linear_mul_and_silu_fp8"})
     rows = cli.assert_all_right(*spec(cli, *sweeps), *BRIEFLY, "--providers", "torch", *with_torch)
-    listed = set(re.findall(r"^(\w+) .* fwd ", cli.run("list", "ops"), re.M))
-    assert {row["op"] for row in rows} == listed - {"ragged_attention"}
+    listed = set(re.findall(r"^(?!linear_)(\w+) .* fwd ", cli.run("list", "ops"), re.M))
+    assert {row["op"] for row in rows if "hidden=" not in row["id"]} == listed - {"ragged_attention"}
     gated = {(row["dtype"], row["mode"], row["layout"]) for row in rows if row["op"] == "silu_and_mul"}
     assert gated == set(
         itertools.product(["bf16", "fp16", "fp32"], ["fwd", "bwd", "fwd_bwd"], ["packed", "split"])

@@ -32,8 +32,10 @@ silu = torch.nn.functional.silu
 
 def test_every_built_in_op_is_an_operator_with_an_out_variant(cli):
     names = set(re.findall(r"^(\w+) .* fwd ", cli.run("list", "ops"), re.M))
-    assert names == {name for name in OPS if not name.endswith("_backward") and "_formula" not in name}
-    assert all("out" in getattr(OPS, name).overloads() for name in names)
+    assert names == {name for name in OPS if not name.endswith("_backward") and "_formula" not in name} - {
+        "_fused_linear"
+    }
+    assert all("out" in getattr(OPS, name).overloads() for name in names if not name.startswith("linear_"))
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -355,3 +357,73 @@ def test_a_call_follows_the_current_stream_of_its_tensors_device():
 def test_an_operand_on_the_host_is_named():
     with pytest.raises(RuntimeError, match=r"up is .* on cpu; expected .* on cuda:0"):
         OPS.silu_and_mul(torch.ones(4, device="cuda"), torch.ones(4))
+
+
+def linear_operands(device, split):
+    shapes = [(2, 9, 72), (40, 72), (40, 72), (40,), (40,)] if split else [(2, 9, 72), (80, 72), None, (80,)]
+    return [shape and torch.randn(shape, device=device, dtype=torch.bfloat16) / 3 for shape in shapes]
+
+
+def skip_unless_it_can_fuse(torch_device):
+    if torch_device != "cpu" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("it needs Hopper")
+
+
+@pytest.mark.parametrize("fuse", [None, True, False])
+@pytest.mark.parametrize("split", [False, True])
+def test_a_linear_operator_matches_pytorch_in_values_and_gradients(device, torch_device, split, fuse):
+    skip_unless_it_can_fuse(torch_device)
+    operands = [
+        item if item is None else item.requires_grad_() for item in linear_operands(torch_device, split)
+    ]
+    leaves = [item for item in operands if item is not None]
+    x, weight, up_weight, bias, *up_bias = (item if item is None else item.double() for item in operands)
+    gate = x @ weight.T + bias
+    gate, up = (gate, x @ up_weight.T + up_bias[0]) if split else (gate[..., ::2], gate[..., 1::2])
+    gate = gate.clamp(max=100)
+    expected = gate * torch.sigmoid(2 * gate) * (up + 1)
+    y = OPS.linear_swigluoai_and_mul(*operands, alpha=2, limit=100, fuse=fuse)
+    with torch.no_grad():
+        inferred = OPS.linear_swigluoai_and_mul(*operands, alpha=2, limit=100, fuse=fuse)
+    dy = torch.randn_like(y)
+    got = (inferred, y, *torch.autograd.grad(y, leaves, dy))
+    wanted = (expected, expected, *torch.autograd.grad(expected, leaves, dy.double()))
+    for ours, theirs in zip(got, wanted, strict=True):
+        assert (ours - theirs).norm() < 0.01 * theirs.norm()
+
+
+def test_the_harness_finds_the_forced_linear_kernels_strict(device, torch_device):
+    skip_unless_it_can_fuse(torch_device)
+    case = {"shape": [5, 136], "hidden": 40, "device": device, "iters": 1, "accuracy": "strict"}
+    rows = gpubench.run(
+        {"op": lambda x, w: OPS.linear_gelu_and_mul(x, w, fuse=True)}, op="linear_gelu_and_mul", **case
+    )
+    options = {"scale_type": "ue8m0", "scale_layout": "columns"}
+    fp8 = {"op": lambda x, w: OPS.linear_silu_and_mul_fp8(x, w, fuse=True, **options)}
+    rows += gpubench.run(fp8, op="linear_silu_and_mul_fp8", param=options, **case)
+    assert [row["status"] for row in rows] == ["ok", "ok"], rows
+
+
+def test_a_linear_operator_takes_the_separate_path_where_its_kernel_cannot_run(device, torch_device):
+    x, weight = (torch.randn(6, 25, device=torch_device, dtype=torch.bfloat16) for _ in range(2))
+    wide = torch.randn(16, 25, device=torch_device, dtype=torch.bfloat16)
+    for operands in ((x, weight), (x.float(), weight.float()), (x[:, 1:], wide[:, 1:]), (x[:0], weight)):
+        assert_same(
+            OPS.linear_silu_and_mul(*operands), OPS.silu_and_mul(torch.nn.functional.linear(*operands))
+        )
+    with pytest.raises(RuntimeError, match="multiples of 8"):
+        OPS.linear_silu_and_mul(x, weight, fuse=True)
+    with pytest.raises(RuntimeError, match=r"expected \[..., hidden\] and \[2d, hidden\]"):
+        OPS.linear_silu_and_mul(x, weight.T)
+    with torch.autocast(device_type=torch.device(torch_device).type, dtype=torch.bfloat16):
+        assert OPS.linear_silu_and_mul(x.float(), weight.float()).dtype == torch.bfloat16
+
+
+def test_a_linear_operator_is_traced_with_and_without_gradients(device, torch_device):
+    x, weight = linear_operands(torch_device, split=False)[:2]
+    compiled = torch.compile(
+        lambda x: OPS.linear_silu_and_mul(x, weight), fullgraph=True, backend="aot_eager"
+    )
+    assert_same(compiled(x), OPS.linear_silu_and_mul(x, weight))
+    x.requires_grad_()
+    assert_same(*(torch.autograd.grad(y.sum(), x) for y in (compiled(x), OPS.linear_silu_and_mul(x, weight))))

@@ -16,6 +16,21 @@ ANSWERS = {
         [timed("naive", 9), timed("mine", 2), timed("fused", 3)],
         "mine is fastest: 1.50× as fast as fused, the next. All 3 providers are right.",
     ),
+    "fusing gains": (
+        [timed("separate", 9), timed("fused", 3)],
+        "Fuse. fused is fastest: 3.00× as fast as separate.",
+    ),
+    "fusing loses": ([timed("separate", 2), timed("fused", 3)], "Do not fuse. separate is fastest"),
+    "fusing ties": ([timed("separate", 3), timed("fused", 3)], "Fusing makes no clear difference."),
+    "fusing gains at some sizes": (
+        [
+            timed("separate", 8),
+            timed("fused", 1),
+            timed("separate", 1, tokens=7),
+            timed("fused", 2, tokens=7),
+        ],
+        "Fuse, except in 1 of 2 cases, at 7 tokens.",
+    ),
     "the baseline leads": (
         [timed("naive", 2), timed("fused", 3)],
         "naive is fastest: 1.50× as fast as fused.",

@@ -210,6 +210,27 @@ class QuantizeProblem(ActivationProblem):
         return codes, _laid_out(stored, layout)
 
 
+class LinearProblem(Problem):
+    def __init__(self, request: dict[str, Any]) -> None:
+        super().__init__(request)
+        self.keywords.pop("bias")  # A function's `bias` then gets the tensor.
+        alone = request | {"problem": request["problem"] | {"op": self.op.removeprefix("linear_")}}
+        self._activation = (QuantizeProblem if "scale_type" in self.params else ActivationProblem)(alone)
+        self._activation.packed = self.layout == "packed"
+        self._activation.params = {"scale": "block", "group": 128} | self.params
+
+    def eager(self, wrap: Callable[[Function], Function]) -> Callable[[Tensors], Any]:
+        self._activation.formula = self.formula
+        activate, count = (
+            self._activation.eager(lambda function: function),
+            1 if self.layout == "packed" else 2,
+        )
+        return wrap(lambda x: activate([functional.linear(x[0], *x[1 + i :: count]) for i in range(count)]))
+
+    def outputs_in(self, result: object, inputs: Tensors) -> list[Tensor]:
+        return self._activation.outputs_in(result, inputs)
+
+
 class ClampProblem(Problem):
     def eager(self, wrap: Callable[[Function], Function]) -> Callable[[Tensors], Any]:
         return wrap(lambda inputs: inputs[0].clamp(min=1) - 1)
@@ -275,6 +296,7 @@ _FAMILIES: dict[str, type[Problem]] = {
     "quantize": QuantizeProblem,
     "clamp": ClampProblem,
     "attention": AttentionProblem,
+    "linear": LinearProblem,
 }
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gpubench._engine.abi import call_engine
-from gpubench._torch_ops import autograd, fakes
+from gpubench._torch_ops import autograd, fakes, linear
 
 _OPERANDS = ("x", "up", "q", "k", "v")
 _CONVERTIBLE = (torch.bfloat16, torch.float16, torch.float32)
@@ -28,15 +28,21 @@ def _sixteen_bits(operands: Sequence[Tensor], device: str) -> torch.dtype:
     return widest if widest.itemsize == 2 else torch.get_autocast_dtype(device)
 
 
+def _as_products(operands: Sequence[Tensor], device: str) -> torch.dtype:
+    return torch.get_autocast_dtype(device)
+
+
 _AUTOCAST_RULES: dict[str, _Rule] = {
     "activation": _widest,
     "quantize": _sixteen_bits,
     "attention": _sixteen_bits,
+    "linear": _as_products,
 }
 
 
 def _autocast_kernel(op: Any, rule: _Rule, device: str) -> Callable[..., Any]:
-    places = [place for place, argument in enumerate(op._schema.arguments) if argument.name in _OPERANDS]
+    names = linear.OPERANDS if rule is _as_products else _OPERANDS
+    places = [place for place, argument in enumerate(op._schema.arguments) if argument.name in names]
     autocast_keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, _AUTOCAST_KEYS[device]))
 
     def kernel(*arguments: Any, **options: Any) -> Any:
@@ -73,8 +79,12 @@ def _overload(name: str) -> Any:
 
 
 @functools.cache
-def _schemas() -> dict[str, list[str]]:
-    return dict(call_engine("register_torch_kernels"))
+def _native_kernels() -> tuple[dict[str, list[str]], torch.library.Library]:
+    """The schemas of each family, and the library of the one private operator, which all linear ones call."""
+    schemas = dict(call_engine("register_torch_kernels"))
+    private = torch.library.Library("gpubench", "FRAGMENT")
+    private.define(*schemas.pop("linear"))
+    return schemas, private
 
 
 # The cache also keeps the library alive, which would take its operators with it.
@@ -82,7 +92,7 @@ def _schemas() -> dict[str, list[str]]:
 def register_operators(*, of_formulas: bool = False) -> torch.library.Library:
     """Registers the built-in ops' operators, or else the few that take a user's functor."""
     library = torch.library.Library("gpubench", "FRAGMENT")
-    for family, all_schemas in _schemas().items():
+    for family, all_schemas in _native_kernels()[0].items():
         schemas = [schema for schema in all_schemas if ("str functor" in schema) == of_formulas]
         for schema in schemas:
             library.define(schema, tags=_TAGS)
@@ -94,6 +104,9 @@ def register_operators(*, of_formulas: bool = False) -> torch.library.Library:
             fakes.register(library, op, family)
             autograd.register(library, op, backward)
             _register_autocast(library, op, family)
+    for schema in _native_kernels()[0]["activation"]:
+        for op in linear.register(library, schema, _TAGS) if ("str functor" in schema) == of_formulas else ():
+            _register_autocast(library, op, "linear")
     return library
 
 

@@ -59,11 +59,15 @@ def _node(op: Any, backward_op: Any | None) -> Any:
     return type(op.name().replace("::", "_").replace(".", "_"), (torch.autograd.Function,), methods)
 
 
-def _register_functional(library: torch.library.Library, op: Any, backward_op: Any | None) -> None:
+def _register_functional(
+    library: torch.library.Library, op: Any, backward_op: Any | None, separate: Any | None
+) -> None:
     node, redispatch = _node(op, backward_op), op._handle.redispatch_boxed
 
     def kernel(keys: _C.DispatchKeySet, *arguments: Any, **options: Any) -> Any:
         if _is_differentiated(arguments, options):
+            if separate is not None and not options.get("fuse"):
+                return separate(*arguments, **options)
             return node.apply(keys, options, *arguments, *options.values())
         return redispatch(keys & _BELOW_AUTOGRAD, *arguments, **options)
 
@@ -88,8 +92,11 @@ def _register_out_variant(library: torch.library.Library, op: Any) -> None:
     library.impl(op, write, "ADInplaceOrView", with_keyset=True)  # Inference mode skips the first.
 
 
-def register(library: torch.library.Library, op: Any, backward_op: Any | None) -> None:
+def register(
+    library: torch.library.Library, op: Any, backward_op: Any | None, separate: Any | None = None
+) -> None:
+    """`separate` is the op in differentiable steps, which serves under autograd without fuse=True."""
     if op._schema.is_mutable:
         _register_out_variant(library, op)
     else:
-        _register_functional(library, op, backward_op)
+        _register_functional(library, op, backward_op, separate)

@@ -224,8 +224,8 @@ def _gradients(function: _Function, tensors: Sequence[Tensor], dys: Sequence[Ten
 
 
 class _Fusion:
-    def __init__(self, function: _Function, format: str) -> None:
-        self._function, self._format = function, format
+    def __init__(self, function: _Function, format: str, linear: bool) -> None:
+        self._function, self._format, self._linear = function, format, linear
         self._calls = functools.lru_cache(_MOST_TRACES)(
             lambda values, names, *_: _Call(function, values, names)
         )
@@ -237,8 +237,8 @@ class _Fusion:
         return self._calls(values, tuple(kwargs), tuple(map(type, values)), _captured(self._function))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._format != "none":
-            return self._quantised(*args, **kwargs)
+        if self._format != "none" or self._linear:
+            return self._as_operator(*args, **kwargs)
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
         dtypes = {tensor.dtype for tensor in tensors}
         # No kernel has fp64, several devices, forward mode or vmap, so those are left to PyTorch.
@@ -266,7 +266,7 @@ class _Fusion:
         except ValueError:  # torch.tanh and its like declare none.
             return {}
 
-    def _quantised(self, x: Tensor, *others: Tensor | None, **options: Any) -> Any:
+    def _as_operator(self, x: Tensor, *others: Tensor | None, **options: Any) -> Any:
         declared = self._declared
         own = {
             name: options.pop(name)
@@ -278,7 +278,10 @@ class _Fusion:
         functor = self._bind([...] * count, own).functor(dtype, False)
         if isinstance(functor, Untraceable):
             raise functor.with_traceback(None)
-        operator = getattr(torch.ops.gpubench, f"gated_formula_{self._format}")
+        name = "linear_" * self._linear + f"gated_formula_{self._format}".removesuffix("_none")
+        operator = getattr(torch.ops.gpubench, name)
+        if self._linear and count != 2:
+            raise TypeError("with linear=True, the function must take the gate and `up`")
         # A unary functor ignores `up`.
         return call_operator(operator, *[x] * (3 - count), *others, functor=functor, **options)
 
@@ -296,14 +299,16 @@ def _keep_run_in_graphs() -> None:
 _keep_run_in_graphs._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def fuse(function: _Function, format: str) -> _Function:
+def fuse(function: _Function, format: str, linear: bool) -> _Function:
     if not callable(function):
         raise TypeError(f"fuse takes a function, but got a {type(function).__name__}")
     if format != "none" and format not in engine_table("formats"):
         raise ValueError(f"format is {format!r}; expected none, {', '.join(engine_table('formats'))}")
+    if linear and format not in ("none", "fp8"):
+        raise ValueError(f"format is {format!r}; with linear=True it must be none or fp8")
     register_operators(of_formulas=True)
     function, key = getattr(function, "eager", function), next(_keys)
-    _fusions[key] = fusion = _Fusion(function, format)
+    _fusions[key] = fusion = _Fusion(function, format, linear)
 
     def fused(*args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
@@ -311,7 +316,7 @@ def fuse(function: _Function, format: str) -> _Function:
         _keep_run_in_graphs()
         return _run(key, *args, **kwargs)
 
-    if format == "none":
+    if format == "none" and not linear:
         functools.update_wrapper(fused, getattr(function, "forward", function), updated=())
     vars(fused)["eager"] = function
     return fused

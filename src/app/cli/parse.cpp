@@ -20,11 +20,12 @@ struct FlagGroup {
 
 const std::vector<FlagGroup>& flag_groups() {
   static const std::vector<FlagGroup> groups = {
-      {"What to run", {"op", "providers", "baseline", "sizes", "tokens", "shape", "dtype", "mode", "param"}},
+      {"What to run",
+       {"op", "providers", "baseline", "sizes", "tokens", "shape", "dtype", "mode", "param", "hidden"}},
       {"Cases from a file", {"preset", "config", "model", "tp", "trace", "trace-bins", "workload"}},
       {"How the inputs lie, and what they hold", {"layout", "row-pad", "offset", "inputs", "seed"}},
       {"Is it right?", {"check", "accuracy", "rtol", "atol", "require", "sanitize", "require-all"}},
-      {"How it is timed", {"timer", "cache", "context", "hidden", "spacer", "warmup", "iters", "budget"}},
+      {"How it is timed", {"timer", "cache", "context", "spacer", "warmup", "iters", "budget"}},
       {"Why is it slow?", {"explain", "probe"}},
       {"Building your providers", {"include", "define", "compiler-flag", "tune", "python"}},
       {"Where it runs", {"device", "devices", "shard", "timeout", "watch"}},

@@ -50,6 +50,10 @@ constexpr int kTransposed = 1;
 constexpr int kComputeInFp32 = 68;
 constexpr int kDefaultAlgorithm = -1;
 constexpr int kAllocationFailed = 3;
+constexpr int kTransposeAttribute = 3;
+constexpr int kEpilogueAttribute = 7;
+constexpr int kBiasAttribute = 8;
+constexpr int kBiasEpilogue = 4;
 
 // What cuBLAS recommends for Hopper. With less, it passes over the kernels that split a long sum.
 constexpr std::size_t kWorkspaceBytes = 32 << 20;
@@ -147,7 +151,8 @@ Cublas::Cublas(Device& device)
     : library_({fmt::format("libcublas.so.{}", CUDART_VERSION / 1000), GPUBENCH_CUBLAS_LIBRARY,
                 "libcublas.so.12", "libcublas.so"}) {
   if (!library_.loaded())
-    throw MachineError("--context mlp needs the toolkit's libcublas on LD_LIBRARY_PATH: " + library_.error());
+    throw MachineError("a matrix product needs the toolkit's libcublas on LD_LIBRARY_PATH: " +
+                       library_.error());
   workspace_ = device.allocate(kWorkspaceBytes);
   void* handle = nullptr;
   call("cublasCreate_v2", &handle);
@@ -156,10 +161,11 @@ Cublas::Cublas(Device& device)
 
 // cuBLAS reads matrices by columns, so it sees each transposed, and computes yᵀ = weights · xᵀ.
 void Cublas::multiply(const Gemm& product, cudaStream_t stream) {
-  const auto& [x, weights, y, scale] = product;
+  const auto& [x, weights, y, scale, bias] = product;
   const cudaDataType type = x.dtype == DType::bf16   ? CUDA_R_16BF
                             : x.dtype == DType::fp16 ? CUDA_R_16F
                                                      : CUDA_R_32F;
+  if (bias != nullptr) return multiply_with_bias(product, type, stream);
   const float beta = 0;
   call("cublasSetStream_v2", handle_.get(), stream);  // This forgets the workspace.
   call("cublasSetWorkspace_v2", handle_.get(), workspace_.get(), kWorkspaceBytes);
@@ -168,6 +174,30 @@ void Cublas::multiply(const Gemm& product, cudaStream_t stream) {
        size(x.elements() / x.columns()), size(x.columns()), &scale, weights.data, type,
        size(weights.row_stride()), x.data, type, size(x.row_stride()), &beta, y.data, type,
        size(y.row_stride()), kComputeInFp32, kDefaultAlgorithm);
+}
+
+// Only cuBLASLt adds a bias. cuBLAS has loaded it, and its handle serves there too.
+void Cublas::multiply_with_bias(const Gemm& product, int type, cudaStream_t stream) const {
+  const auto make = [&](const std::string& kind, auto... arguments) {
+    void* made = nullptr;
+    call((kind + "Create").c_str(), &made, arguments...);
+    return std::shared_ptr<void>(made, library_.find<int(void*)>((kind + "Destroy").c_str()));
+  };
+  const auto layout = [&](const TensorView& matrix) {
+    return make("cublasLtMatrixLayout", type, matrix.columns(), matrix.shape[0], matrix.row_stride());
+  };
+  const std::shared_ptr<void> how = make("cublasLtMatmulDesc", kComputeInFp32, CUDA_R_32F);
+  const auto set = [&](int attribute, auto value) {
+    call("cublasLtMatmulDescSetAttribute", how.get(), attribute, &value, sizeof(value));
+  };
+  set(kTransposeAttribute, kTransposed);
+  set(kEpilogueAttribute, kBiasEpilogue);
+  set(kBiasAttribute, product.bias);
+  const float beta = 0;
+  const std::shared_ptr<void> y = layout(product.y);
+  call("cublasLtMatmul", handle_.get(), how.get(), &product.scale, product.weights.data,
+       layout(product.weights).get(), product.x.data, layout(product.x).get(), &beta, product.y.data, y.get(),
+       product.y.data, y.get(), static_cast<void*>(nullptr), workspace_.get(), kWorkspaceBytes, stream);
 }
 
 Buffer allocate_fenced_on(int device_index, std::int64_t bytes) {

@@ -33,7 +33,7 @@ class Nvml {
   void* instance_ = nullptr;  // this process's instance under MIG, and else the card
 };
 
-// The matrix products of --context mlp. Its calls throw MachineError.
+// The matrix products of --context mlp and of `separate`. Its calls throw MachineError.
 class Cublas {
  public:
   explicit Cublas(Device& device);
@@ -44,6 +44,7 @@ class Cublas {
  private:
   template <class... Arguments>
   void call(const char* name, Arguments... arguments) const;
+  void multiply_with_bias(const Gemm& product, int type, cudaStream_t stream) const;
 
   SharedLibrary library_;
   Buffer workspace_;

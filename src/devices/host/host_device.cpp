@@ -11,6 +11,7 @@
 #include <cstring>
 #include <fstream>
 #include <new>
+#include <numeric>
 
 #include "base/error.h"
 #include "kernels/math/vectors.h"
@@ -48,6 +49,23 @@ void flush_from_caches(std::span<std::byte> memory) {
 #endif
   }
   __sync_synchronize();
+}
+
+template <class Number>
+void multiply_as(const Gemm& product) {
+  using Bits = typename Number::Bits;
+  const auto& [x, weights, y, scale, bias] = product;
+  for (std::int64_t row = 0; row < y.shape[0]; ++row) {
+    for (std::int64_t column = 0; column < y.columns(); ++column) {
+      const Bits* left = static_cast<const Bits*>(x.data) + row * x.row_stride();
+      const Bits* right = static_cast<const Bits*>(weights.data) + column * weights.row_stride();
+      const float sum =
+          std::transform_reduce(left, left + x.columns(), right, 0.0F, std::plus(),
+                                [](Bits a, Bits b) { return Number::decode(a) * Number::decode(b); });
+      const float added = bias != nullptr ? Number::decode(static_cast<const Bits*>(bias)[column]) : 0;
+      static_cast<Bits*>(y.data)[row * y.row_stride() + column] = Number::encode(scale * sum + added);
+    }
+  }
 }
 
 class ClockBatch : public Batch {
@@ -109,6 +127,10 @@ class HostDevice : public Device {
   void copy(void* to, const void* from, std::int64_t bytes) override { std::memcpy(to, from, bytes); }
   void synchronize() override {}
   void hold_stream(const std::function<void()>& enqueue) override { enqueue(); }
+
+  void multiply(const Gemm& product) override {
+    kernels::visit_float(product.x.dtype, [&]<class Number>(Number) { multiply_as<Number>(product); });
+  }
 
   void move_bytes(void* to, const void* from, Traffic traffic, LimitVariant /*variant*/) override {
     const std::int64_t copied = std::min(traffic.read_bytes, traffic.write_bytes);

@@ -147,8 +147,14 @@ struct TruthSource {
   std::function<void(float* operands, Truth* truths, std::int64_t count)> compute;
 };
 
-// Makes the oracle of an activation, or of its quantised form, grade by a user's function.
-void grade_by(Oracle& oracle, TruthSource source);
+// The oracles of an activation and of its quantised and linear forms can grade by a user's function.
+class GradedByFormula {
+ public:
+  virtual void grade_by(TruthSource source) = 0;
+
+ protected:
+  ~GradedByFormula() = default;
+};
 
 std::unique_ptr<Oracle> make_oracle(Problem problem, Device& device, const Settings& settings);
 Prepared prepare_naive(const Problem& problem, Device& device);

@@ -94,6 +94,7 @@ struct Reference {
   bool compares;
   kernels::Conditioning conditioning;
   TruthTable::View truths;  // of a user's function, which then stands in for `op`
+  OperandError operand_error;
 
   GPUBENCH_INLINE double gate(Place at) const {
     return operands.gate.value(at.row, at.column, at.input_slot);
@@ -118,6 +119,20 @@ struct Reference {
     return compares &&
            (std::isnan(gate) || std::isnan(up) || std::isnan(product.factor * product.multiplier) ||
             (conditioning.clamps_result && std::isnan(product.ieee_factor)));
+  }
+
+  // How far the result can move from `middle` under the operands' error: in fp32, or else once they are
+  // rounded.
+  GPUBENCH_INLINE double drift(Place at, double middle, bool rounded) const {
+    double most = 0;
+    for (int probe = rounded ? 5 : 1; probe < std::min(operand_error.probes(), rounded ? 9 : 5); ++probe) {
+      const double y = truths.data != nullptr
+                           ? truths.at(at, Part::out, probe).value
+                           : evaluate(op, Function::activation, operand_error.moved(gate(at), 0, probe), p) *
+                                 evaluate(op, Function::multiplier, operand_error.moved(up(at), 1, probe), p);
+      most = fmax(most, fabs(y - middle));
+    }
+    return most;
   }
 
   // A gradient's truth has its dy in it.
@@ -195,6 +210,21 @@ struct ActivationGrader : Reference {
     return grade_product(rounder, product, got);
   }
 
+  // What the operands' error in fp32 explains counts as no error, and what their rounding does as `standard`.
+  GPUBENCH_INLINE Judgement grade_with_drift(const Product& product, Place at, double got) const {
+    const double expected = product.factor * product.multiplier;
+    const double gap = fmin(fmax(got, -format.largest), format.largest) - expected;
+    Judgement judgement;
+    for (int rounded = 0; rounded < 2 && (rounded == 0 || judgement.grade > Grade::standard); ++rounded) {
+      const double rest = fmax(fabs(gap) - drift(at, expected, rounded != 0), 0.0);
+      const Judgement of_rest = grade_product(format, product, expected + copysign(rest, gap));
+      if (rounded == 0) judgement = of_rest;
+      if (rounded != 0) judgement.grade = of_rest.grade > Grade::standard ? of_rest.grade : Grade::standard;
+    }
+    judgement.got = got;
+    return judgement;
+  }
+
   GPUBENCH_INLINE Judgement operator()(Place at) const {
     const Matrix& output = part == Part::out     ? operands.out
                            : part == Part::dgate ? operands.dgate
@@ -207,6 +237,8 @@ struct ActivationGrader : Reference {
     const Product product = product_of(part, at, dy);
     const double got = output.value(at.row, at.column, at.output_slot);
     Judgement judgement = grade_product(format, product, got);
+    if (operand_error.spread > 0 && judgement.ulp > 0.5 && !std::isnan(got + judgement.expected))
+      judgement = grade_with_drift(product, at, got);
     if (judgement.grade != Grade::strict && operands.weight.data != nullptr)
       judgement = grade_weighted(product, product_of(part, at, 1), weight(at), got);
     // A slope's polynomial overflows there, and meets a factor that has vanished, as in PyTorch's tanh GELU.
@@ -247,7 +279,7 @@ struct WeightValues {
 };
 
 // Fills the operands and the routing, whatever the output.
-class OperandsOracle : public ScanOracle {
+class OperandsOracle : public ScanOracle, public GradedByFormula {
  public:
   OperandsOracle(Problem point, Device& on, const Settings& settings)
       : ScanOracle(std::move(point), on, settings, {Distribution::wide},
@@ -265,7 +297,8 @@ class OperandsOracle : public ScanOracle {
     return true;
   }
 
-  void grade_by(TruthSource source) { truths_.emplace(device(), problem().mode, std::move(source)); }
+  void grade_by(TruthSource source) override { truths_.emplace(device(), problem().mode, std::move(source)); }
+  void allow(OperandError error) { operand_error_ = error; }
 
   // With experts, the counts say which rows there are.
   std::optional<RowAxes> row_axes() override {
@@ -289,14 +322,15 @@ class OperandsOracle : public ScanOracle {
                       .operands = operands_of(problem(), form_of(problem()), grading.slots.first),
                       .p = parameters_of(problem()),
                       .format = format_of(problem().dtype),
-                      .is_live = is_live()};
+                      .is_live = is_live(),
+                      .operand_error = operand_error_};
     kernels::visit_op(formula.op, [&]<class Kernel>(Kernel) {
       formula.compares = Kernel::kCompares;
       formula.conditioning = Kernel::conditioning(formula.p);
     });
     if (!truths_) return formula;
     formula.conditioning.cancels = true;
-    formula.truths = truths_->serve(grading, formula.operands);
+    formula.truths = truths_->serve(grading, formula.operands, operand_error_);
     return formula;
   }
 
@@ -316,6 +350,7 @@ class OperandsOracle : public ScanOracle {
   Buffer counts_;
   Buffer is_live_;
   std::optional<TruthTable> truths_;
+  OperandError operand_error_;
 };
 
 }  // namespace gpubench::activation

@@ -84,10 +84,6 @@ class ActivationOracle : public OperandsOracle {
 
 }  // namespace
 
-void grade_by(Oracle& oracle, TruthSource source) {
-  dynamic_cast<OperandsOracle&>(oracle).grade_by(std::move(source));
-}
-
 std::unique_ptr<Oracle> make_oracle(Problem problem, Device& device, const Settings& settings) {
   return std::make_unique<ActivationOracle>(std::move(problem), device, settings);
 }

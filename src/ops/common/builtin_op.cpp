@@ -76,13 +76,22 @@ Case reshaped(Case point, Shape shape, InputValues values) {
 KernelLibrary kernel_library(DeviceKind device) {
   namespace host = kernels::on_host;
   if (device == DeviceKind::host)
-    return {host::forward,         host::backward,          host::routed_forward,
-            host::routed_backward, host::quantized_forward, host::quantize_fp8,
-            host::clamp_position,  host::attention_forward, host::attention_backward};
+    return {host::forward,
+            host::backward,
+            host::routed_forward,
+            host::routed_backward,
+            host::quantized_forward,
+            host::quantize_fp8,
+            host::clamp_position,
+            host::attention_forward,
+            host::attention_backward,
+            host::linear_forward,
+            [](kernels::Extent, std::int64_t, bool) { return false; }};
 #ifdef GPUBENCH_HAS_CUDA
   return {kernels::forward,         kernels::backward,          kernels::routed_forward,
           kernels::routed_backward, kernels::quantized_forward, kernels::quantize_fp8,
-          kernels::clamp_position,  kernels::attention_forward, kernels::attention_backward};
+          kernels::clamp_position,  kernels::attention_forward, kernels::attention_backward,
+          kernels::linear_forward,  kernels::is_worth_fusing};
 #else
   throw MachineError("this gpubench was built without a CUDA toolkit");
 #endif

@@ -8,6 +8,7 @@
 #include "core/device.h"
 #include "core/op.h"
 #include "gpubench/attention.h"
+#include "gpubench/linear.h"
 #include "gpubench/quantization.h"
 
 namespace gpubench {
@@ -61,6 +62,8 @@ struct KernelLibrary {
   decltype(&kernels::clamp_position) clamp_position;
   decltype(&kernels::attention_forward) attention_forward;
   decltype(&kernels::attention_backward) attention_backward;
+  decltype(&kernels::linear_forward) linear_forward;
+  decltype(&kernels::is_worth_fusing) is_worth_fusing;
 };
 
 // Throws MachineError for CUDA in a host-only build.

@@ -41,9 +41,11 @@ struct Unquantised {
         kFp32Epsilon * (16 * formula.conditioning.term_size + 2 * fmin(fmax(tail, 0.0), 128.0));
     error = rounded_error = rough_error = 0;
     if (std::isfinite(value)) {
-      error = fabs(value) * relative + size * cancellation + kNegligible * fmax(size, 1.0);
+      error = fabs(value) * relative + size * cancellation + kNegligible * fmax(size, 1.0) +
+              formula.drift(at, value, false);
       rounded_error = error + fabs(value) * input.loose_relative + input.half_subnormal() * (2 + size);
-      rounded_error = fmax(rounded_error, product.rounding + fabs(value) * input.spacing);
+      rounded_error = fmax(rounded_error, product.rounding + fabs(value) * input.spacing) +
+                      formula.drift(at, value, true);
       const double of_sigmoid = formula.truths.data != nullptr ? fabs(up) : size;
       rough_error = rounded_error + of_sigmoid * (fabs(gate) < kSaturatedGate ? fabs(gate) : 0) * 0x1p-11;
     }

@@ -11,6 +11,7 @@
 #include "kernels/jit/jit.h"
 #include "ops/activation/family.h"
 #include "ops/builtin.h"
+#include "ops/linear/family.h"
 #include "ops/quantize/family.h"
 #include "ops/user/family.h"
 #include "providers/compiled.h"
@@ -42,6 +43,11 @@ OpInfo as_member(OpInfo info, const OpInfo& twin) {
     added[0].choices.emplace_back(format.name);
     std::ranges::copy(twin_named(twin.name + "_" + format.name).info().params, std::back_inserter(added));
   }
+  for (ParamInfo param : twin_named(std::string(linear::kPrefix) + twin.name).info().params) {
+    if (param.name == kHidden)
+      std::tie(param.default_value, param.if_absent) = std::pair(std::nullopt, "no product");
+    added.push_back(param);
+  }
   for (const ParamInfo& param : added) {
     if (!has_param(info.params, param.name)) info.params.push_back(param);
   }
@@ -65,7 +71,8 @@ class FormulaOracle : public Oracle {
       const Tensors piece{.outputs = {{{}, operands}, {{}, truths}}};
       python_.ask(&Callbacks::observe, python_.addresses_of(piece), count);
     };
-    activation::grade_by(*twin_, {reply.root()["outputs"].items()[0]["shape"].items()[0].integer(), compute});
+    dynamic_cast<activation::GradedByFormula&>(*twin_).grade_by(
+        {reply.root()["outputs"].items()[0]["shape"].items()[0].integer(), compute});
   }
 
   const Problem& problem() const override { return problem_; }
@@ -94,10 +101,15 @@ class FormulaOp : public Op {
         interpreter_(interpreter) {}
 
   void settle(Case& point) const override {
+    if (has(point, kHidden) && format_of(point) != "none" && format_of(point) != "fp8")
+      throw UsageError("with a hidden size, the format must be none or fp8");
+    if (!has(point, kHidden) && has(point, "bias") && point.param<bool>("bias"))
+      throw UsageError("bias=true is for the product, so it needs --hidden");
     const Op& op = twin_op(point);
     if (std::ranges::count(op.info().modes, point.mode) == 0 ||
         std::ranges::count(op.info().dtypes, point.dtype) == 0)
-      throw UsageError(fmt::format("format={} is for a forward pass in bf16 or fp16", format_of(point)));
+      throw UsageError(fmt::format("{} is for a forward pass in bf16 or fp16",
+                                   has(point, kHidden) ? "a hidden size" : "format=" + format_of(point)));
     Case twin = twin_of(point);
     op.settle(twin);
     point = like(point, twin);
@@ -146,6 +158,8 @@ class FormulaOp : public Op {
   }
 
   std::string fused_source(const Case& point, Catalogue& catalogue) const override {
+    if (has(point, kHidden))
+      throw UsageError("--fused prints the activation's kernel alone, so leave out the hidden size");
     const auto& traced =
         dynamic_cast<const FormulaOp&>(catalogue.load(traced_source(point, twin_op(point).info().dtypes)));
     return standalone_kernel(info(), point, twin_of(point), traced.functor_);
@@ -156,20 +170,26 @@ class FormulaOp : public Op {
     Problem twin = twin_op(problem).resolve(twin_of(Case(problem)));
     problem.inputs = std::move(twin.inputs);
     problem.outputs = std::move(twin.outputs);
+    problem.flops = twin.flops;
   }
 
   Traffic traffic_of(const Problem& problem) const override {
     return twin_op(problem).resolve(twin_of(Case(problem))).traffic;
   }
 
+  // Whether the case has this parameter of the family's.
+  bool has(const Case& point, const std::string& name) const {
+    return point.params.contains(name) && !has_param(own_params_, name);
+  }
+
   std::string format_of(const Case& point) const {
-    const bool has_format = point.params.contains(kFormat) && !has_param(own_params_, kFormat);
-    return has_format ? point.param<std::string>(kFormat) : "none";
+    return has(point, kFormat) ? point.param<std::string>(kFormat) : "none";
   }
 
   const Op& twin_op(const Case& point) const {
-    return format_of(point) == "none" ? plain_twin_
-                                      : twin_named(plain_twin_.info().name + "_" + format_of(point));
+    return twin_named(fmt::format("{}{}{}", has(point, kHidden) ? linear::kPrefix : "",
+                                  plain_twin_.info().name,
+                                  format_of(point) == "none" ? "" : "_" + format_of(point)));
   }
 
   // For a case or a problem.

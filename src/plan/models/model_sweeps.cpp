@@ -12,10 +12,21 @@
 namespace gpubench {
 namespace {
 
+// As --op, it stands for the model's own activation with its first product.
+constexpr const char* kLinear = "linear";
+
+bool names_linear_op(const Options& sweep) {
+  const Given* ops = sweep.find("op");
+  return ops != nullptr && std::ranges::any_of(ops->entries(), [](const std::string& name) {
+           return canonical_name(name).starts_with(kLinear) && name.find_first_of("./") == std::string::npos;
+         });
+}
+
 bool needs_hidden_size(const Options& sweep) {
   const Given* context = sweep.find("context");
-  return context != nullptr && from_name<ContextKind>(context->single()) == ContextKind::mlp &&
-         sweep.find("hidden") == nullptr;
+  const bool in_mlp = context != nullptr && from_name<ContextKind>(context->single()) == ContextKind::mlp;
+  const bool has_param = parse_assignments(sweep.find_or_empty("param"), {kHidden}).contains(kHidden);
+  return (in_mlp || (names_linear_op(sweep) && !has_param)) && sweep.find("hidden") == nullptr;
 }
 
 // One --model, with the rest of its sweep.
@@ -29,6 +40,9 @@ class ModelSweeps {
         model_(read_model_config(given_.path(given_.single()), needs_hidden_size(sweep))) {}
 
   Options of_layers(bool op_chosen) const {
+    const bool with_product = op_chosen && canonical_name(sweep_.find("op")->single()) == kLinear;
+    op_chosen = op_chosen && !with_product;
+    const std::string op = with_product ? fmt::format("{}_{}", kLinear, model_.op) : model_.op;
     Given sizes{{}, given_.origin};
     std::vector<std::string> taken;
     for (const ModelSize& width : model_.widths) {
@@ -40,8 +54,10 @@ class ModelSweeps {
       }
     }
     if (!op_chosen && model_.op.empty()) throw UsageError(model_.op_source + "; choose one with --op");
-    if (!op_chosen) taken.insert(taken.begin(), fmt::format("{} from {}", model_.op, model_.op_source));
-    Options sweep = op_chosen ? sweep_ : with_op(model_.op, model_.params);
+    if (with_product && catalogue_.find(op) == nullptr)
+      given_.fail(fmt::format("its activation is {}, and only a gated one has a linear op", model_.op));
+    if (!op_chosen) taken.insert(taken.begin(), fmt::format("{} from {}", op, model_.op_source));
+    Options sweep = op_chosen ? sweep_ : with_op(op, model_.params);
     add_hidden_size(sweep, taken);
     if (!model_.other_parts.empty())
       taken.push_back("left out " + shortened(join(model_.other_parts, ", "), 400));
@@ -100,7 +116,7 @@ class ModelSweeps {
 
   void add_hidden_size(Options& sweep, std::vector<std::string>& taken) const {
     if (!needs_hidden_size(sweep)) return;
-    if (!model_.hidden) given_.fail("it has no hidden_size for --context mlp; give one with --hidden");
+    if (!model_.hidden) given_.fail("it has no hidden_size; give one with --hidden");
     sweep.set("hidden", {{std::to_string(model_.hidden->size)}, given_.origin});
     taken.push_back(fmt::format("a hidden size of {} from {}", model_.hidden->size, model_.hidden->key));
   }

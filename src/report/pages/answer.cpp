@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "report/pages/results_parts.h"
 
@@ -144,6 +145,34 @@ std::string near_zero_sentence(const Ranking& ranking) {
                      ranking.near_zero.size() == 1 ? "s" : "", rest);
 }
 
+// Says whether the activation belongs inside the matrix product, if the rows compare the two.
+std::optional<std::string> fusing_sentence(const std::vector<const Row*>& rows) {
+  std::map<std::string, const Row*> separate;
+  for (const Row* row : rows) {
+    if (row->provider == "separate" && row->timing) separate[row->problem.id] = row;
+  }
+  int cases = 0;
+  int gains = 0;
+  int losses = 0;
+  std::set<std::int64_t> losing_rows;
+  for (const Row* row : rows) {
+    if (row->provider != "fused" || !row->timing || !separate.contains(row->problem.id)) continue;
+    const Verdict verdict =
+        estimate_speedup(separate[row->problem.id]->timing->samples_us, row->timing->samples_us).verdict;
+    ++cases;
+    gains += verdict == Verdict::faster ? 1 : 0;
+    losses += verdict == Verdict::slower ? 1 : 0;
+    if (verdict == Verdict::slower) losing_rows.insert(row->problem.shape[0]);
+  }
+  if (cases == 0) return std::nullopt;
+  if (gains == 0) return losses == 0 ? "Fusing makes no clear difference." : "Do not fuse.";
+  if (losses == 0) return "Fuse.";
+  Names counts;
+  for (const std::int64_t count : losing_rows) counts.push_back(std::to_string(count));
+  return fmt::format("Fuse, except in {} of {} cases, at {} token{}.", losses, cases, in_words(counts),
+                     counts == Names{"1"} ? "" : "s");
+}
+
 }  // namespace
 
 Answer answer_for(const std::vector<const Row*>& rows, const std::set<std::string>& failed_elsewhere) {
@@ -166,6 +195,8 @@ Answer answer_for(const std::vector<const Row*>& rows, const std::set<std::strin
   if (ranking && !ranking->leads.empty()) {
     const char* among = verdicts.doubtful.empty() ? " of the right ones" : " of those that did not fail";
     headline.insert(headline.begin(), speed_sentence(*ranking, excluded.empty() ? "" : among));
+    if (const auto fusing = fusing_sentence(rows); fusing && !excluded.contains("fused"))
+      headline.insert(headline.begin(), *fusing);
     details = speed_details(*ranking);
     if (!ranking->near_zero.empty()) details.push_back(near_zero_sentence(*ranking));
   }

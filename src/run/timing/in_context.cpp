@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "core/estimate.h"
+#include "core/op.h"
 #include "run/timing/sampler.h"
 #include "run/timing/timing.h"
 
@@ -203,6 +204,8 @@ class ContextTimer {
 std::optional<std::string> why_not_in_mlp(const Problem& problem) {
   const TensorSpec* result = result_of(problem);
   if (problem.mode != Mode::fwd) return "--context mlp is for a forward pass";
+  if (problem.family != "python" && problem.flops > 0 && problem.params.contains(kHidden))
+    return "--context mlp brings a first product, and this op has its own";
   if (result == nullptr || !is_float_matrix(*result))
     return "--context mlp needs an op whose result is a matrix of bf16, fp16 or fp32";
   if (result->partly_specified)

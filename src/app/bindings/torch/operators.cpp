@@ -99,7 +99,8 @@ std::string register_kernels() {
   const JsonObject schemas{{"activation", register_family(activation_overloads())},
                            {"quantize", register_family(quantize_overloads())},
                            {"clamp", register_family(clamp_overloads())},
-                           {"attention", register_family(attention_overloads())}};
+                           {"attention", register_family(attention_overloads())},
+                           {"linear", register_family(linear_overloads())}};
   return schemas.line();
 }
 

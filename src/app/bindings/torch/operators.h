@@ -127,6 +127,7 @@ Overloads activation_overloads();
 Overloads quantize_overloads();
 Overloads clamp_overloads();
 Overloads attention_overloads();
+Overloads linear_overloads();
 
 // Registers every kernel. Gives JSON that lists the schemas of each family.
 std::string register_kernels();
