@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -157,12 +158,55 @@ def test_a_fused_function_is_called_as_the_function_is(torch_device):
         gpubench.fuse(torch.special.i0e)(gate)
 
 
-def test_a_fused_function_follows_a_value_that_it_captured():
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.config, self.act = (
+            SimpleNamespace(factors={"x": 2.0}),
+            torch.nn.Sequential(torch.nn.LeakyReLU(1)),
+        )
+        self.frozen = torch.nn.Parameter(torch.tensor(1.0), requires_grad=False)
+        self.unused = torch.nn.Linear(1, 1)
+
+    def scale(self, x):
+        return self.act(x) * (self.config.factors["x"] * self.frozen.item())
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_a_fused_function_follows_what_it_captured(compiles):
+    module, factor, x = Scaled(), 1.0, -torch.ones(3)
+    fused = gpubench.fuse(lambda x: factor * module.scale(x))
+    if compiles:
+        torch.compiler.reset()
+        fused = torch.compile(fused, fullgraph=True, backend="eager")
+    assert fused(x)[0] == -2
     factor = 2.0
-    scaled, x = gpubench.fuse(lambda x: factor * x), torch.ones(3)
-    assert scaled(x)[0] == 2
-    factor = 3.0
-    assert scaled(x)[0] == 3
+    assert fused(x)[0] == -4
+    module.config.factors["x"] = 1.0
+    assert fused(x)[0] == -2
+    module.frozen.data.fill_(2)
+    assert fused(x)[0] == -4
+    module.act[0].negative_slope = 0.5
+    assert fused(x)[0] == -2
+    torch.nn.init.zeros_(module.unused.weight)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert fused(x)[0] == -2
+
+
+def test_a_fused_function_may_depend_on_its_arguments_sizes():
+    fused = gpubench.fuse(lambda x: x * (2 if x.shape[-1] > 8 else 1))
+    assert fused(torch.ones(2, 16))[0, 0] == 2
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_a_fused_module_trains_its_weights(torch_device, compiles):
+    norm, (x,) = torch.nn.RMSNorm(16, device=torch_device), operands(torch_device, (3, 16))
+    plain, norm.forward = norm.forward, gpubench.fuse(norm.forward)
+    fused = torch.compile(norm, fullgraph=True, backend="aot_eager") if compiles else norm
+    for _ in range(2):
+        torch.nn.init.normal_(norm.weight)
+        results = (with_gradients(lambda x, _, f=f: f(x), x, norm.weight) for f in (fused, plain))
+        torch.testing.assert_close(*results)
 
 
 def test_fused_functions_compile_whole(torch_device):

@@ -15,12 +15,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils._pytree import tree_leaves
 
 from gpubench._engine.abi import engine_table
 from gpubench._engine.tensors import Spec
 from gpubench._formulas import RowKernel, Untraceable, activation_source
 from gpubench._torch_ops import call_operator, register_operators
+from gpubench._torch_ops.captured import Captured
 
 _Function = Callable[..., Any]
 
@@ -40,34 +42,37 @@ def _constant(value: Any) -> Any:
         return float(value) if isinstance(value, torch.SymFloat) else int(value)
     if isinstance(value, tuple | list):
         return tuple(map(_constant, value))
+    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+        return value.item()
     if not isinstance(value, _SCALARS):
         raise TypeError(f"a fused function takes tensors and plain values, but got a {type(value).__name__}")
     return value
 
 
-def _captured(function: _Function) -> tuple[Any, ...]:
-    """What the function reads from its globals, its closure or its object, so that a change is noticed."""
-    owner = getattr(function, "__self__", function)
-    values = [*getattr(owner, "__dict__", {}).values(), *getattr(owner, "_buffers", {}).values()]
-    if code := getattr(function, "__code__", None):
-        values += map(function.__globals__.get, code.co_names)
-        values += (cell.cell_contents for cell in function.__closure__ or ())
-    return tuple(
-        (id(item), item.is_inference() or item._version) if isinstance(item, Tensor) else item
-        for item in values
-        if isinstance(item, bool | int | float | str | Tensor)
-    )
+def _weights_of(module: torch.nn.Module) -> tuple[Any, ...]:
+    """The names, and then the tensors, of those that cannot be constants of a kernel."""
+    named = [*module.named_parameters(), *module.named_buffers()]
+    named = [(name, tensor) for name, tensor in named if tensor.requires_grad or tensor.numel() != 1]
+    return tuple(name for name, _ in named), *(tensor for _, tensor in named)
+
+
+def _with_weights(function: Any, names: Sequence[str], /, *args: Any, **kwargs: Any) -> Any:
+    """As torch.func.functional_call, which cannot call a `forward` that the fused one has replaced."""
+    weights = dict(zip(names, args, strict=False))
+    with _reparametrize_module(getattr(function, "__self__", function), weights, tie_weights=True):
+        return function(*args[len(names) :], **kwargs)
 
 
 class _Call:
     """The function with all but its tensors bound. `values` has `...` in the place of each tensor."""
 
-    def __init__(self, function: _Function, values: tuple[Any, ...], names: tuple[str, ...]) -> None:
-        self._function, self._values, self._names = function, values, names
+    def __init__(self, captured: Captured, values: tuple[Any, ...], names: tuple[str, ...]) -> None:
+        self._function, self._values, self._names = captured.function, values, names
         self._number = next(_keys)
+        self._traced = functools.partial(captured.trace, self)
         self.functor = functools.cache(self._functor)
         self._row_kernels = functools.lru_cache(_MOST_TRACES)(
-            lambda *specs: RowKernel(self, [Spec("", *spec) for spec in specs], contiguous=True)
+            lambda *specs: RowKernel(self._traced, [Spec("", *spec) for spec in specs], contiguous=True)
         )
 
     def __call__(self, *tensors: Tensor) -> Any:
@@ -84,7 +89,7 @@ class _Call:
 
         def checked(*operands: Tensor) -> Any:
             versions = [operand._version for operand in operands]
-            result = self(*operands)
+            result = self._traced(*operands)
             if versions != [operand._version for operand in operands]:
                 raise Untraceable("an activation must not change its arguments")
             if keeps_dtype and getattr(result, "dtype", dtype) != dtype:
@@ -227,14 +232,27 @@ class _Fusion:
     def __init__(self, function: _Function, format: str, linear: bool) -> None:
         self._function, self._format, self._linear = function, format, linear
         self._calls = functools.lru_cache(_MOST_TRACES)(
-            lambda values, names, *_: _Call(function, values, names)
+            lambda captured, values, names, _types: _Call(captured, values, names)
         )
+        owner = (
+            getattr(function, "__self__", None)
+            if getattr(function, "__name__", "") == "forward"
+            else function
+        )
+        has_weights = isinstance(owner, torch.nn.Module) and format == "none" and _weights_of(owner)[0]
+        self.module: Any = owner if has_weights else None  # Its weights come before each call's arguments.
+        if has_weights:
+            self._function = functools.partial(_with_weights, function)
+        self.captured = Captured(self._function)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
         values = tuple(
             ... if isinstance(x, Tensor) or x is ... else _constant(x) for x in (*args, *kwargs.values())
         )
-        return self._calls(values, tuple(kwargs), tuple(map(type, values)), _captured(self._function))
+        if not self.captured.is_unchanged():
+            self._calls.cache_clear()
+            self.captured = Captured(self._function)
+        return self._calls(self.captured, values, tuple(kwargs), tuple(map(type, values)))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._format != "none" or self._linear:
@@ -247,7 +265,8 @@ class _Fusion:
             return self._function(*args, **kwargs)
         call = self._bind(args, kwargs)
         functor = call.functor(tensors[0].dtype if len(dtypes) == 1 else None, True)
-        if isinstance(functor, Untraceable):
+        # Only a row kernel is traced at its arguments' own sizes.
+        if isinstance(functor, Untraceable) or self.captured.reads_sizes:
             return call.by_rows(tensors)
         if tensors[0].shape != tensors[-1].shape:
             # The activations' kernels need a copy of a tensor that broadcasts, but they have a backward.
@@ -290,9 +309,20 @@ def _run(key: str, /, *args: Any, **kwargs: Any) -> Any:
     return _fusions[key](*args, **kwargs)
 
 
-def _keep_run_in_graphs() -> None:
-    """Dynamo then leaves `_run` to the compiler's later stages, which run it on fake tensors."""
+def _keep_run_in_graphs(key: str) -> None:
+    """Dynamo then leaves `_run` to the compiler's later stages, which run it on fake tensors.
+
+    So Dynamo does not see what the function captures, and is given a guard for that.
+    """
+    from torch._dynamo.guards import install_guard
+    from torch._dynamo.source import GlobalStateSource
+
+    def add_guard(builder: Any, _guard: Any) -> None:
+        reason, names = "what a fused function reads has changed", {"captured": _fusions[key].captured}
+        builder.add_python_lambda_leaf_guard_to_root(["captured.is_unchanged()"], [reason], names)
+
     torch.compiler.allow_in_graph(_run)
+    install_guard(GlobalStateSource().make_guard(add_guard))
 
 
 # Dynamo calls such a function while it traces. Its own decorator would take seconds to import.
@@ -311,9 +341,11 @@ def fuse(function: _Function, format: str, linear: bool) -> _Function:
     _fusions[key] = fusion = _Fusion(function, format, linear)
 
     def fused(*args: Any, **kwargs: Any) -> Any:
+        if fusion.module is not None:
+            args = (*_weights_of(fusion.module), *args)
         if not torch.compiler.is_dynamo_compiling():
             return fusion(*args, **kwargs)
-        _keep_run_in_graphs()
+        _keep_run_in_graphs(key)
         return _run(key, *args, **kwargs)
 
     if format == "none" and not linear:
