@@ -147,6 +147,7 @@ def test_a_fused_function_is_called_as_the_function_is(torch_device):
     for tensors in ((gate, up.mT), (gate, vector), (gate, gate)):
         torch.testing.assert_close(with_gradients(fused, *tensors), with_gradients(mish, *tensors))
     torch.testing.assert_close(fused(up=gate, beta=2.0, gate=up.mT), mish(up.mT, gate, 2.0))
+    torch.testing.assert_close(gpubench.fuse(lambda a, b: fused(a, b))(gate, gate), mish(gate, gate))
     assert fused(gate[:0], gate[:0]).shape == (0, 5, 24)
 
     def curvature(function):

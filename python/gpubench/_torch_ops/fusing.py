@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves
 from gpubench._engine.abi import engine_table
 from gpubench._engine.tensors import Spec
 from gpubench._formulas import RowKernel, Untraceable, activation_source
+from gpubench._formulas.trace import Symbol
 from gpubench._torch_ops import call_operator, register_operators
 from gpubench._torch_ops.captured import Captured
 
@@ -261,6 +262,7 @@ class _Fusion:
         dtypes = {tensor.dtype for tensor in tensors}
         # No kernel has fp64, several devices, forward mode or vmap, so those are left to PyTorch.
         is_transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+        is_transformed |= any(type(tensor) is Symbol for tensor in tensors)  # inside another fused function
         if is_transformed or len({tensor.device for tensor in tensors}) != 1 or torch.float64 in dtypes:
             return self._function(*args, **kwargs)
         call = self._bind(args, kwargs)
