@@ -25,6 +25,19 @@ def reference(x):
 """
 SQUARE = "def run(x):\n    return x * x\n"
 QUICK = {"op": "power.py", "sizes": "2x64", "dtype": "fp32", "budget": 1}
+LASTING_CHANGES = [
+    "import colorsys; colorsys.added = 1",
+    "sys.modules['colorsys'] = None",
+    "shared.POWER = 3",
+    "warnings.simplefilter('error')",
+    "os.close(1)",
+]
+NEEDS_A_CLEAN_PROCESS = """
+import colorsys, os, warnings, shared
+assert shared.POWER == 2 and not hasattr(colorsys, "added")
+assert os.path.sameopenfile(1, 2)
+warnings.warn("only a warning")
+"""
 
 RELU2 = """
 #include <csignal>
@@ -73,6 +86,7 @@ def test_a_malformed_request_gets_an_error_line_and_the_next_is_served(cli):
         '{"id": "two", "providers": "missing.cu"}': ("two", "cannot read missing.cu"),
         '{"id": 3, "sizes": 8, "sizes": 9}': (3, "twice"),
         '{"id": 4, "providers": "none/*.cu"}': (4, "no file matches"),
+        '{"id": 6, "output": "csv:/dev/stdout"}': (6, "for the replies"),
         '{"id": 5, "op": "' + "x" * 2**20 + '"}': (None, "1 MiB"),
     }
     text = "\r\n\n".join([*lines, '{"id": 12345678901234567890, "sizes": "3x8", "providers": "fused"}'])
@@ -123,7 +137,22 @@ def test_a_served_python_candidate_is_never_stale_and_costs_only_its_own_row(cli
     assert judge("import signal\nsignal.alarm(1)\n" + SQUARE) == "ok"
     assert judge("import time\ntime.sleep(1)\n" + SQUARE) == "ok"
 
+    assert judge("import os, sys\nif os.fork() == 0:\n    sys.exit()\nos.wait()\n" + SQUARE) == "ok"
+    for change in LASTING_CHANGES:
+        assert judge(f"import os, sys, warnings, shared\n{change}\n{SQUARE}") == "ok"
+        assert judge(NEEDS_A_CLEAN_PROCESS + SQUARE) == "ok", change
+    workers = [judge("import os, shared\nraise Exception(os.getpid())") and server.message for _ in range(2)]
+    assert workers[0] == workers[1]
+
+    cli.write("power.py", OP + "try:\n    from override import POWER\nexcept ImportError:\n    pass\n")
     assert judge(SQUARE) == "ok"
+    cli.write("override.py", "POWER = int(open('power.txt', 'r+').read())")
+    cli.write("power.txt", "3")
+    assert judge_again() == "values"
+    edit(cli, "power.txt", "2")
+    assert judge_again() == "ok"
+    cli.write("power.py", OP)
+    assert judge_again() == "ok"
     edit(cli, "shared.py", "POWER = 3\n")
     assert judge_again() == "values"
     cli.write("power.py", "import os\nos.abort()")
@@ -175,9 +204,24 @@ def test_a_judge_gives_futures_and_keeps_no_candidates_memory(cli, with_torch, m
             pending.result()
 
 
+def test_a_judge_leaves_nobody_waiting(with_torch):
+    import gpubench
+
+    with gpubench.Judge(op="relu2", sizes="2x64", budget=1, device="host") as judge:
+        holder = subprocess.Popen(["sleep", "60"], pass_fds=[judge._requests.fileno()])  # as a fork does
+        future = judge.submit("naive")
+    assert holder.poll() is None
+    holder.kill()
+    holder.wait()
+    assert future.result(0)[0]["status"] == "ok"
+    with gpubench.Judge() as judge, pytest.raises(RuntimeError, match="overflow"):
+        judge.submit(seed=10**400).result(30)
+
+
 def test_each_match_of_a_pattern_streams_its_row_before_the_next_is_run(cli):
     cli.write("tries/factor.h", "#define FACTOR 1\n")
-    bodies = {"a": "", "b": "abort()", "c": "pause()", "d": "undeclared", "e": ""}
+    bodies = {"a": "", "b": "abort()", "c": "pause()", "d": "undeclared"}
+    bodies |= {"e": 'static int once = fork() + chdir("/")', "f": 'if (access("tries", F_OK)) return'}
     for name, body in bodies.items():
         cli.write(f"tries/{name}.cpp", RELU2 % body)
     flags = ("--providers", "tries/*.cpp,naive", "--timeout", 1, "--format", "jsonl", "-o", "all.jsonl")
@@ -186,7 +230,7 @@ def test_each_match_of_a_pattern_streams_its_row_before_the_next_is_run(cli):
     assert process.wait() == 1
     rows = list(map(strict_json, lines))
     assert [row["provider"] for row in rows] == ["naive", *(f"tries/{name}.cpp" for name in bodies)]
-    assert list(map(outcome, rows)) == ["ok", "ok", "crash", "timeout", "compile", "ok"]
+    assert list(map(outcome, rows)) == ["ok", "ok", "crash", "timeout", "compile", "ok", "ok"]
     assert times[3] - times[1] > 0.9
     assert "d.cpp:7" in rows[4]["message"]
     assert rows[5]["speedup"]["value"] > 0
@@ -204,7 +248,9 @@ def test_watch_runs_again_after_an_edit_of_a_header_or_a_new_match(cli):
         return list(map(outcome, rows))
 
     assert outcomes(1) == ["compile"]
-    cli.write("factor.h", "#define FACTOR 1\n")
+    cli.write("factor.h", "#define FACTOR 2\n")
+    assert outcomes(1) == ["values"]
+    edit(cli, "factor.h", "#define FACTOR 1\n")
     assert outcomes(1) == ["ok"]
     cli.write("b.cpp", RELU2 % "return")
     assert outcomes(2) == ["ok", "values"]
@@ -217,14 +263,14 @@ def test_watch_follows_the_modules_of_an_op_and_of_a_provider_that_crashed(cli, 
     cli.write("power.py", OP)
     cli.write("shared.py", "POWER = \n")
     cli.write("tries/k.py", "from helper import run\n")
-    cli.write("tries/helper.py", "import os\nos.abort()\n")
     flags = [f"--{name}={value}" for name, value in QUICK.items() if name != "budget"]
     process = cli.start(
         "check", *flags, *with_torch, "--providers=tries/k.py:run", "--format=jsonl", "--watch"
     )
     assert "shared.py:1: SyntaxError" in process.stderr.readline()
     for name, contents, expected in [
-        ("shared.py", "POWER = 2\n", "crash"),
+        ("shared.py", "POWER = 2\n", "load"),
+        ("tries/helper.py", "import os\nos.abort()\n", "crash"),
         ("tries/helper.py", SQUARE, "ok"),
     ]:
         assert any("waiting for a file" in line for line in process.stderr)

@@ -18,11 +18,13 @@ from typing import Any
 
 import torch
 
+from gpubench._run.leftovers import Leftovers
 from gpubench._user_op import loading
 from gpubench._user_op.errors import is_installed
 
 # Up to this size the contents count too, since a quick edit may leave a file's size and time as they were.
 _SMALL_FILE_BYTES = 1 << 20
+_BYTECODE = re.compile(r"\.pyc(\.\d+)?$")
 _PACKAGES_THAT_READ_FILES = ("gpubench._providers.", "gpubench._problem_files.")
 
 
@@ -32,9 +34,9 @@ def _stamp(path: str, *, with_contents: bool) -> object:
         if stat.S_ISDIR(status.st_mode):
             return sorted(os.listdir(path))
         is_read = with_contents and stat.S_ISREG(status.st_mode) and status.st_size <= _SMALL_FILE_BYTES
-        return (
-            hash(Path(path).read_bytes()) if is_read else (status.st_ino, status.st_size, status.st_mtime_ns)
-        )
+        if is_read:  # A link may come to name an equal file, with other modules beside it.
+            return os.path.realpath(path), hash(Path(path).read_bytes())
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     except OSError:
         return None
 
@@ -54,21 +56,30 @@ class LoadedFiles:
         self._report, self._is_holding = report, holds_all
         self._held: dict[str, object] = {}
         self._installed: dict[str, object] = {}
-        self._of_providers: set[str] = set()
+        self._of_providers: dict[str, str] = {}  # each file with the text that it had when it was read
         self._written: set[str] = set()
         self._is_stamping = self._is_mixed = False
         self._packages = {name.partition(".")[0] for name in sys.modules}
         self._kept = {id(module): module for module in sys.modules.values()}
         self._search_path, self._folder, self._operators = set(sys.path), os.getcwd(), _operators()
-        usual = SourceFileLoader.get_code
+        self._users_names: set[str] = set()  # of the modules that have been imported from users' files
+        self._leftovers = Leftovers()
+        usual, usual_execution = SourceFileLoader.get_code, SourceFileLoader.exec_module
 
         def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
             """Cached bytecode would hide an edit that keeps the size and falls within the same second."""
             if self._is_users(name, loader.path):
+                self._users_names.add(name)
                 return loader.source_to_code(loader.get_data(loader.path), loader.path)
             self._installed[loader.path] = _stamp(loader.path, with_contents=False)
             return usual(loader, name)
 
+        def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
+            usual_execution(loader, module)
+            if loader.path in self._installed:
+                self._leftovers.note_library(module)
+
+        SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign, assignment]
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
         sys.addaudithook(self._audit)
 
@@ -77,30 +88,48 @@ class LoadedFiles:
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            self._note(arguments[0], is_written=bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
-        elif event == "import":  # Only a native module has its path here.
+            self._note(arguments[0], is_written=bool(arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC)))
+        elif event == "import" and arguments[1]:  # Only a native module has its path here.
             self._note(arguments[1])
+        elif event == "import":
+            self._note_import(arguments[0], sys._getframe(1).f_code.co_filename)
         elif event == "ctypes.dlopen":
             self._note(arguments[0] if os.sep in str(arguments[0]) else None)
         elif event in ("os.listdir", "os.scandir") and "importlib" not in sys._getframe(1).f_code.co_filename:
             self._note(arguments[0])
 
-    def _note(self, name: object, *, is_written: bool = False) -> None:
+    def _note_import(self, name: str, importer: str) -> None:
+        """A module that is missing now may be written later, beside the file that imports it."""
+        if not importer.startswith("<") and not is_installed(importer):
+            place = os.path.join(loading.folder_of(importer), *name.split("."))
+            for path in (place + ".py", os.path.join(place, "__init__.py")):
+                self._note(path, is_awaited=True)
+
+    def _note(self, name: object, *, is_written: bool = False, is_awaited: bool = False) -> None:
         if self._is_stamping or not isinstance(name, str | bytes | os.PathLike):
             return
         with contextlib.suppress(OSError, ValueError), self._stamping():
             path = os.path.abspath(os.fsdecode(name))
-            if path.startswith(("/proc/", "/sys/", "/dev/null")) or ".pyc" in path or is_installed(path):
+            if (
+                path.startswith(("/proc/", "/sys/", "/dev/null"))
+                or _BYTECODE.search(path)
+                or is_installed(path)
+            ):
                 return
             if is_written:
                 self._written.add(path)
             elif path not in self._written and path not in self._held:
-                if os.path.exists(path):  # A cache looks for what it is about to write.
+                if is_awaited or os.path.exists(path):  # A cache looks for what it is about to write.
                     self._report(path)
                 if self._is_holding:
                     self._held[path] = _stamp(path, with_contents=True)
-                else:
-                    self._of_providers.add(path)
+                    return
+                if not self._of_providers:
+                    modules = map(sys.modules.get, self._users_names)
+                    self._leftovers.begin([item for item in modules if isinstance(item, ModuleType)])
+                self._of_providers.setdefault(path, "")
+                if os.path.isfile(path) and os.path.getsize(path) <= _SMALL_FILE_BYTES:
+                    self._of_providers[path] = Path(path).read_text("latin-1")
 
     @contextlib.contextmanager
     def _stamping(self) -> Iterator[None]:
@@ -134,20 +163,22 @@ class LoadedFiles:
                 for path, stamp in stamps.items()
             )
 
+    def _text_of_providers(self, ending: str = "") -> str:
+        return "\n".join(text for path, text in self._of_providers.items() if path.endswith(ending))
+
     def _has_registered_operators(self) -> bool:
         """PyTorch refuses to define one twice. Those that no file of a provider names are a library's."""
         before, self._operators = self._operators, _operators()
-        names = {re.split(r"::|\.", name)[1].encode() for name in self._operators - before}
-        with self._stamping():
-            sources = (Path(path) for path in self._of_providers if names and os.path.isfile(path))
-            small = (path.read_bytes() for path in sources if path.stat().st_size <= _SMALL_FILE_BYTES)
-            return any(names.intersection(re.findall(rb"\w+", text)) for text in small)
+        names = {re.split(r"::|\.", name)[1] for name in self._operators - before}
+        return bool(names) and not names.isdisjoint(re.findall(r"\w+", self._text_of_providers()))
 
     def forget_providers(self) -> bool:
         """Returns whether the process is now like one that has loaded nothing but its ops, just now."""
         if not self._of_providers:
             return not self.is_stale()
-        if self._is_mixed or self.is_stale() or self._has_registered_operators():
+        if self._is_mixed or self._leftovers.exist(self._text_of_providers(".py")):
+            return False
+        if self.is_stale() or self._has_registered_operators():
             return False
         for name, module in list(sys.modules.items()):
             attributes = vars(module) if isinstance(module, ModuleType) else {}
@@ -156,8 +187,9 @@ class LoadedFiles:
                     function.cache_clear()
             if id(module) not in self._kept:
                 place = attributes.get("__file__") or next(iter(attributes.get("__path__", ())), None)
-                if place and self._is_users(name, place):
+                if name in self._users_names or (place and self._is_users(name, place)):
                     del sys.modules[name]
+                    self._users_names.discard(name)
                 else:
                     self._kept[id(module)] = module
         loading.forget_modules(lambda module: id(module) not in self._kept)

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import os
+import socket
 import subprocess
 import threading
 from collections.abc import Iterable, Mapping
@@ -30,12 +31,18 @@ class Judge:
     def __init__(self, **options: Any) -> None:
         self._options = options
         program, environment = program_and_environment()
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._process = subprocess.Popen([program, "serve"], env=environment, **pipes)
+        # Unlike a pipe, a socket can be ended while a fork of this process still holds it.
+        self._requests, theirs = socket.socketpair()
+        self._requests.settimeout(None)
+        with theirs:
+            theirs.settimeout(None)
+            self._process = subprocess.Popen(
+                [program, "serve"], env=environment, stdin=theirs.fileno(), stdout=subprocess.PIPE
+            )
         self._numbers, self._lock = itertools.count(), threading.Lock()
         self._waiting: dict[int, tuple[Future[list[Row]], Labels]] = {}
         self._ending = ""
-        self._writer = ThreadPoolExecutor(1)  # The pipe holds few requests, and `submit` must not wait.
+        self._writer = ThreadPoolExecutor(1)  # The socket holds few requests, and `submit` must not wait.
         self._reader = threading.Thread(target=self._read_replies, daemon=True)
         self._reader.start()
 
@@ -61,7 +68,7 @@ class Judge:
             if len(line) > _MOST_REQUEST_BYTES:
                 raise ValueError("the request is over the limit of 1 MiB")
             self._waiting[number] = future, labels
-            self._writer.submit(self._write, line + b"\n")
+            self._writer.submit(self._requests.sendall, line + b"\n")
         return future
 
     def close(self) -> None:
@@ -69,9 +76,8 @@ class Judge:
         with self._lock:
             self._ending = self._ending or "the Judge is closed"
         self._writer.shutdown()
-        assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.close()
+        with self._requests, contextlib.suppress(OSError):
+            self._requests.shutdown(socket.SHUT_WR)
         self._reader.join()
 
     def __enter__(self) -> Judge:
@@ -82,22 +88,30 @@ class Judge:
             self._process.terminate()
         self.close()
 
-    def _write(self, line: bytes) -> None:
-        assert self._process.stdin
-        self._process.stdin.write(line)
-        self._process.stdin.flush()
-
     def _read_replies(self) -> None:
+        """However the replies end, no future is left waiting."""
+        try:
+            self._resolve_futures()
+            ending = f"`gpubench serve` has ended with the status {self._process.wait()}"
+        except BaseException as error:
+            ending = f"the Judge has ended: {error}"
+            self._process.kill()
+            self._process.wait()
+        with self._lock:
+            self._ending = self._ending or ending
+        for future, _ in self._waiting.values():
+            if not future.done():
+                future.set_exception(RuntimeError(ending))
+
+    def _resolve_futures(self) -> None:
         assert self._process.stdout
         with self._process.stdout as replies:
             for reply in (json.loads(line) for line in replies if line.endswith(b"\n")):
-                future, labels = self._waiting.pop(reply["id"])
+                if reply["id"] is None:
+                    raise ValueError(reply["error"])
+                future, labels = self._waiting[reply["id"]]
                 if "error" in reply:
                     future.set_exception(ValueError(reply["error"]))
                 else:
                     future.set_result(labels.rows(reply))
-        status = self._process.wait()
-        with self._lock:
-            self._ending = self._ending or f"`gpubench serve` has ended with the status {status}"
-        for future, _ in self._waiting.values():
-            future.set_exception(RuntimeError(f"`gpubench serve` has ended with the status {status}"))
+                del self._waiting[reply["id"]]

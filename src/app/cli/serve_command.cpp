@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -64,6 +65,13 @@ void reply_with_error(const Json& id, const std::string& message) {
   print(JsonObject{{"id", id}, {"error", message}}.line() + "\n");
 }
 
+bool is_standard_output(const std::filesystem::path& path) {
+  struct stat named {};
+  struct stat replies {};
+  return stat(path.c_str(), &named) == 0 && fstat(STDOUT_FILENO, &replies) == 0 &&
+         named.st_dev == replies.st_dev && named.st_ino == replies.st_ino;
+}
+
 // Sets the id as soon as it is known, so that an error can name its request.
 void plan_request(const std::string& line, const Invocation& defaults, Planner& planner, Served& served) {
   if (line.size() > kMostRequestBytes)
@@ -79,6 +87,8 @@ void plan_request(const std::string& line, const Invocation& defaults, Planner& 
   const Options& options = served.run.options;
   if (options.is_true("dry-run")) options.find("dry-run")->fail("only `gpubench run` has it");
   const std::vector<Target> targets = choose_targets(options, Format::json, served.run.inputs);
+  if (std::ranges::any_of(targets, is_standard_output, &Target::path))
+    options.find_or_empty("output").fail("standard output is for the replies");
   served.run.sweep.destinations = open_destinations({targets.begin() + 1, targets.end()});
   planner.announce(served.run.notices);
 }

@@ -70,7 +70,7 @@ class WatchedFiles {
   static Stamp stamp_of(const std::string& path) {
     struct stat now {};
     stat(path.c_str(), &now);
-    return {static_cast<std::int64_t>(now.st_ino), now.st_size, now.st_mtim.tv_sec, now.st_mtim.tv_nsec};
+    return {static_cast<std::int64_t>(now.st_ino), now.st_size, now.st_ctim.tv_sec, now.st_ctim.tv_nsec};
   }
 
   // A compiler lists the headers only of a source that compiles, and a broken header is the one to be edited.

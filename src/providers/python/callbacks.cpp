@@ -1,5 +1,7 @@
 #include "providers/python/callbacks.h"
 
+#include <pthread.h>
+
 #include <bit>
 
 #include "base/error.h"
@@ -30,6 +32,12 @@ std::string require_ok(const Reply& reply) {
       break;
   }
   throw Interrupted{};
+}
+
+int fork_depth() {
+  static int depth = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
+  return depth;
 }
 
 PythonObject::PythonObject(const Callbacks& python) : python_(python) {

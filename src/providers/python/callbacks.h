@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -82,10 +83,15 @@ struct Callbacks {
 // Returns the text of an `ok` reply, and throws the exception that any other stands for.
 std::string require_ok(const Reply& reply);
 
+// It is one more in a forked child than in its parent. Unlike getpid, it adds nothing to a launch's time.
+int fork_depth();
+
 template <class Callback, class... Arguments>
 std::string ask(Callback* callback, Arguments... arguments) {
   Reply reply;
+  const int depth = fork_depth();
   callback(arguments..., &reply);
+  if (fork_depth() != depth) std::_Exit(0);  // A provider's child has come to its end, as by sys.exit.
   return require_ok(reply);
 }
 

@@ -2,11 +2,15 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sched.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cfenv>
 #include <fstream>
+#include <limits>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -41,6 +45,27 @@ class LoadedLibraries {
   bool is_stale_ = false;
 };
 
+// What any provider can change for the whole process, and so for those that follow it.
+std::vector<std::uint64_t> process_state() {
+  const volatile float subnormal = std::numeric_limits<float>::denorm_min();
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof(cores), &cores);
+  std::vector<std::uint64_t> state;
+  for (const int value : {std::fegetround(), subnormal * 2 > 0 ? 1 : 0, CPU_COUNT(&cores)})
+    state.push_back(value);
+  for (const int descriptor : {AT_FDCWD, STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat file {};
+    fstatat(descriptor, "", &file, AT_EMPTY_PATH);
+    state.push_back(file.st_ino);
+  }
+  for (const auto resource : {RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NPROC}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    state.push_back(limit.rlim_cur);
+  }
+  return state;
+}
+
 class Worker {
  public:
   Worker(WorkerDescriptors descriptors, const WorkerParts& parts)
@@ -59,7 +84,10 @@ class Worker {
         has_judge_ = parts_.warm_up();
       const pid_t keeper = lifetime == Lifetime::once ? 0 : fork_with_keeper();
       if (keeper < 0) throw MachineError("cannot start a worker: " + errno_text());
-      if (keeper == 0) return true;
+      if (keeper == 0) {
+        process_ = getpid();
+        return true;
+      }
       activity_->keeper = keeper;
       const int status = wait_for_end(keeper);
       activity_->keeper = 0;
@@ -71,6 +99,7 @@ class Worker {
   void serve() {
     device_ = parts_.open_device(device_from_json(receive().value()).id);
     if (has_judge_) device_->share_with_judge();
+    first_state_ = process_state();
     const auto posted = [this](const Activity& activity) { post(activity); };
     const auto resolved = [this](const Problem& problem) {
       send(protocol::kProblem, to_json_line(problem));
@@ -104,6 +133,7 @@ class Worker {
   }
 
   void post(const Activity& activity) const {
+    end_if_forked();
     activity_->provider = activity.provider.value_or(-1);
     activity_->step = activity.step;
     auto& text = activity_->hard_case;
@@ -112,10 +142,16 @@ class Worker {
   }
 
   void send(std::string_view word, const std::string& payload) const {
+    end_if_forked();
     write_all(socket_, std::string(word) + printable(payload) + "\n");
   }
 
  private:
+  // A child that returns from its provider must not go on as a second worker.
+  void end_if_forked() const {
+    if (getpid() != process_) _exit(0);
+  }
+
   // It reads no further than that line, and passes over what was meant for a worker that has ended.
   std::optional<Lifetime> await_lifetime() const {
     std::string line;
@@ -153,7 +189,7 @@ class Worker {
     providers_ = ProviderPool(parts_.resolve_provider);
     builds_.forget();
     if (is_suspect_ || providers_run_ >= kMostProviders || !libraries_.are_current() ||
-        (parts_.forget_providers && !parts_.forget_providers())) {
+        (parts_.forget_providers && !parts_.forget_providers()) || process_state() != first_state_) {
       return false;
     }
     const std::int64_t free_bytes = device_->free_bytes();
@@ -168,6 +204,8 @@ class Worker {
     }
   }
 
+  pid_t process_ = getpid();
+  std::vector<std::uint64_t> first_state_;
   int socket_;
   std::shared_ptr<protocol::SharedActivity> activity_;
   const WorkerParts& parts_;
