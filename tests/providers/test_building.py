@@ -37,7 +37,7 @@ def any_keywords(x, **settings): ...
 made = run
 """
 SOLUTION = """
-import os, time, torch
+import os, signal, time, torch
 from torch.utils.cpp_extension import load_inline
 {top}
 class ModelNew(torch.nn.Module):
@@ -90,6 +90,7 @@ def test_solutions_to_different_problems_build_side_by_side_and_a_stall_does_not
     stall = (
         "time.sleep(600 * (os.readlink('/proc/self/fd/1') == '/dev/null'))"  # only while it is built ahead
     )
+    stall = "signal.signal(signal.SIGALRM, signal.SIG_IGN); " + stall
     for factor, top in enumerate(("", "", stall + "; raise ValueError('late')"), 1):
         cli.write(f"problems/{factor}_times.py", PROBLEM.format(factor=factor))
         cli.write(f"solutions/{factor}_times.py", SOLUTION.format(top=top, name=f"undeclared_{factor}"))

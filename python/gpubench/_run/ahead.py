@@ -7,11 +7,11 @@ whatever goes wrong there costs nothing but the head start.
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import functools
 import importlib
 import itertools
 import os
-import signal
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -62,15 +62,22 @@ def most_shares(source: str, request: dict[str, Any]) -> int:
     return shares
 
 
+def _end_in(seconds: float) -> None:
+    """0 sets no limit. The provider's code may take over SIGALRM, so a thread of C keeps the time."""
+    faulthandler.cancel_dump_traceback_later()
+    if seconds:
+        faulthandler.dump_traceback_later(seconds, file=2, exit=True)
+
+
 def _allowing(seconds: float, function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, with this long to run. 0 sets no limit."""
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+        _end_in(seconds)
         try:
             return function(*arguments, **keywords)
         finally:
-            signal.setitimer(signal.ITIMER_REAL, _PATIENCE_S)
+            _end_in(_PATIENCE_S)
 
     return call
 
@@ -146,7 +153,7 @@ def _run_program(command: Any, *others: Any, run: Any = subprocess.run, **option
 
 def _build(source: str, op_source: str, on_gpu: bool) -> None:
     importlib.import_module("torch.utils.cpp_extension")
-    signal.setitimer(signal.ITIMER_REAL, _PATIENCE_S)
+    _end_in(_PATIENCE_S)
     if source.startswith(EXTENSION_PREFIX):
         description = source.removeprefix(EXTENSION_PREFIX)
         if on_gpu or not Sources(description).has_cu_file:
@@ -166,7 +173,6 @@ def compile_ahead(
     source: str, request: dict[str, Any], prepare: Callable[[], tuple[Solution, Problem]]
 ) -> bool:
     """Runs in the fork, and leaves it unfit for anything else. Gives whether another shape may need more."""
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
     torch.set_num_threads(1)  # The other threads were not forked.
     vars(subprocess)["run"], extension_build.is_ahead = _run_program, True
     if (device := device_of(request["device"])).type == "cuda":
@@ -178,7 +184,7 @@ def compile_ahead(
     if not _can_rehearse(source, request):
         _build(source, request["op_source"], device.type == "cuda")
         return False
-    signal.setitimer(signal.ITIMER_REAL, _PATIENCE_S)
+    _end_in(_PATIENCE_S)
     solution, problem = prepare()
     sizes = (
         span(spec.shape, spec.strides) * spec.dtype.itemsize for spec in (*problem.inputs, *problem.outputs)
