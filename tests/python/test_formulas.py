@@ -35,6 +35,12 @@ class HalfSlope(torch.autograd.Function):
     backward = staticmethod(lambda _context, dy: dy / 2)
 
 
+def zeroed(x):
+    y = x.clone()
+    y[x < -1] = 0
+    return y
+
+
 def with_a_branch(x, steep=True):
     return F.leaky_relu(x, 0.5 if steep else 0.1)
 
@@ -54,7 +60,11 @@ UNARY = """
     torch.maximum(x, torch.zeros_like(x)); x.sinh(); x.asinh()
 """
 # A rounding error in the argument of these would make a whole step of error, so they are tested alone.
-STEPPED = "x + (x.round() - x).detach(); HalfSlope.apply(x); x.ceil() + x.trunc(); x.nan_to_num(1, 2, 3)"
+STEPPED = """
+    x + (x.round() - x).detach(); HalfSlope.apply(x); x.ceil() + x.trunc(); x.nan_to_num(1, 2, 3)
+    zeroed(x); x % -1.5; x.fmod(2); x * x.detach().heaviside(x.new_ones(())); torch.logaddexp(x, -x / 2)
+    x.clamp(-9, 9).to(torch.int8) * x
+"""
 BINARY = """
     a * b; a + b; a - b; a / (1 + b.abs()); torch.maximum(a, b); torch.minimum(a, b)
     torch.where(a > b, a, -b); (1 + a.abs()) ** b.tanh()
@@ -235,6 +245,15 @@ def test_parameters_are_constants_that_may_steer_python():
     assert "0.1F" in activation_source(with_a_branch, False, {"steep": False})
 
 
+def test_a_threshold_is_rounded_to_the_inputs_dtype_as_pytorch_does():
+    assert "gate > 0.100097656F" in activation_source(lambda x: x * (x > 0.1), False, {}, torch.bfloat16)
+    assert "gate > 0.1F" in activation_source(lambda x: x * (x.float() > 0.1), False, {}, torch.bfloat16)
+
+
+def test_a_cast_to_int8_saturates_within_a_formula():
+    assert "-128.0F), 127.0F)" in activation_source(lambda x: x.to(torch.int8).float(), False, {})
+
+
 def test_the_callers_modes_do_not_change_the_source():
     plain = activation_source(F.mish, False, {})
     with torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"):
@@ -336,6 +355,7 @@ CASES = {
     "groups_of_96_then_the_row": (lambda x: per_row_int8(grouped_norm(x.float(), 96)), rand(7, 96 * 13)),
     "wide_groups": (lambda x: to_fp8(grouped_norm(x.float(), 1024)), rand(3, 4096)),
     "mxfp8": (to_mxfp8, rand(5, 512), rand(64)),
+    "group_norm": (lambda x, w: F.group_norm(x, 4, w, w), rand(3, 96), rand(96)),
     "two_levels": (two_levels, rand(9, 320, **FP32)),
     "halves": (lambda x, b: F.gelu((x + b).chunk(2, -1)[0]) * (x + b)[:, 512:], rand(9, 1024), rand(1024)),
     "interleaved": (lambda x: x[..., ::2].sigmoid() * x[..., 1::2], rand(2, 3, 256)),

@@ -34,12 +34,16 @@ _FUNCTOR = """struct Functor {{
 
 
 def activation_source(
-    function: Callable[..., Any], gated: bool, params: Mapping[str, Any], dtype: torch.dtype = torch.float32
+    function: Callable[..., Any],
+    gated: bool,
+    params: Mapping[str, Any],
+    dtype: torch.dtype = torch.float32,
+    shape: tuple[int, ...] = (2, 3),
 ) -> str:
     """The functor of function(gate, up, **params), or of function(gate, **params), on inputs of that dtype.
 
     Its slopes come from tracing autograd, so they are PyTorch's at kinks, and follow detach() and a custom
-    autograd.Function. Raises Untraceable.
+    autograd.Function. The formula must be the same for one element and for `shape`. Raises Untraceable.
     """
     leaves = [node("input", detail=name) for name in _OPERANDS]
     lowering = Lowering(lambda position, _index: leaves[position])
@@ -65,7 +69,7 @@ def activation_source(
 
     def write() -> str:
         results = trace((1, 1), with_gradients=True)
-        if trace((2, 3), with_gradients=False)[0] is not results[0]:
+        if trace(shape, with_gradients=False)[0] is not results[0]:
             raise Untraceable("the formula changes with its arguments' shape, or from one call to the next")
         names = dict(zip(leaves, _OPERANDS, strict=True))
         forward, value = statements(results[:1], names, lowering.origins, "Number")

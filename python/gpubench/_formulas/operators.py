@@ -110,11 +110,21 @@ def _nan_to_num(x: Node, nan: float, posinf: float, neginf: float) -> Node:
     return where(node("!=", x, x), nan, finite)
 
 
+def _remainder(a: Node, b: Value) -> Node:
+    rest = node("fmod", a, b)
+    return where(node("!=", rest, 0) & node("!=", rest < 0, lift(b) < 0), rest + b, rest)
+
+
+def _logaddexp(a: Node, b: Node) -> Node:
+    """Two equal infinities have no difference."""
+    return maximum(a, b) + node("softplus", where(node("==", a, b), 0, -abs(a - b)))
+
+
 def _sign(x: Node) -> Node:
     return where(x > 0, 1, where(x < 0, -1, 0))
 
 
-_CALLS = "abs sqrt rsqrt log log1p expm1 erf erfc sin cos tan atan sinh cosh asinh minimum maximum where"
+_CALLS = "abs sqrt rsqrt log log1p expm1 erf erfc sin cos tan atan sinh cosh asinh copysign fmod"
 _INFIX = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _INFIX |= {
     f"{kind}_{name}": op for kind in ("logical", "bitwise") for name, op in (("and", "&&"), ("or", "||"))
@@ -122,6 +132,7 @@ _INFIX |= {
 
 FORMULAS: dict[str, Callable[..., Any]] = {
     **{name: _call(name) for name in _CALLS.split()},
+    **{name: _call(name) for name in ("minimum", "maximum", "where")},
     **{name: _call(op) for name, op in _INFIX.items()},
     **{name: functools.partial(to_whole, name) for name in ("floor", "ceil", "trunc")},
     **dict.fromkeys(("logical_not", "bitwise_not"), lambda x: node("==", x, 0)),
@@ -141,6 +152,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "lerp": lambda a, b, weight: where(
         abs(lift(weight)) < 0.5, a + (b - a) * weight, b - (b - a) * (1 - weight)
     ),
+    "remainder": _remainder,
+    "logaddexp": _logaddexp,
+    "heaviside": lambda x, at_zero: where(node("==", x, 0), at_zero, where(x > 0, 1, 0)),
     "pow": _power,
     "round": lambda x: to_whole("rint", x),
     "exp": exp,
@@ -150,7 +164,6 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "isnan": lambda x: node("!=", x, x),
     "isinf": lambda x: node("==", abs(x), math.inf),
     "nan_to_num": _nan_to_num,
-    "copysign": _call("copysign"),
     "masked_fill": lambda x, mask, value: where(mask, value, x),
     "fill": lambda _x, value: lift(value),
     "zero": lambda _x: lift(0),

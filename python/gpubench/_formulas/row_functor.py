@@ -80,11 +80,11 @@ def _choose_shape(plan: Plan, sizes: Sequence[int]) -> Shape:
 
 
 def _stored(value: Node, dtype: torch.dtype) -> Node:
-    """A store rounds, and saturates fp8_e4m3, so the formula need not."""
+    """A store rounds, and saturates fp8_e4m3 and int8, so the formula need not."""
     if value.op == "rounded_to" and value.detail == FORMATS[dtype]:
         value = value.args[0]
-    bounds = (("minimum", 448), ("maximum", -448)) if dtype == torch.float8_e4m3fn else ()
-    while value.args and (value.op, value.args[-1].constant) in bounds:
+    low, high = {torch.float8_e4m3fn: (-448, 448), torch.int8: (-128, 127)}.get(dtype, (-math.inf, math.inf))
+    while value.args and (value.op, value.args[-1].constant) in (("maximum", low), ("minimum", high)):
         value = value.args[0]
     return value
 

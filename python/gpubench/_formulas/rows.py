@@ -51,6 +51,14 @@ def _layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: fl
     return y.to(x.dtype), mean, scale
 
 
+def _group_norm(x: Tensor, weight: Any, bias: Any, *sizes: Any) -> tuple[Tensor, ...]:
+    batch, channels, places, groups, eps = sizes
+    y, mean, scale = _layer_norm(x.reshape(batch, groups, -1), [channels * places // groups], None, None, eps)
+    y = y.view(batch, channels, places) * (1 if weight is None else weight.view(-1, 1))
+    y = y + (0 if bias is None else bias.view(-1, 1))
+    return y.view(x.shape).to(x.dtype), mean.squeeze(-1), scale.squeeze(-1)
+
+
 def _cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     shape, dtype = list(tensors[0].shape), tensors[0].dtype
     shape[dim] = sum(tensor.shape[dim] for tensor in tensors)
@@ -86,6 +94,7 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     "_softmax": lambda x, dim, _: (power := (x - x.amax(dim, True)).exp()) * (1 / power.sum(dim, True)),
     "_log_softmax": lambda x, dim, _: (moved := x - x.amax(dim, True)) - moved.exp().sum(dim, True).log(),
     "native_layer_norm": _layer_norm,
+    "native_group_norm": _group_norm,
     "glu": lambda x, dim=-1: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid(),
     "aminmax": lambda x, dim=(), keepdim=False: (x.amin(dim, keepdim), x.amax(dim, keepdim)),
     "repeat": _repeat,

@@ -14,7 +14,7 @@ from gpubench._formulas.trace import Origin
 _LONGEST_EXPRESSION = 70
 _TESTS = (">", ">=", "<", "<=", "==", "!=", "&&", "||")
 _BINDING = {"*": 3, "/": 3, "+": 2, **dict.fromkeys(_TESTS, 1), "where": 0}
-_LIBRARY = "floor ceil trunc rint erf erfc tan atan sinh cosh asinh exp2 log2 pow copysign"
+_LIBRARY = "floor ceil trunc rint erf erfc tan atan sinh cosh asinh exp2 log2 pow copysign fmod"
 # The functions of kernels/math/functions.h. N is the accuracy, and A the arguments.
 _CALLS = {
     **{name: f"{name}f(A)" for name in _LIBRARY.split()},

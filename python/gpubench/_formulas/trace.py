@@ -18,13 +18,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gpubench._formulas.graph import Node, lift, node
 from gpubench._formulas.layout import Layout
-from gpubench._formulas.operators import FORMULAS, to_whole
+from gpubench._formulas.operators import FORMULAS, clamp, to_whole
 
 _Result = TypeVar("_Result")
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, os.path.dirname(__file__)))
 _MOST_STEPS = 2000
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _RESHAPES = ("view", "_unsafe_view", "detach", "alias", "unsqueeze", "squeeze", "expand", "lift_fresh")
+_COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
 _FILLS = {"zeros": 0, "ones": 1, "empty": 0, "empty_strided": 0, "full": None, "scalar_tensor": None}
 
 # The dtypes that a kernel can read and write, with the C++ names of the floats.
@@ -163,6 +164,11 @@ def _broadcast(shapes: Iterable[Sequence[int]]) -> list[int]:
     return list(torch.broadcast_tensors(*metas)[0].shape)
 
 
+def _fills_by_mask(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False) -> bool:
+    is_mask = len(indices) == 1 and (indices[0].dtype, indices[0].shape) == (torch.bool, x.shape)
+    return is_mask and values.numel() == 1 and not accumulate
+
+
 class Tracer(TorchDispatchMode):
     """Records elementwise operators. `dtypes` are those of the function's inputs."""
 
@@ -218,6 +224,8 @@ class Tracer(TorchDispatchMode):
                 target if target is not None else symbol(source.shape, kwargs.get("dtype") or source.dtype)
             )
             return self.write(target, self._cast(source.dtype, target.dtype), [source])
+        if name == "index_put" and _fills_by_mask(*args):  # y[x < 0] = 0
+            name, args = "where", [args[1][0], args[2], args[0]]
         if name not in FORMULAS or not kwargs.keys() <= {"alpha", "value", "approximate", "rounding_mode"}:
             raise self.origin.refusal(self.scope)
         # One element of each shows the result's dtype, and raises what PyTorch would.
@@ -228,6 +236,11 @@ class Tracer(TorchDispatchMode):
         dtype = (sample[0] if isinstance(sample, tuple) else sample).dtype
         if not dtype.is_floating_point and dtype != torch.bool and (self._has_integers or "bitwise" in name):
             raise self.origin.refusal("computes with integers")
+        if name in _COMPARISONS and torch.result_type(*small).itemsize == 2:
+            # PyTorch rounds a constant to the tensor's dtype first, which moves a threshold.
+            args = [
+                x if isinstance(x, Symbol) else torch.as_tensor(x).to(torch.result_type(*small)) for x in args
+            ]
         if name == "nan_to_num":
             defaults = (None, 0, torch.finfo(dtype).max, torch.finfo(dtype).min)
             args = [default if x is None else x for x, default in itertools.zip_longest(args, defaults)]
@@ -285,4 +298,5 @@ class Tracer(TorchDispatchMode):
         if dtype.is_floating_point or not source.is_floating_point:
             raise self.origin.refusal(f"casts {source} to {dtype}, which a generated kernel cannot")
         self._has_integers = True
-        return lambda x: to_whole("trunc", x)
+        bounds = (torch.iinfo(dtype).min, torch.iinfo(dtype).max) if dtype.itemsize == 1 else ()
+        return lambda x: clamp(to_whole("trunc", x), *bounds)

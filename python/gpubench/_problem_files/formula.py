@@ -174,17 +174,20 @@ class FormulaOp(UserOp):
         return [3 * torch.randn(4, 64, dtype=dtype) for _ in range(self._count)]
 
     def functor(self, dtypes: list[str], params: dict[str, str]) -> str:
-        """The source of the one functor for all these dtypes."""
+        """The source of the functor for one dtype. For several, it defines FunctorFor<Number>."""
         function, values = self.definition.reference, python_params(self.definition, params)
         try:
-            functor, *others = {
-                activation_source(function, self._count == 2, values, torch_dtype(name)) for name in dtypes
-            }
+            sources = [activation_source(function, self._count == 2, values, torch_dtype(x)) for x in dtypes]
         except Untraceable as error:
             raise OpError(str(error)) from None
-        if others:
-            raise self.definition.location(function).error("its formula depends on the dtype")
-        return functor
+        if len(sources) == 1:
+            return sources[0]
+        text, chosen = sources[0], "Functor"
+        for name, source in zip(map(str.title, dtypes), sources, strict=True):
+            if source != sources[0]:  # A threshold, for example, is rounded to the dtype.
+                text += source.replace("struct Functor", f"struct Functor{name}")
+                chosen = f"std::conditional_t<std::is_same_v<Number, {name}>, Functor{name}, {chosen}>"
+        return f"{text}\ntemplate <class Number>\nusing FunctorFor = {chosen};\n"
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"operands": self._count}
