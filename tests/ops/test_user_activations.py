@@ -64,6 +64,13 @@ def test_fused_passes_where_fp64_cancels_or_an_argument_spans_periods(device):
     assert statuses(device, awkward, "fused", check="full", mode="fwd_bwd", dtype="fp32") == {("fused", "ok")}
 
 
+def test_fused_passes_at_thresholds_that_its_dtype_rounds(device):
+    def clamped(gate, up):
+        return functional.silu(gate).clamp(max=1.3) * up.clamp(-0.7, 0.7)
+
+    assert statuses(device, clamped, "fused", check="full", mode="bwd", dtype="fp16") == {("fused", "ok")}
+
+
 def test_it_has_formats_experts_and_weights(device):
     right = {("fused", "ok"), ("torch", "ok")}
     param = ["format=none,fp8,nvfp4", "experts=3", "weight=row"]
@@ -197,6 +204,8 @@ def test_a_fused_function_follows_what_it_captured(compiles):
 def test_a_fused_function_may_depend_on_its_arguments_sizes():
     fused = gpubench.fuse(lambda x: x * (2 if x.shape[-1] > 8 else 1))
     assert fused(torch.ones(2, 16))[0, 0] == 2
+    with pytest.raises(NotImplementedError, match="shape"):
+        gpubench.fuse(fused, format="fp8")(torch.ones(2, 16, dtype=torch.bfloat16))
 
 
 @pytest.mark.parametrize("compiles", [False, True])

@@ -254,6 +254,11 @@ def test_a_cast_to_int8_saturates_within_a_formula():
     assert "-128.0F), 127.0F)" in activation_source(lambda x: x.to(torch.int8).float(), False, {})
 
 
+def test_a_threshold_of_a_computed_value_is_not_rounded():
+    source = activation_source(lambda x: F.silu(x).clamp(max=1.3), False, {}, torch.bfloat16)
+    assert "<= 1.3F" in source
+
+
 def test_the_callers_modes_do_not_change_the_source():
     plain = activation_source(F.mish, False, {})
     with torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"):

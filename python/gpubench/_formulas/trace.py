@@ -169,6 +169,14 @@ def _fills_by_mask(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate
     return is_mask and values.numel() == 1 and not accumulate
 
 
+def _with_rounded_threshold(operands: Sequence[Any], dtype: torch.dtype) -> tuple[Node, ...]:
+    """PyTorch rounds both sides of a comparison. A kernel keeps a computed side in fp32, and then both."""
+    nodes = tuple(map(lift, operands))
+    if not any((x.args[0] if x.op == "abs" else x).op == "input" for x in nodes):
+        return nodes
+    return tuple(x if x.constant is None else lift(torch.tensor(x.constant).to(dtype).item()) for x in nodes)
+
+
 class Tracer(TorchDispatchMode):
     """Records elementwise operators. `dtypes` are those of the function's inputs."""
 
@@ -236,16 +244,14 @@ class Tracer(TorchDispatchMode):
         dtype = (sample[0] if isinstance(sample, tuple) else sample).dtype
         if not dtype.is_floating_point and dtype != torch.bool and (self._has_integers or "bitwise" in name):
             raise self.origin.refusal("computes with integers")
-        if name in _COMPARISONS and torch.result_type(*small).itemsize == 2:
-            # PyTorch rounds a constant to the tensor's dtype first, which moves a threshold.
-            args = [
-                x if isinstance(x, Symbol) else torch.as_tensor(x).to(torch.result_type(*small)) for x in args
-            ]
+        compared = torch.result_type(*small) if name in _COMPARISONS else torch.float32
         if name == "nan_to_num":
             defaults = (None, 0, torch.finfo(dtype).max, torch.finfo(dtype).min)
             args = [default if x is None else x for x, default in itertools.zip_longest(args, defaults)]
 
         def formula(*nodes: Any) -> Node:
+            if compared in (torch.bfloat16, torch.float16):
+                nodes = _with_rounded_threshold(nodes, compared)
             result: Node = FORMULAS[name](*nodes, **kwargs)
             return result if dtype != torch.bool or name not in ("add", "fill") else node("!=", result, 0)
 

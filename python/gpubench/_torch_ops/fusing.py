@@ -29,6 +29,7 @@ _Function = Callable[..., Any]
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 _SCALARS = (bool, int, float, str, type(None), torch.dtype, enum.Enum)
+_HALVES = ("up", "weight", "up_weight")  # the operators' arguments that give the gate's width
 _MOST_TRACES = 1024  # that one function keeps
 
 # A compiled graph holds only plain values, so it names a function by its key.
@@ -71,7 +72,7 @@ class _Call:
         self._function, self._values, self._names = captured.function, values, names
         self._number = next(_keys)
         self._traced = functools.partial(captured.trace, self)
-        self.functor = functools.cache(self._functor)
+        self.functor = functools.lru_cache(_MOST_TRACES)(self._functor)
         self._row_kernels = functools.lru_cache(_MOST_TRACES)(
             lambda *specs: RowKernel(self._traced, [Spec("", *spec) for spec in specs], contiguous=True)
         )
@@ -82,7 +83,9 @@ class _Call:
         split = len(values) - len(self._names)
         return self._function(*values[:split], **dict(zip(self._names, values[split:], strict=True)))
 
-    def _functor(self, dtype: torch.dtype, keeps_dtype: bool) -> str | Untraceable:
+    def _functor(
+        self, dtype: torch.dtype, keeps_dtype: bool, shape: tuple[int, ...] = (2, 3)
+    ) -> str | Untraceable:
         """The source for the activations' kernels, or why they cannot serve."""
         count = self._values.count(...)
         if count not in (1, 2) or dtype not in _DTYPES:
@@ -98,7 +101,7 @@ class _Call:
             return result
 
         try:
-            return activation_source(checked, count == 2, {}, dtype)
+            return activation_source(checked, count == 2, {}, dtype, shape)
         except Untraceable as error:
             return error
 
@@ -296,7 +299,14 @@ class _Fusion:
         }
         count = sum(item.default is item.empty and name not in own for name, item in declared.items()) or 1
         dtype = x.dtype if x.dtype in _DTYPES else torch.float32  # The operator names a wrong one.
-        functor = self._bind([...] * count, own).functor(dtype, False)
+        call = self._bind([...] * count, own)
+        functor = call.functor(dtype, False)
+        if self.captured.reads_sizes and x.ndim:  # The formula must be the same at this call's sizes.
+            halves = [item for item in (*others, *map(options.get, _HALVES)) if item is not None]
+            first, *rest = halves if self._linear else (x, *halves)
+            is_packed = count == 2 and not (rest and rest[0].shape == first.shape)
+            width = first.shape[0 if self._linear else -1] // (1 + is_packed)
+            functor = call.functor(dtype, False, tuple(map(int, (*x.shape[:-1], width))))
         if isinstance(functor, Untraceable):
             raise functor.with_traceback(None)
         name = "linear_" * self._linear + f"gated_formula_{self._format}".removesuffix("_none")

@@ -104,6 +104,8 @@ class Bounded(Tensor):
         def bounded(own: Tensor, truth: Tensor, *others: Tensor) -> Bounded:
             # With a mask as an index, a corner may have another shape.
             alike = [other for other in others if other.shape == truth.shape]
+            if own.dtype == torch.bool:  # PyTorch compares with a constant that it has rounded.
+                alike.append(own)
             low, high = (functools.reduce(pick, alike, truth) for pick in (torch.minimum, torch.maximum))
             if truth.is_floating_point():
                 low, high = _widened(low, high, _own_error(name, truth, operands))
