@@ -77,7 +77,7 @@ inline TilePlan plan_with(const Card& card, const Product& product, TileShape sh
   // A stage of small slices is not worth its barriers, and a ring of few stages stalls unless memory paces
   // it.
   const int slice = tiling.slice_bytes(shape.columns);
-  const int most_for_two = (product.rows <= kWgmmaRows ? 36 : 24) << 10;
+  const int most_for_two = (product.rows <= kWgmmaRows ? 36 : 22) << 10;
   if (shape.slices == 0) shape.slices = slice <= 10 << 10 ? 4 : slice <= most_for_two ? 2 : 1;
 
   // A cluster cannot span two of the card's groups of SMs, and few of those divide by four.
@@ -125,7 +125,10 @@ inline bool beats_separate(const Card& card, const Product& product) {
   const double weights = 1e-6 * product.width * product.hidden;
   const double separate_us = 4.1 + smooth_max(6.36e-3 * product.rows * weights, 1.03 * weights) +
                              0.98e-6 * product.rows * product.width;
-  return 1.045 * plan_tiles(card, product).microseconds < separate_us;
+  const TilePlan plan = plan_tiles(card, product);
+  // Over a long sum, small tiles wait for L2 more than their estimate says.
+  const bool has_small_tiles = product.rows > kWgmmaRows && plan.shape.rows * plan.shape.columns < 128 * 64;
+  return !(has_small_tiles && product.hidden >= 2048) && 1.045 * plan.microseconds < separate_us;
 }
 
 }  // namespace gpubench::kernels

@@ -29,7 +29,7 @@ ANSWERS = {
             timed("separate", 1, tokens=7),
             timed("fused", 2, tokens=7),
         ],
-        "Fuse, except in 1 of 2 cases, at 7 tokens.",
+        "Fuse in 1 of 2 cases, but not in 1, at 7 tokens.",
     ),
     "the baseline leads": (
         [timed("naive", 2), timed("fused", 3)],

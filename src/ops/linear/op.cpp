@@ -47,6 +47,7 @@ Prepared prepare_separate(const Op& activation, const Problem& problem, Device& 
   if (launcher == nullptr) return prepared;
   std::vector<Buffer> buffers;
   std::vector<TensorView> products;
+  products.reserve(alone.inputs.size());
   for (const TensorSpec& spec : alone.inputs)
     products.push_back(
         {spec, buffers.emplace_back(device.allocate(spec.elements() * size_of(spec.dtype))).get()});

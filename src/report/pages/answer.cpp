@@ -169,8 +169,8 @@ std::optional<std::string> fusing_sentence(const std::vector<const Row*>& rows) 
   if (losses == 0) return "Fuse.";
   Names counts;
   for (const std::int64_t count : losing_rows) counts.push_back(std::to_string(count));
-  return fmt::format("Fuse, except in {} of {} cases, at {} token{}.", losses, cases, in_words(counts),
-                     counts == Names{"1"} ? "" : "s");
+  return fmt::format("Fuse in {} of {} cases, but not in {}, at {} token{}.", gains, cases, losses,
+                     in_words(counts), counts == Names{"1"} ? "" : "s");
 }
 
 }  // namespace
