@@ -27,6 +27,27 @@ class WrongSlope(torch.autograd.Function):
         return dy * context.saved_tensors[0].sigmoid()
 
 
+def test_assert_right_refuses_a_result_that_is_narrower_than_its_inputs_and_reference(x):
+    with pytest.raises(AssertionError, match="float16, which is narrower"):
+        gpubench.assert_right(lambda x: silu(x).half(), x, reference=silu)
+    gpubench.assert_right(silu, x.half(), reference=lambda x: silu(x.float()))
+
+
+def test_assert_right_judges_a_gradient_that_is_the_same_for_any_input(x):
+    weight = torch.randn(64, 8).to(x.device)
+    gpubench.assert_right(lambda x: x @ weight, x, reference=lambda x: x @ weight, backward=True)
+    with pytest.raises(AssertionError, match="expected"):
+        steeper = lambda x: (x + (x - x.detach()) / 50) @ weight  # noqa: E731
+        gpubench.assert_right(steeper, x, reference=lambda x: x @ weight, backward=True)
+
+
+def test_assert_right_works_in_inference_mode(x):
+    with torch.inference_mode():
+        gpubench.assert_right(silu, x.clone(), reference=silu)
+        with pytest.raises(AssertionError, match="expected"):
+            gpubench.assert_right(torch.relu, x.clone(), reference=silu)
+
+
 def test_assert_right_passes_a_right_function_and_leaves_its_inputs(x):
     before, calls = x.clone(), []
     mine = lambda x, factor: calls.append(1) or x * x.sigmoid() * factor  # noqa: E731

@@ -69,7 +69,15 @@ def assert_right(
     if not callable(reference):
         raise TypeError("the reference must be a function of the inputs, and not its result")
     options |= {"mode": "fwd_bwd" if backward else "fwd", "cache": "warm", "timer": "events"}
-    (row,) = _rows({"function": function}, inputs, reference, options, timed=False)
+    import torch
+
+    from gpubench._engine.tensors import copy_of
+
+    # The judge needs tensors that count their versions, which those of inference mode do not.
+    with_gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
+        own = [copy_of(x) if isinstance(x, torch.Tensor) and x.is_inference() else x for x in inputs]
+        (row,) = _rows({"function": function}, own, reference, options, timed=False)
     if row["status"] != "ok":
         raise AssertionError(row["message"])
     if row["conclusive"] is False:

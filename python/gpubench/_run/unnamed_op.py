@@ -194,6 +194,13 @@ class UnnamedOp(UserOp):
             given = [first.results[place].dtype for first in self._first_calls if place in first.results]
             floats = [dtype for dtype in given if dtype.is_floating_point and like.is_floating_point()]
             self.expected[place] = like.to(min(floats, key=lambda dtype: dtype.itemsize, default=like.dtype))
+            # A test must not be graded more loosely because its function lost precision.
+            sizes = [x.itemsize for x in self._tensors() if x.is_floating_point()]
+            if self._seeks_only_verdict and self.expected[place].itemsize < min([like.itemsize, *sizes]):
+                raise AssertionError(
+                    f"result{place} is {self.expected[place].dtype}, which is narrower than the inputs and "
+                    f"than the reference's {like.dtype}; if that is meant, cast in the reference too"
+                )
         if not self.expected and not self._in_place:
             raise ValueError("the reference returns no tensor or number, so there is nothing to check")
 

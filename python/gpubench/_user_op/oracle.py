@@ -52,7 +52,8 @@ class Oracle(abc.ABC):
         sizes = [target.truth.numel() for target in sample.targets[: runner.returned_count or None]]
         self._main = [index for index, size in enumerate(sizes) if size == max(sizes) > 0]
         self._given_subsamples = self._subsamples(sample)
-        self._has_varied = self._has_changed = False
+        # A gradient depends on dy, even where it is the same for any input, as a linear layer's is.
+        self._has_varied, self._has_changed = False, runner.mode != "fwd"
         self._resolution = math.inf
         self._note(sample, is_other=False)
 
