@@ -150,13 +150,12 @@ GPUBENCH_INLINE void compute_packs(const Groups& groups, Code code, Vector (*in)
           values_of<Functor, Number, kPackColumns>(x[0], x[1], groups.formula.p, y[k]);
         });
       };
-      // A kernel for every formula has no room for each one's every form.
-      if constexpr (!std::is_void_v<OnlyFunctor>) {
+      // Every kernel of a formula takes the same form of it, so that strides change no bits. Most built-in
+      // ones have only one form, and a kernel for them all has no room for three copies of each.
+      if constexpr (!std::is_void_v<OnlyFunctor> || requires { requires Functor::kHasFormForCodes; }) {
         code != Code::input_dtype     ? as_accurate_as(ForCodes{})
         : groups.dtype == DType::bf16 ? as_accurate_as(Bf16{})
                                       : as_accurate_as(Fp16{});
-      } else if constexpr (requires { requires Functor::kHasFormForCodes; }) {
-        code != Code::input_dtype ? as_accurate_as(ForCodes{}) : as_accurate_as(Fp32{});
       } else {
         as_accurate_as(Fp32{});
       }

@@ -11,7 +11,7 @@ if(GPUBENCH_HAS_CUDA)
   set_property(SOURCE neighbours.cu PROPERTY SKIP_PRECOMPILE_HEADERS ON)
   # The other tests get kernels that NVRTC compiles. These are the ones of a caller who has none.
   add_test(NAME PrebuiltKernels.Gpu COMMAND kernels_tests
-           --gtest_filter=*Routed*Gpu*:GpuRouted*:*Fp8*Gpu*:GpuLarge.EveryOp*:GpuLarge.Small*)
+           --gtest_filter=*Routed*Gpu*:GpuRouted*:*Accuracies.Fp8*Gpu*:GpuLarge.EveryOp*:GpuLarge.Small*)
   set_tests_properties(PrebuiltKernels.Gpu PROPERTIES LABELS gpu PROCESSORS 2 COST 50 ENVIRONMENT GPUBENCH_NVRTC=none
                        SKIP_REGULAR_EXPRESSION SKIPPED)
 endif()

@@ -9,15 +9,18 @@
 namespace gpubench {
 namespace {
 
-// Only a routed or quantised call has a kernel that is made for it.
-std::string warning_without_nvrtc([[maybe_unused]] const Problem& problem,
-                                  [[maybe_unused]] const Device& device) {
+// A plain activation, a clamp and attention have only prebuilt kernels.
+bool uses_nvrtc(const Problem& problem, const Device& device) {
+  const Params& params = problem.params;
+  return device.info().id.kind == DeviceKind::cuda &&
+         (params.contains("experts") || params.contains("weight") || params.contains("hidden") ||
+          problem.outputs.at(0).dtype != problem.dtype);
+}
+
+std::string warning_without_nvrtc() {
 #ifdef GPUBENCH_HAS_CUDA
-  const bool specializes = problem.params.contains("experts") || problem.params.contains("weight") ||
-                           problem.outputs.at(0).dtype != problem.dtype;
-  if (specializes && device.info().id.kind == DeviceKind::cuda &&
-      kernels::compile_kernel("namespace gpubench::kernels { __global__ void empty() {} }", "empty") ==
-          nullptr)
+  if (kernels::compile_kernel("namespace gpubench::kernels { __global__ void empty() {} }", "empty") ==
+      nullptr)
     return std::string("it ran a prebuilt kernel, which may be slower: ") + kernels::compile_error();
 #endif
   return "";
@@ -30,8 +33,8 @@ BuiltinOp::BuiltinOp(OpInfo info, MakeOracle make_oracle,
     : Op(std::move(info)), make_oracle_(make_oracle), providers_(std::move(others)) {
   const auto prepare_fused = [fused](const Problem& problem, const Device& device, bool dependent) {
     Launcher launcher = fused(problem, device, dependent);
-    launcher.compiles_at_first_launch = true;
-    launcher.warning = warning_without_nvrtc(problem, device);
+    launcher.compiles_at_first_launch = uses_nvrtc(problem, device);
+    if (launcher.compiles_at_first_launch) launcher.warning = warning_without_nvrtc();
     return launcher;
   };
   providers_["fused"] = [prepare_fused](const Problem& problem, Device& device) {
