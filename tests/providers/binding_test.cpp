@@ -135,6 +135,7 @@ TEST(Binding, ABindingBlockLendsItsFunctionsNames) {
   EXPECT_TRUE(code_of("torch::Tensor f(torch::Tensor x) {}").is_extension());
   EXPECT_FALSE(code_of("void f(cute::Tensor x) {}").is_extension());
   std::vector<std::string> found;
+  found.reserve(code.exports.size());
   for (const Function& function : code.exports)
     found.push_back(function.name + " " + function.parameters[1].name);
   EXPECT_THAT(found, ElementsAre("forward x", "other eps"));
