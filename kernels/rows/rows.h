@@ -58,7 +58,6 @@ struct Mover {
                                                                                 : 1;
   static constexpr std::int64_t kStep = kAccess.columns[0].stride;
   static constexpr std::uint32_t kRun = kAccess.columns[0].size;
-  static constexpr bool kIsShared = kAccess.rows[0].stride == 0;  // by neighbouring rows
   // A dense pack moves in aligned pieces, and any other an element at a time.
   static constexpr bool kIsDense = kStep == 1 || (kStep == 2 && kAccess.alignment > kSize);
   static constexpr int kPieceBytes = kIsDense ? kAccess.alignment : kSize;
