@@ -1,6 +1,8 @@
 """Trains a small Llama twice, as transformers has it and with gpubench's operator, and times one
 feed-forward layer in inference, where that operator puts the activation inside the first product.
 
+python examples/llama_mlp.py
+
 It needs transformers. The weights and the tokens are random, so nothing is downloaded.
 """
 

@@ -1,4 +1,4 @@
-"""Mish of the gate, times up.
+"""A new gated activation: Mish of the gate, times up. `fused` generates its kernel from this function.
 
 gpubench --op examples/mish_gate.py --sizes 8192x2048 --mode fwd,bwd
 gpubench --op examples/mish_gate.py --sizes 8192x2048 --param format=none,fp8,nvfp4 --param experts=32

@@ -1,7 +1,8 @@
-"""Spreads candidates over the GPUs of a Ray cluster, with a Judge on each, and prints a row a line.
+"""Spreads candidates over the GPUs of a Ray cluster, with a Judge on each, and prints the rows as JSON.
 
     python ray_judges.py /shared/rms_norm.py 4096x4096 /shared/tries/*.cu /shared/best.py:run
 
+The arguments are the op, the sizes and the candidates.
 Start the cluster first. Each node needs gpubench, and must see the files under these paths.
 """
 

@@ -1,5 +1,5 @@
-// RMS norm in bf16, a block a row, for the op that `gpubench new op > rms_norm.py` writes. Run it with
-//   gpubench --op rms_norm.py --providers torch,rms_norm.cu
+// RMS norm in bf16, with a block for each row, for the op that `gpubench new op > rms_norm.py` writes:
+//   gpubench --op rms_norm.py --providers torch,examples/rms_norm.cu
 
 #include <cuda_bf16.h>
 #include <gpubench/plugin.h>

@@ -1,4 +1,7 @@
-"""gpubench new op > rms_norm.py; gpubench --op rms_norm.py --providers torch,rms_norm_triton.py:rms_norm"""
+"""RMS norm in Triton, as a provider for the op that `gpubench new op > rms_norm.py` writes.
+
+gpubench --op rms_norm.py --providers torch,examples/rms_norm_triton.py:rms_norm
+"""
 
 import torch
 import triton

@@ -1,4 +1,4 @@
-// A vectorised kernel that declines what it cannot do.
+// A plug-in with a vectorised kernel and two macros to tune. It declines the cases that it cannot do.
 //   gpubench --op silu_and_mul --providers fused,examples/silu_and_mul.cu --tune BLOCK=128,256 --tune VEC=4,8
 
 #include <cuda_bf16.h>

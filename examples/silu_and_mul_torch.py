@@ -1,4 +1,7 @@
-"""gpubench --op silu_and_mul --mode fwd,bwd --providers fused,examples/silu_and_mul_torch.py:silu_and_mul"""
+"""A PyTorch function as a provider.
+
+gpubench --op silu_and_mul --mode fwd,bwd --providers fused,examples/silu_and_mul_torch.py:silu_and_mul
+"""
 
 import torch
 

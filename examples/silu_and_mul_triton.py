@@ -1,4 +1,7 @@
-"""gpubench --op silu_and_mul --providers fused,examples/silu_and_mul_triton.py:silu_and_mul"""
+"""A Triton kernel as a provider. Name the function that launches it.
+
+gpubench --op silu_and_mul --providers fused,examples/silu_and_mul_triton.py:silu_and_mul
+"""
 
 import torch
 import triton

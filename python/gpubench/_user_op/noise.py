@@ -1,6 +1,6 @@
 """Noise that stands for the roundings of an honest implementation, in a replay of the reference.
 
-Every size here is a standard deviation. docs/accuracy.md lists them, with the measurements behind them.
+Every size here is a standard deviation. docs/accuracy.md lists them.
 """
 
 from __future__ import annotations
