@@ -1,5 +1,7 @@
 """A user's `activation`: as a member of the family, through gpubench.fuse, and as a printed kernel."""
 
+import contextlib
+import re
 import runpy
 import shutil
 from types import SimpleNamespace
@@ -206,6 +208,51 @@ def test_a_fused_function_may_depend_on_its_arguments_sizes():
     assert fused(torch.ones(2, 16))[0, 0] == 2
     with pytest.raises(NotImplementedError, match="shape"):
         gpubench.fuse(fused, format="fp8")(torch.ones(2, 16, dtype=torch.bfloat16))
+
+
+QUESTIONS = """
+    x.requires_grad; x.exp().requires_grad; x.is_leaf; x.grad_fn; x._version; x.is_inference()
+    x.is_cuda; x.get_device(); x.device.type == "cuda"; x.device != torch.device("cpu"); x.device.index
+    "cuda" in str(x.device); {"cuda": 1}.get(x.device.type); "cuda" in x.type(); x.data_ptr()
+    x.storage_offset(); x.exp().stride(); hasattr(x, "scale"); isinstance(x, torch.nn.Parameter)
+    torch.is_grad_enabled(); torch.is_inference_mode_enabled(); torch.is_autocast_enabled("cuda")
+    torch.compiler.is_compiling(); torch.are_deterministic_algorithms_enabled(); torch.get_default_device()
+    torch.backends.cuda.matmul.allow_tf32; torch.backends.cudnn.benchmark; x.cumsum(-1)
+"""
+
+
+@pytest.mark.parametrize("question", re.split(r"; |\n +", QUESTIONS.strip()))
+def test_a_function_that_reads_what_no_kernel_knows_is_refused(question):
+    ask = eval(f"lambda x: {question}")
+
+    def function(x):
+        with contextlib.suppress(Exception):
+            ask(x)
+        return x * 2
+
+    with pytest.raises(NotImplementedError, match=r"may differ|cumsum"):
+        gpubench.fuse(function)(torch.ones(2, 8))
+
+
+class Asks(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x * (2 if context.needs_input_grad[0] else 3))
+
+
+def test_a_fused_function_follows_strides_gradients_and_the_default_dtype():
+    def function(x):
+        assert torch.is_tensor(x)
+        with torch.autocast(x.device.type if x.device.type != "mps" else "cpu", enabled=False):
+            factor = torch.tensor(0.1, device=x.device).to(x.device)
+        return Asks.apply(x).type(x.type()) * factor * (1 if x.is_contiguous() else -1)
+
+    fused, x = gpubench.fuse(function), torch.ones(8, 8)
+    for tensor in (x, x.t(), x.clone().requires_grad_()):
+        torch.testing.assert_close(fused(tensor), function(tensor))
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        torch.testing.assert_close(fused(x), function(x))
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 @pytest.mark.parametrize("compiles", [False, True])

@@ -14,9 +14,10 @@ from torch import Tensor
 from gpubench._formulas.graph import Node, lift, node
 from gpubench._formulas.layout import Index
 from gpubench._formulas.lowering import Lowering
+from gpubench._formulas.refusals import Untraceable, isolated, watching_switches
 from gpubench._formulas.row_kernel import RowKernel
 from gpubench._formulas.source import statements, with_includes
-from gpubench._formulas.trace import Symbol, Tracer, Untraceable, isolated, symbol
+from gpubench._formulas.trace import Symbol, Tracer, symbol
 
 __all__ = ["RowKernel", "Untraceable", "activation_source"]
 
@@ -38,7 +39,7 @@ def activation_source(
     gated: bool,
     params: Mapping[str, Any],
     dtype: torch.dtype = torch.float32,
-    shape: tuple[int, ...] = (2, 3),
+    shape: tuple[int, ...] = (1 << 20, 1 << 20),
 ) -> str:
     """The functor of function(gate, up, **params), or of function(gate, **params), on inputs of that dtype.
 
@@ -57,20 +58,22 @@ def activation_source(
         saving = torch.autograd.graph.saved_tensors_hooks(
             lambda saved: saved.detach().clone(), lambda saved: saved
         )
-        with Tracer([dtype]), saving:
-            operands = [gate.requires_grad_().clone(), up.requires_grad_().clone()]
+        with Tracer([dtype]), saving, watching_switches():
+            operands = [tensor.requires_grad_(with_gradients).clone() for tensor in (gate, up)]
             result = function(*operands[: 1 + gated], **params)
             if not isinstance(result, Symbol) or result.shape != shape:
                 raise Untraceable("an activation must return one tensor, with the shape of its arguments")
             gradients: tuple[Tensor | None, ...] = (None, None)
-            if with_gradients and result.requires_grad:
+            if result.requires_grad:
                 gradients = torch.autograd.grad(result * dy, (gate, up), allow_unused=True)
         return [graph_of(tensor) for tensor in (result, *gradients)]
 
     def write() -> str:
         results = trace((1, 1), with_gradients=True)
         if trace(shape, with_gradients=False)[0] is not results[0]:
-            raise Untraceable("the formula changes with its arguments' shape, or from one call to the next")
+            raise Untraceable(
+                "the formula changes with its arguments' shape, their need of a gradient, or each call"
+            )
         names = dict(zip(leaves, _OPERANDS, strict=True))
         forward, value = statements(results[:1], names, lowering.origins, "Number")
         backward, gradients = statements(results, names, lowering.origins, "Fp32")

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from gpubench._formulas.graph import Node, node
 from gpubench._formulas.layout import Index, Misfit, Modes, coalesced
-from gpubench._formulas.trace import Contents, Origin, Read, Reduction, Write
+from gpubench._formulas.refusals import Origin
+from gpubench._formulas.trace import Contents, Read, Reduction, Write
 
 _Result = TypeVar("_Result")
 MOST_PIECES = 16  # A thread holds its columns of every piece of a row in registers.

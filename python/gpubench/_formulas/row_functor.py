@@ -11,9 +11,10 @@ import torch
 from gpubench._engine.tensors import engine_dtype
 from gpubench._formulas.graph import Node, in_order
 from gpubench._formulas.layout import Modes
+from gpubench._formulas.refusals import Untraceable
 from gpubench._formulas.rows import Access, Plan
 from gpubench._formulas.source import statements, with_includes
-from gpubench._formulas.trace import FORMATS, Untraceable
+from gpubench._formulas.trace import FORMATS
 
 VECTOR_BYTES = 16
 _WARP, _MOST_THREADS = 32, 1024

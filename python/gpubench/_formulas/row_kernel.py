@@ -14,9 +14,10 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from gpubench._engine.abi import call_engine
 from gpubench._engine.tensors import Spec
 from gpubench._formulas.layout import Layout
+from gpubench._formulas.refusals import Untraceable, isolated, watching_switches
 from gpubench._formulas.row_functor import VECTOR_BYTES, RowFunctor
 from gpubench._formulas.rows import RowTracer, Target, plan_rows
-from gpubench._formulas.trace import Read, Storage, Symbol, Untraceable, Write, isolated
+from gpubench._formulas.trace import Read, Storage, Symbol, Write
 
 
 def alignments_of(tensors: Sequence[Tensor]) -> tuple[int, ...]:
@@ -43,7 +44,7 @@ class RowKernel:
             torch.empty_strided(spec.shape, spec.strides, dtype=spec.dtype, device="meta") for spec in specs
         ]
         inputs = [Symbol(meta, Storage(position)) for position, meta in enumerate(metas)]
-        with RowTracer([spec.dtype for spec in specs]) as tracer:
+        with RowTracer([spec.dtype for spec in specs]) as tracer, watching_switches():
             returned, self._structure = tree_flatten(function(*inputs))
         targets = self._changes(inputs)
         self.changed = sorted({target.tensor for target in targets})

@@ -14,7 +14,8 @@ from torch import Tensor
 from gpubench._formulas.graph import Node, in_order, node
 from gpubench._formulas.layout import Index, Layout, Misfit, Modes, coalesced
 from gpubench._formulas.lowering import MOST_PIECES, Lowering
-from gpubench._formulas.trace import Origin, Read, Reduction, Symbol, Tracer, Write, symbol
+from gpubench._formulas.refusals import Origin
+from gpubench._formulas.trace import Read, Reduction, Symbol, Tracer, Write, symbol
 
 MOST_MODES = 4  # of an Access in kernels/rows/rows.h
 _REDUCTIONS = {"sum": "+", "amax": "maximum", "amin": "minimum"}

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpubench._formulas.graph import Node, factored, in_order
-from gpubench._formulas.trace import Origin
+from gpubench._formulas.refusals import Origin
 
 _LONGEST_EXPRESSION = 70
 _TESTS = (">", ">=", "<", "<=", "==", "!=", "&&", "||")

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import linecache
-import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -19,14 +17,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from gpubench._formulas.graph import Node, lift, node
 from gpubench._formulas.layout import Layout
 from gpubench._formulas.operators import FORMULAS, clamp, to_whole
+from gpubench._formulas.refusals import AnyDevice, Origin, is_users, note_reading
 
-_Result = TypeVar("_Result")
-_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, os.path.dirname(__file__)))
 _MOST_STEPS = 2000
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _RESHAPES = ("view", "_unsafe_view", "detach", "alias", "unsqueeze", "squeeze", "expand", "lift_fresh")
 _COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
 _FILLS = {"zeros": 0, "ones": 1, "empty": 0, "empty_strided": 0, "full": None, "scalar_tensor": None}
+# Of a tensor's plain attributes, a kernel knows only these. The pattern matches the methods that tell more.
+_KNOWN = ("dtype", "shape", "ndim", "itemsize", "nbytes", "layout", "is_sparse", "is_nested", "is_quantized")
+_ASKS = re.compile(
+    r"_?is_(?!floating_point|complex|signed)|.*(stride$|storage|data_ptr|dim_order|get_device)"
+)
 
 # The dtypes that a kernel can read and write, with the C++ names of the floats.
 FORMATS = {
@@ -38,41 +40,6 @@ FORMATS = {
     torch.float8_e8m0fnu: "E8m0",
     **dict.fromkeys((torch.int8, torch.uint8, torch.bool), ""),
 }
-
-
-class Untraceable(NotImplementedError):
-    """No kernel can be generated for the function. The message has the operator and the line."""
-
-
-@dataclass(frozen=True)
-class Origin:
-    operator: str
-    file: str = ""
-    line: int = 0
-
-    @staticmethod
-    def in_stack(operator: str, frames: Iterable[tuple[Any, int]]) -> Origin:
-        """The first of the frames that is the user's."""
-        for frame, line in frames:
-            if (
-                frame.f_code is isolated.__code__
-                or frame.f_globals.get("__name__") == "concurrent.futures.thread"
-            ):
-                break
-            if not frame.f_code.co_filename.startswith(_LIBRARIES):
-                return Origin(operator, frame.f_code.co_filename, line)
-        return Origin(operator)
-
-    @property
-    def text(self) -> str:
-        linecache.checkcache(self.file)
-        return linecache.getline(self.file, self.line).strip()
-
-    def refusal(self, reason: str) -> Untraceable:
-        place = f"{self.file}:{self.line}: " if self.file else ""
-        return Untraceable(
-            f"{place}{self.operator} {reason}" + (f", in `{self.text[:100]}`" if self.text else "")
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +99,23 @@ class Symbol(Tensor):
     def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise RuntimeError("this tensor was made while a formula was traced, and has no values")
 
+    def __getattribute__(self, name: str) -> Any:
+        """Notes the function's questions that a real tensor may answer otherwise, such as `requires_grad`."""
+        if name in _KNOWN or name.startswith("__") or not is_users(caller := sys._getframe(1)):
+            return super().__getattribute__(name)
+        if name == "device":
+            return AnyDevice("cpu")
+        if name == "type":  # With no argument, it names the device too.
+            return lambda *args, **kwargs: _hiding_device(Tensor.type(self, *args, **kwargs))
+        # A real tensor may have attributes of its owner's. PyTorch's C++ looks for private ones.
+        value = super().__getattribute__(name) if name[0] == "_" or hasattr(Tensor, name) else None
+        # Only a row kernel's arguments have their real strides.
+        is_known = name in ("stride", "is_contiguous") and isinstance(vars(self)["place"].contents, int)
+        is_state = _ASKS.match(name) if callable(value) else not isinstance(value, Tensor)
+        if is_state and not is_known and name not in vars(self):
+            note_reading(f"Tensor.{name}", caller)
+        return super().__getattribute__(name)
+
     def __repr__(self) -> str:  # type: ignore[override]
         return f"tensor(..., size={tuple(self.shape)}, dtype={self.dtype})"
 
@@ -140,22 +124,12 @@ class Symbol(Tensor):
         return Read(Layout.of(view(self.meta)), self.place.contents)
 
 
+def _hiding_device(result: Any) -> Any:
+    return AnyDevice(result) if isinstance(result, str) else result
+
+
 def symbol(shape: Sequence[int], dtype: torch.dtype, contents: Contents | None = None) -> Symbol:
     return Symbol(torch.empty(shape, dtype=dtype, device="meta"), Storage(contents))
-
-
-def isolated(function: Callable[[], _Result]) -> _Result:
-    """Calls it in a new thread, which the caller's autocast, grad mode, hooks and tracers do not reach."""
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(function).result()
-    except Untraceable:
-        raise
-    except RecursionError:
-        raise Untraceable("the formula is too long for one kernel") from None
-    except Exception as error:
-        origin = Origin.in_stack("tracing", reversed(list(traceback.walk_tb(error.__traceback__))))
-        raise origin.refusal(f"raised {type(error).__name__}: {str(error).partition(chr(10))[0]}") from error
 
 
 def _broadcast(shapes: Iterable[Sequence[int]]) -> list[int]:

@@ -18,8 +18,8 @@ from torch.utils._pytree import tree_leaves
 _LIBRARIES = sys.stdlib_module_names - {"__main__"} | {"torch", "numpy", "gpubench"}
 # Python reads these attributes without the function naming them.
 _IMPLICIT = ("__call__", "__getitem__", "__getattr__", "forward", "_forward_hooks", "_forward_pre_hooks")
-_SIZE_METHODS = ("size", "dim", "ndimension", "numel", "nelement", "__len__", "stride")
-_SIZE_PROPERTIES = [getattr(Tensor, name).__get__ for name in ("shape", "ndim")]
+_SIZE_METHODS = ("size", "dim", "ndimension", "numel", "nelement", "__len__")
+_SIZE_PROPERTIES = [getattr(Tensor, name).__get__ for name in ("shape", "ndim", "nbytes")]
 _MOST_COMPARED_BYTES = 4096
 
 _Read = Callable[[], Iterable[Any]]
@@ -39,16 +39,18 @@ class Captured(TorchFunctionMode):
         self._used: set[int] = set()  # the ids of the tensors that it used
         self._seen: tuple[list[_Read], list[Any], list[Any]] = ([], [], [])
         self.reads_sizes = False
+        self.asks_for_gradients = False  # as the forward of an autograd.Function can
 
     def trace(self, function: Callable[..., Any], *tensors: Tensor) -> Any:
-        """Calls it in the tracer's own thread, which has no other profiler."""
-        sys.setprofile(self._note_code)
+        """Calls it in the tracer's own thread, whose profiler goes on too."""
+        sys.setprofile(functools.partial(self._note_code, outer := sys.getprofile()))
         try:
             with self:
                 return function(*tensors)
         finally:
-            sys.setprofile(None)
-            reads = _Search(self.function, self._globals).reads
+            sys.setprofile(outer)
+            self.asks_for_gradients = any("needs_input_grad" in code.co_names for code in self._globals)
+            reads = [lambda: [torch.get_default_dtype()], *_Search(self.function, self._globals).reads]
             # The values are kept, so that no other object gets their ids.
             values = [value for read in reads for value in read()]
             self._seen = reads, list(map(self._summary, values)), values
@@ -57,7 +59,8 @@ class Captured(TorchFunctionMode):
         reads, summaries, _ = self._seen
         return summaries == [self._summary(value) for read in reads for value in read()]
 
-    def _note_code(self, frame: types.FrameType, event: str, _result: Any) -> None:
+    def _note_code(self, outer: Any, frame: types.FrameType, event: str, argument: Any) -> None:
+        outer(frame, event, argument)
         if event == "call" and (
             frame.f_code.co_name == "forward" or not _is_library(frame.f_globals.get("__name__"))
         ):

@@ -70,7 +70,7 @@ class _Call:
 
     def __init__(self, captured: Captured, values: tuple[Any, ...], names: tuple[str, ...]) -> None:
         self._function, self._values, self._names = captured.function, values, names
-        self._number = next(_keys)
+        self._number, self._captured = next(_keys), captured
         self._traced = functools.partial(captured.trace, self)
         self.functor = functools.lru_cache(_MOST_TRACES)(self._functor)
         self._row_kernels = functools.lru_cache(_MOST_TRACES)(
@@ -116,7 +116,8 @@ class _Call:
         run = self._in_graph if is_traced else self.launch
         if not _needs_gradient(tensors):
             return kernel.result([*tensors, *run(kernel, tensors)])
-        if kernel.changed:  # Autograd must see each change.
+        # Autograd must see each change, and the kernel was traced for tensors that need no gradient.
+        if kernel.changed or self._captured.asks_for_gradients:
             return self(*tensors)
         return kernel.result([*tensors, *_Rows.apply(self, functools.partial(run, kernel), *tensors)])  # type: ignore[no-untyped-call]
 
