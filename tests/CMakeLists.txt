@@ -10,7 +10,7 @@ target_precompile_headers(gpubench_test_main PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:
 
 # gpubench_tests(<name> SOURCES ... USES <layers> [LIBRARIES ...]) builds <name>_tests, as one unit.
 # Tests with "Gpu" in their full name carry the label `gpu`; they skip where there is no GPU.
-# Those that time it or fill its memory have it to themselves.
+# Those that time it or fill its memory have it to themselves. Shards are the longest, so they start first.
 function(gpubench_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "SOURCES;USES;LIBRARIES")
   set(target ${name}_tests)
@@ -24,8 +24,10 @@ function(gpubench_tests name)
                                              RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   gtest_discover_tests(${target} TEST_FILTER "-*Gpu*" DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
   set(alone *GpuTiming*:*GpuHuge*)
-  gtest_discover_tests(${target} TEST_FILTER "*Gpu*:-${alone}" DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-                       PROPERTIES LABELS gpu PROCESSORS 2)
+  gtest_discover_tests(${target} TEST_FILTER *GpuShard* DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                       PROPERTIES LABELS gpu COST 10)
+  gtest_discover_tests(${target} TEST_FILTER "*Gpu*:-*GpuShard*:${alone}" DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                       PROPERTIES LABELS gpu)
   gtest_discover_tests(${target} TEST_FILTER ${alone} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                        PROPERTIES LABELS gpu RUN_SERIAL ON)
 endfunction()
@@ -52,14 +54,14 @@ foreach(file ${files})
   gpubench_pytest(${name} ARGUMENTS -m "not gpu and not serial" ${file} PROPERTIES COST 10)
 endforeach()
 set_tests_properties(app.test_docs providers.test_python_providers PROPERTIES COST 100)  # the longest
-gpubench_pytest(pytest.Timing ARGUMENTS -m "not gpu and serial" ${files} PROPERTIES RUN_SERIAL ON)
-gpubench_pytest(pytest.Gpu ARGUMENTS --parallel -m "gpu and not serial" ${files} PROPERTIES PROCESSORS 8 COST 100)
-gpubench_pytest(pytest.GpuTiming ARGUMENTS -m "gpu and serial" ${files} PROPERTIES RUN_SERIAL ON)
+gpubench_pytest(pytest.Timing ARGUMENTS --serial -m "not gpu and serial" PROPERTIES RUN_SERIAL ON)
+gpubench_pytest(pytest.Gpu ARGUMENTS --parallel -m "gpu and not serial" ${files} PROPERTIES PROCESSORS 4 COST 100)
+gpubench_pytest(pytest.GpuTiming ARGUMENTS --serial -m "gpu and serial" PROPERTIES RUN_SERIAL ON)
 
 gpubench_pytest(grading.Host ARGUMENTS --torch -m "not gpu" python/grading ENVIRONMENT GPUBENCH_TEST_DEVICE=cpu
                 PROPERTIES COST 100)
 gpubench_pytest(grading.Gpu ARGUMENTS --torch --parallel python/grading ENVIRONMENT GPUBENCH_TEST_DEVICE=cuda
-                PROPERTIES PROCESSORS 4 COST 100)
+                PROPERTIES PROCESSORS 2 COST 100)
 set_tests_properties(grading.Host grading.Gpu PROPERTIES
                      ENVIRONMENT_MODIFICATION PYTHONPATH=path_list_prepend:$<TARGET_FILE_DIR:gpubench>/python)
 

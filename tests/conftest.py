@@ -1,6 +1,7 @@
 """What all the pytest files share: where the package is, the devices, and what a skip means."""
 
 import importlib.util
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -8,6 +9,22 @@ from pathlib import Path
 import pytest
 
 HAS_GPU = Path("/dev/nvidiactl").exists()
+
+# Parts of the names of the tests that take longest on a GPU.
+LONGEST = (
+    "eager_torch_earns_standard",
+    "earn_standard",
+    "the_ci_preset",
+    "guide.md",
+    "formulas.md",
+    "torch_compile_takes",
+    "solutions_on_a_gpu",
+    "pybind_over_two_sources",
+    "an_extension_on_the_default_stream",
+    "inductor_trains",
+    "honest_styles_pass",
+    "torch_has_every_choice",
+)
 
 # The package is assembled beside the executable. It goes first, so that an installed copy is not tested.
 _program = Path(os.environ.setdefault("GPUBENCH_PROGRAM", str(Path(__file__).parents[1] / "build/gpubench")))
@@ -63,6 +80,22 @@ def with_torch():
 @pytest.fixture
 def has_gpu():
     return HAS_GPU
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """xdist gives each worker an equal slice of the tests. This starts every slice with the longest ones."""
+    if not hasattr(config, "workerinput"):
+        return
+    workers = config.workerinput["workercount"]
+    longest = list(dict.fromkeys(item for part in LONGEST for item in items if part in item.name))
+    others = (item for item in items if item not in longest)
+    ordered = []
+    for worker in range(workers):
+        end = len(ordered) + (len(items) - len(ordered)) // (workers - worker)
+        ordered += longest[worker::workers]
+        ordered += itertools.islice(others, max(end - len(ordered), 0))
+    items[:] = [*ordered, *others]
 
 
 def pytest_runtest_setup(item):

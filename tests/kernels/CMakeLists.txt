@@ -10,8 +10,7 @@ if(GPUBENCH_HAS_CUDA)
   set_property(SOURCE gpu_test.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # Its Status is not the library's.
   set_property(SOURCE neighbours.cu PROPERTY SKIP_PRECOMPILE_HEADERS ON)
   # The other tests get kernels that NVRTC compiles. These are the ones of a caller who has none.
-  add_test(NAME PrebuiltKernels.Gpu COMMAND kernels_tests
-           --gtest_filter=*Routed*Gpu*:GpuRouted*:*Accuracies.Fp8*Gpu*:GpuLarge.EveryOp*:GpuLarge.Small*)
-  set_tests_properties(PrebuiltKernels.Gpu PROPERTIES LABELS gpu PROCESSORS 2 COST 50 ENVIRONMENT GPUBENCH_NVRTC=none
-                       SKIP_REGULAR_EXPRESSION SKIPPED)
+  gtest_discover_tests(kernels_tests TEST_PREFIX Prebuilt. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER
+                       *Routed*Gpu*:GpuRouted*:On/Accurac*.Fp8*Gpu*:On/LargeSweeps.*:GpuLarge.Small*
+                       PROPERTIES LABELS gpu COST 5 ENVIRONMENT GPUBENCH_NVRTC=none)
 endif()

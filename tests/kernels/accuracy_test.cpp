@@ -14,6 +14,8 @@ namespace {
 
 using Accuracies = OnEachDevice;
 GPUBENCH_ON_EACH_DEVICE(Accuracies);
+using AccuracySweeps = OnEachDevice;
+GPUBENCH_IN_SHARDS(AccuracySweeps, 6);
 
 // Written apart from the checker's reference, so that each confirms the other.
 const std::map<std::string, std::function<long double(long double)>>& formulas() {
@@ -92,7 +94,7 @@ TEST_P(Accuracies, Every16BitGateMatchesAHostReference) {
 
 // They hold the field's faults: odd widths, padded rows, offset pointers, huge gates, x = 256 in backward,
 // the negative tail, and all-zero groups.
-TEST_P(Accuracies, EveryOpPassesItsHardCases) {
+TEST_P(AccuracySweeps, EveryOpPassesItsHardCases) {
   std::size_t quantised = 0;
   std::size_t passes = 0;
   for (const auto& op : catalogue()->named()) {
@@ -102,6 +104,7 @@ TEST_P(Accuracies, EveryOpPassesItsHardCases) {
     if (info.family == "quantize" && quantised++ % 3 != 0 &&
         !(on_gpu() && info.name.starts_with("silu_and_mul_")))
       continue;
+    if (!takes_next_case()) continue;
     for (const Mode mode : info.modes) {
       if (mode == Mode::fwd_bwd) continue;
       // The host's fp64 reference is slow, so there the passes take the dtypes in rotation.
@@ -133,9 +136,10 @@ TEST_P(Accuracies, RoutedOpsPassTheirHardCases) {
     expect_right(run(problem, builtins(problem), {.timed = false, .full_check = true}));
 }
 
-TEST_P(Accuracies, Fp8TakesAnyGroupOnAnyNumberOfRows) {
+TEST_P(AccuracySweeps, Fp8TakesAnyGroupOnAnyNumberOfRows) {
   for (const std::int64_t width : {8, 250, 512, 768, 3420, 14336, 40000, 140000}) {
     for (const std::int64_t group : {1, 7, 64, 128, 1000, 1 << 20}) {
+      if (!takes_next_case()) continue;
       for (const std::int64_t elements : {1, on_gpu() ? 1'200'000 : 1}) {
         Case problem = make_case("silu_and_mul_fp8", {2 + elements / width, width});
         problem.params["group"] = group;
@@ -147,7 +151,7 @@ TEST_P(Accuracies, Fp8TakesAnyGroupOnAnyNumberOfRows) {
   }
 }
 
-TEST_P(Accuracies, RandomShapesStridesAndOffsetsAreRight) {
+TEST_P(AccuracySweeps, RandomShapesStridesAndOffsetsAreRight) {
   RandomChoices random(2024);
   for (int trial = 0; trial < 400; ++trial) {
     const OpInfo& info = random.pick(catalogue()->named())->info();
@@ -160,19 +164,21 @@ TEST_P(Accuracies, RandomShapesStridesAndOffsetsAreRight) {
     problem.layout = random.pick(info.layouts);
     problem.row_pad = (random.up_to(4) - 1) * unit;
     problem.offset = (random.up_to(4) - 1) * unit;
-    expect_right(run(problem, builtins(problem)));
+    if (takes_next_case()) expect_right(run(problem, builtins(problem)));
   }
 }
 
-using GpuLarge = OnGpu;
+using LargeSweeps = OnEachDevice;
+INSTANTIATE_TEST_SUITE_P(On, LargeSweeps, testing::ValuesIn(gpu_shards(3)), shard_name);
 
 // Small cases have items of their own, so each alignment is also tried on one that fills the card.
-TEST_F(GpuLarge, EveryOpIsRightAtEveryAlignment) {
+TEST_P(LargeSweeps, EveryOpIsRightAtEveryAlignment) {
   for (const auto& op : catalogue()->named()) {
     const OpInfo& info = op->info();
     if (info.dimensions.size() != 2 || info.takes_hidden() ||
         (info.family == "quantize" && !info.name.starts_with("s")))
       continue;
+    if (!takes_next_case()) continue;
     for (const DType dtype : info.dtypes) {
       for (const std::int64_t width : {3424, 3420, 3422, 3421}) {
         Case problem = make_case(info.name, {700, width}, dtype, info.modes.back());
@@ -186,6 +192,8 @@ TEST_F(GpuLarge, EveryOpIsRightAtEveryAlignment) {
     }
   }
 }
+
+using GpuLarge = OnGpu;
 
 TEST_F(GpuLarge, SmallFp8CasesAreRightWithEachScope) {
   for (const Shape& shape :

@@ -174,10 +174,13 @@ class Attention : public OnEachDevice {
   }
 };
 GPUBENCH_ON_EACH_DEVICE(Attention);
+using AttentionSweeps = Attention;
+GPUBENCH_IN_SHARDS(AttentionSweeps, 4);
 
-TEST_P(Attention, PassesItsHardCases) {
+TEST_P(AttentionSweeps, PassesItsHardCases) {
   for (const DType dtype : {DType::bf16, DType::fp16}) {
     for (const std::int64_t width : {64, 128}) {
+      if (!takes_next_case()) continue;
       for (const char* bias : {"none", "all"})
         expect_strict(
             attention_case({2, 1, 8, 8}, Mode::fwd_bwd, {{"head_dim", width}, {"bias", bias}}, dtype), true);
@@ -241,9 +244,10 @@ TEST_F(GpuHugeAttention, TablesMayOutgrowSharedMemory) {
 }
 
 // On a GPU, enough blocks for the wide kernels.
-TEST_P(Attention, TakesManySequencesOfRandomLength) {
+TEST_P(AttentionSweeps, TakesManySequencesOfRandomLength) {
   for (const DType dtype : {DType::bf16, DType::fp16}) {
     for (const std::int64_t width : {64, 128}) {
+      if (!takes_next_case()) continue;
       const Shape shape = on_gpu() ? Shape{40, 6, 330, 400} : Shape{9, 1, 40, 400};
       for (const char* bias : {"none", "all"})
         expect_strict(attention_case(shape, Mode::fwd_bwd,
@@ -283,7 +287,7 @@ TEST_P(Attention, KeepsANanInItsOwnSequence) {
 }
 
 TEST_P(Attention, RefusesBadArgumentsAndAcceptsAnEmptyBatch) {
-  const KernelLibrary library = kernel_library(GetParam());
+  const KernelLibrary library = kernel_library(kind());
   kernels::RaggedBatch batch{DType::bf16, 5, 0, 16, 2};
   EXPECT_EQ(library.attention_forward(batch, {}, {}, {}, {}), kernels::Status::ok);
   EXPECT_EQ(library.attention_backward(batch, {}, {}, {}, {}, {}, {}), kernels::Status::ok);

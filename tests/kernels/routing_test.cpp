@@ -135,7 +135,10 @@ TEST_P(Routed, SwizzledScalesArePaddedWithZeros) {
   EXPECT_EQ(std::ranges::count(bytes, 0), kBytes - kRows * kGroups);
 }
 
-TEST_P(Routed, RandomChoicesComposeOnRandomShapes) {
+using RoutedSweeps = OnEachDevice;
+GPUBENCH_IN_SHARDS(RoutedSweeps, 6);
+
+TEST_P(RoutedSweeps, RandomChoicesComposeOnRandomShapes) {
   RandomChoices random(7);
   for (int trial = 0; trial < 600; ++trial) {
     const Op& op = *random.pick(catalogue()->named());
@@ -158,7 +161,7 @@ TEST_P(Routed, RandomChoicesComposeOnRandomShapes) {
     if (point.params.contains("scale_type") && trial % 4 == 0)
       point.params["scale_layout"] = random.pick(std::vector<std::string>{"rows", "columns"});
     op.settle(point);
-    expect_right(run(point, builtins(point)));
+    if (takes_next_case()) expect_right(run(point, builtins(point)));
   }
 }
 

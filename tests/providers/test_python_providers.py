@@ -32,7 +32,11 @@ def spec(cli, *sweeps):
     return ("--config", cli.write("spec.json", json.dumps({"sweeps": sweeps})))
 
 
-def test_eager_torch_earns_standard_on_every_op(cli, device, with_torch):
+@pytest.mark.parametrize(
+    ("device", "shard"),
+    [("host", "1/1"), *(pytest.param("cuda", f"{i + 1}/4", marks=pytest.mark.gpu) for i in range(4))],
+)
+def test_eager_torch_earns_standard_on_every_op(cli, device, shard, with_torch):
     sweep = {"sizes": "5x300,77", "tokens": 1, "dtype": "bf16,fp16,fp32,int64", "mode": "fwd,bwd,fwd_bwd"}
     if device == "cuda":
         sweeps = [sweep | {"op": "all", "layout": "packed,split"}]
@@ -44,10 +48,12 @@ def test_eager_torch_earns_standard_on_every_op(cli, device, with_torch):
         ]
     linear = {"sizes": "5x136", "layout": "packed,split", "param": {"hidden": 40, "bias": [True, False]}}
     sweeps.append(linear | {"op": "linear_swigluoai_and_mul,linear_mul_and_silu_fp8"})
-    rows = cli.assert_all_right(*spec(cli, *sweeps), *BRIEFLY, "--providers", "torch", *with_torch)
+    flags = (*spec(cli, *sweeps), *BRIEFLY, "--providers", "torch", *with_torch)
+    assert len(cli.assert_all_right(*flags, "--shard", shard)) == len(cli.case_ids(*flags, "--shard", shard))
+    cases = cli.results(*flags, "--dry-run")["cases"]
     listed = set(re.findall(r"^(?!linear_)(\w+) .* fwd ", cli.run("list", "ops"), re.M))
-    assert {row["op"] for row in rows if "hidden=" not in row["id"]} == listed - {"ragged_attention"}
-    gated = {(row["dtype"], row["mode"], row["layout"]) for row in rows if row["op"] == "silu_and_mul"}
+    assert {case["op"] for case in cases if "hidden=" not in case["id"]} == listed - {"ragged_attention"}
+    gated = {(case["dtype"], case["mode"], case["layout"]) for case in cases if case["op"] == "silu_and_mul"}
     assert gated == set(
         itertools.product(["bf16", "fp16", "fp32"], ["fwd", "bwd", "fwd_bwd"], ["packed", "split"])
     )

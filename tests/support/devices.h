@@ -83,15 +83,36 @@ class OnGpu : public OnDevice {
   DeviceKind kind() const override { return DeviceKind::cuda; }
 };
 
-class OnEachDevice : public OnDevice, public testing::WithParamInterface<DeviceKind> {
-  DeviceKind kind() const override { return GetParam(); }
+// A test with many cases runs on a GPU as several shards, which ctest can start side by side.
+struct TestShard {
+  DeviceKind kind;
+  int index = 0;
+  int count = 1;
 };
 
-inline std::string device_test_name(const testing::TestParamInfo<DeviceKind>& info) {
-  return info.param == DeviceKind::cuda ? "Gpu" : "Host";
+class OnEachDevice : public OnDevice, public testing::WithParamInterface<TestShard> {
+ protected:
+  DeviceKind kind() const override { return GetParam().kind; }
+
+  // The shards take turns, so each must ask about the same cases in the same order.
+  bool takes_next_case() { return cases_++ % GetParam().count == GetParam().index; }
+
+ private:
+  int cases_ = 0;
+};
+
+inline std::vector<TestShard> gpu_shards(int count, std::vector<TestShard> others = {}) {
+  for (int index = 0; index < count; ++index) others.push_back({DeviceKind::cuda, index, count});
+  return others;
 }
 
-#define GPUBENCH_ON_EACH_DEVICE(Suite) \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values(DeviceKind::host, DeviceKind::cuda), device_test_name)
+inline std::string shard_name(const testing::TestParamInfo<TestShard>& info) {
+  const auto [kind, index, count] = info.param;
+  return kind == DeviceKind::host ? "Host" : count == 1 ? "Gpu" : "GpuShard" + std::to_string(index + 1);
+}
+
+#define GPUBENCH_IN_SHARDS(Suite, count) \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(gpu_shards(count, {{DeviceKind::host}})), shard_name)
+#define GPUBENCH_ON_EACH_DEVICE(Suite) GPUBENCH_IN_SHARDS(Suite, 1)
 
 }  // namespace gpubench
