@@ -136,12 +136,12 @@ def test_a_signal_ends_the_compiler_and_its_children(cli, number):
     wait_until(lambda: not Path(f"/proc/{child}").exists())
 
 
-def test_a_kill_ends_what_an_ops_file_has_started(cli):
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]], ids=["worker", "no worker"])
+def test_a_kill_ends_what_an_ops_file_has_started(cli, flags):
     python = cli.folder / cli.write("python", SLOW_COMPILER.replace("> child", ">> children"))
     python.chmod(0o755)
-    process = cli.start("--op", cli.write("op.py", ""), "--python", python)
-    # One interpreter describes the op, and one waits to be its worker.
-    wait_until(lambda: text_of(cli.folder / "children").count("\n") == 2)
+    process = cli.start("--op", cli.write("op.py", ""), "--python", python, *flags)
+    wait_until(lambda: text_of(cli.folder / "children").count("\n") == 1)
     process.kill()
     wait_until(lambda: not any(Path(f"/proc/{child}").exists() for child in cli.read("children").split()))
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def _fork_judge(descriptors: list[int]) -> JudgeProcess | None:
     try:
         from gpubench._run.judge_process import JudgeProcess
-    except Exception:  # The process that describes the op reports it.
+    except Exception:  # Describing the op reports it.
         return None
 
     def become_child() -> None:

@@ -66,9 +66,11 @@ PlannedRun Planner::plan(const Invocation& invocation, bool timed) {
       return user::make_op(
           source, pool.describe_op(source, first, entry, read_settings(request.run, kind, timed)), nullptr);
     }
-    // It imports PyTorch while another interpreter describes the op.
     if (pool.idle.empty()) pool.idle.push_back(std::make_unique<WorkerProcess>(entry));
-    return describing_loader(python, false)(source);
+    // That saves importing PyTorch again. If it fails, an interpreter of its own shows what Python printed.
+    const std::string description = pool.idle.front()->describe_op(source);
+    return description.empty() ? describing_loader(python, false)(source)
+                               : user::make_op(source, description, nullptr);
   });
   Plan plan = plan_run(request, *run.catalogue, kind, timed, find_provider);
   if (plan.settings.sanitize && kind == DeviceKind::host && environment(kSanitizerVariable).empty()) {

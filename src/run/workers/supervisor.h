@@ -25,6 +25,9 @@ class WorkerProcess {
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
 
+  // The description of a user's op, from a process that has yet to start a worker. It is empty if that fails.
+  std::string describe_op(const std::string& source);
+
   // Starts a worker, unless one is running. Returns whether it has started one.
   bool start(DeviceId device, Lifetime lifetime);
   bool is_gone() const { return pid_ == 0; }

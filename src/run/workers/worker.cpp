@@ -152,12 +152,32 @@ class Worker {
     if (getpid() != process_) _exit(0);
   }
 
+  // The op's file leaves no trace in the worker to come. An empty reply follows the child's, if it gave one.
+  void describe_in_child(const std::string& source) {
+    const pid_t keeper = fork_with_keeper();
+    if (keeper == 0) {
+      process_ = getpid();
+      const int null = open("/dev/null", O_WRONLY);
+      for (const int output : {STDOUT_FILENO, STDERR_FILENO}) dup2(null, output);
+      try {
+        send(protocol::kDescribe, parts_.describe_op(JsonDocument(source, "source").root().text()));
+      } catch (...) {
+        _exit(1);
+      }
+      _exit(0);
+    }
+    if (keeper > 0) wait_for_end(keeper);
+    send(protocol::kDescribe, "");
+  }
+
   // It reads no further than that line, and passes over what was meant for a worker that has ended.
-  std::optional<Lifetime> await_lifetime() const {
+  std::optional<Lifetime> await_lifetime() {
     std::string line;
     for (char letter = 0; read(socket_, &letter, 1) == 1;) {
       if (letter != '\n') {
         line += letter;
+      } else if (!is_warm_ && line.starts_with(protocol::kDescribe)) {
+        describe_in_child(std::exchange(line, {}).substr(protocol::kDescribe.size()));
       } else if (const auto lifetime = from_name<Lifetime>(std::exchange(line, {}))) {
         return lifetime;
       }

@@ -81,7 +81,8 @@ WorkerEntry executed_worker(std::vector<std::string> command);
 // What a supervisor and its worker say to each other. Each message is one line.
 namespace protocol {
 
-// To the process: the name of a Lifetime, which starts a worker. To that: the device, then jobs and these.
+// To the process: any kDescribe, then the name of a Lifetime, which starts a worker. To that: the device,
+// then jobs and these.
 constexpr std::string_view kSettings = "settings ";  // of the jobs that follow
 constexpr std::string_view kRefresh = "refresh ";    // Forget the providers so far.
 constexpr std::string_view kAhead = "ahead ";        // what to compile once the next job's problem is known

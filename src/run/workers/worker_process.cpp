@@ -19,6 +19,7 @@
 #include "base/error.h"
 #include "base/program.h"
 #include "results/json.h"
+#include "results/json_text.h"
 
 namespace gpubench {
 namespace {
@@ -76,6 +77,19 @@ WorkerProcess::WorkerProcess(const WorkerEntry& entry) : asked_ms_(steady_now_ms
 
 WorkerProcess::~WorkerProcess() {
   if (pid_ > 0) reap(true);
+}
+
+std::string WorkerProcess::describe_op(const std::string& source) {
+  std::string description;
+  if (device_) return description;
+  send(protocol::kDescribe, Json(source).text);
+  do {
+    while (const std::optional<std::string> line = next_line()) {
+      if (*line == protocol::kDescribe) return description;
+      if (line->starts_with(protocol::kDescribe)) description = line->substr(protocol::kDescribe.size());
+    }
+  } while (read_more());
+  return "";
 }
 
 bool WorkerProcess::start(DeviceId device, Lifetime lifetime) {
