@@ -27,6 +27,15 @@ std::string utc_now() {
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
 }
 
+// The place of the last quote of the Python string that starts at `start`.
+std::size_t end_of_string(const std::string& code, std::size_t start) {
+  std::string quotes(3, code[start]);
+  if (code.compare(start, 3, quotes) != 0) quotes.resize(1);
+  std::size_t at = start + quotes.size();
+  while (at < code.size() && code.compare(at, quotes.size(), quotes) != 0) at += code[at] == '\\' ? 2 : 1;
+  return std::min(at + quotes.size(), code.size()) - 1;
+}
+
 // What stands between the brackets of a Python file's `def`, without comments and default values.
 std::optional<std::string> parameters_in(const std::string& code, const std::string& function) {
   const std::string opening = "\ndef " + function + "(";
@@ -36,6 +45,7 @@ std::optional<std::string> parameters_in(const std::string& code, const std::str
   bool is_name = true;
   for (std::size_t at = start + opening.size() - 1, depth = 1; at < code.size() && depth > 0; ++at) {
     if (code[at] == '#') at = std::min(code.find('\n', at), code.size() - 1);
+    if (code[at] == '"' || code[at] == '\'') at = end_of_string(code, at);
     const char letter = code[at];
     depth += std::string_view("([{").find(letter) != std::string::npos ? 1 : 0;
     depth -= std::string_view(")]}").find(letter) != std::string::npos ? 1 : 0;

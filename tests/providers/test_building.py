@@ -25,7 +25,7 @@ def plain(x):  # power, (
     return x.relu().square()
 
 def run(
-    x,
+    x: "a) \\" (",
     power: int,  # (its exponent
     shape=(1, 2),
     exact=False,
@@ -33,6 +33,7 @@ def run(
 ):
     return x.relu() ** power if exact is True and name == "a b" else x
 
+def quoted(x, a=')', b="#", c='''it's ]''', d='\\\\', power=2, e=', int'): ...
 def any_keywords(x, **settings): ...
 made = run
 """
@@ -108,6 +109,7 @@ def test_solutions_to_different_problems_build_side_by_side_and_a_stall_does_not
     [
         ("k.py:run,k.py:plain,k.py:made", ["k.py:run[power=2]", "k.py:plain", "k.py:made"]),
         ("k.py:made,fused", ["k.py:made[power=2]", "fused"]),
+        ("k.py:quoted,k.py:plain", ["k.py:quoted[power=2]", "k.py:plain"]),
         ("k.py:any_keywords", ["k.py:any_keywords[power=2]"]),
         ("k.cpp,torch:relu", ["k.cpp[power=2]", "torch:relu"]),
     ],
