@@ -25,7 +25,7 @@ std::optional<std::string> path_of_op(const Given& given, const std::string& nam
 
 const ParamInfo* param_without_value(const OpInfo& op, const Assignments& assignments) {
   const auto found = std::ranges::find_if(op.params, [&](const ParamInfo& param) {
-    return !param.default_value && !assignments.contains(param.name);
+    return !param.default_value && param.if_absent.empty() && !assignments.contains(param.name);
   });
   return found == op.params.end() || !op.workload.empty() ? nullptr : &*found;
 }

@@ -106,6 +106,9 @@ def test_each_file_of_a_folder_has_a_case_or_is_named(cli, with_torch):
         "common.py": "import torch\nbatch_size, dim = 8, 512" + inputs,
         "2_Returns.py": whole.replace("\n", "\r"),
         "3_Cut.py": "import torch\n",
+        "7_Mish.py": "def activation(gate, up, beta=1.0):\n    return gate * up * beta",
+        "tanh.py": "import torch\nactivation = torch.tanh",
+        "setting.py": "activation = 'relu'",
         "cut.py": model,
         "cut_op.py": "def inputs(rows, d): ...",
         "wide.py": whole.encode("utf-16"),
@@ -128,9 +131,15 @@ def test_each_file_of_a_folder_has_a_case_or_is_named(cli, with_torch):
     ids = cli.case_ids(*with_torch, "--op", "a,b", "--mode", "bwd")
     unreadable = {"3_Cut", "cut", "cut_op", "wide", "short", "gone"}
     assert {case.split("/")[0] for case in ids if "/fwd" in case} == unreadable  # They take no option.
-    assert {case.split("/")[0] for case in ids if "/bwd" in case} == {"1_Imports", "2_Returns", "scale_d64"}
+    assert {case.split("/")[0] for case in ids if "/bwd" in case} == {
+        "1_Imports",
+        "2_Returns",
+        "7_Mish",
+        "tanh",
+        "scale_d64",
+    }
     assert {line.rpartition(": ")[2] for line in cli.errors.splitlines() if "left out" in line} == {
-        "common.py, spec.json",
+        "common.py, setting.py, spec.json",
         "4_Mine.py",
         "5_Saved.py.txt, .old, linked",
         "both.jsonl for typo, spare/w.jsonl",

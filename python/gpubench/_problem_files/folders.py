@@ -17,6 +17,7 @@ from gpubench._engine.errors import OpError, ProviderError
 from gpubench._problem_files import kernelbench
 from gpubench._problem_files.definitions import op_name
 from gpubench._problem_files.documents import kind_of, listed, read_bytes, read_documents
+from gpubench._user_op.digest import names_set
 
 _MOST_FILES = 100_000
 # How KernelBench names the kernels of a run.
@@ -25,6 +26,7 @@ _NO_PROBLEMS = {
     "solution": "solutions, which are for --providers",
     "model solution": "solutions, which are for --providers",
     "fragment": "files that hold no problem",
+    "activation": "files that hold no problem",
     "unknown": "files that hold no problem",
     "unread": "what is hidden, is linked, or is neither Python nor JSON",
 }
@@ -50,6 +52,13 @@ def _text_of(path: Path) -> str:
     return ""
 
 
+def _defines_activation(node: ast.AST) -> bool:
+    """A setting such as `activation = "relu"` does not, nor does a provider's import of an op's."""
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        return not isinstance(node.value, ast.Constant) and "activation" in names_set(node)
+    return (node.name if isinstance(node, ast.FunctionDef) else getattr(node, "asname", "")) == "activation"
+
+
 def _identify_python(path: Path) -> Found:
     """A `fragment` is a helper if another file imports it, and otherwise a problem that is cut short."""
     try:
@@ -62,7 +71,11 @@ def _identify_python(path: Path) -> Found:
         kind = "model solution"
     elif {"Model", "get_inputs"} <= names or {"inputs", "reference"} <= names:
         kind = "python"
-    elif defined & {*kernelbench.NAMES, "inputs", "reference"} or _number(path) is not None:
+    elif defined & {*kernelbench.NAMES, "inputs", "reference"}:
+        kind = "fragment"
+    elif "activation" in names and any(map(_defines_activation, ast.walk(tree))):
+        kind = "activation"
+    elif _number(path) is not None:
         kind = "fragment"
     else:
         kind = "unknown"
@@ -175,11 +188,14 @@ def members_of(folder: str, workload: str) -> tuple[list[str], list[str]]:
     """The sources of a folder's problems, each with a name of its own, and notices that name all the rest."""
     found = survey(folder)
     imported = {name for item in found if item.path.suffix.lower() == ".py" for name in item.names}
+    helpers = {name for item in found if item.kind == "python" for name in item.names}
     problems: list[Found] = []
     others: list[Found] = []
     for item in found:
         is_cut_short = item.kind == "fragment" and item.path.stem not in imported
-        (problems if is_cut_short or item.kind in ("python", "definition") else others).append(item)
+        is_activation = item.kind == "activation" and item.path.stem not in helpers
+        is_problem = is_cut_short or is_activation or item.kind in ("python", "definition")
+        (problems if is_problem else others).append(item)
     if not problems:
         cause = f"{folder}: expected KernelBench problems, definitions or ops in this folder, and found none"
         raise OpError("; ".join([cause, *_left_out(folder, others, {})]))

@@ -131,8 +131,8 @@ OpInfo read_info(const std::string& source, const JsonValue& json, Ops members) 
 
 class PythonOp : public Op {
  public:
-  PythonOp(const std::string& source, const JsonValue& json, const Callbacks* interpreter, Ops members = {},
-           std::string description = {})
+  PythonOp(const std::string& source, const JsonValue& json, const Callbacks* interpreter, Ops members,
+           std::string description)
       : Op(read_info(source, json, std::move(members))),
         interpreter_(interpreter),
         description_(std::move(description)) {
@@ -192,18 +192,22 @@ class PythonOp : public Op {
   Problem example_;
 };
 
+std::shared_ptr<const Op> op_from(const std::string& source, const JsonValue& json,
+                                  const Callbacks* interpreter, const std::string& description) {
+  if (json.find("operands")) return make_formula_op(read_info(source, json, {}), json, interpreter);
+  Ops members;
+  for (const JsonValue& member : items_of(json, "members"))
+    members.push_back(op_from(member["source"].text(), member, interpreter, ""));
+  return std::make_shared<PythonOp>(source, json, interpreter, std::move(members), description);
+}
+
 }  // namespace
 
 std::shared_ptr<const Op> make_op(const std::string& source, const std::string& description,
                                   const Callbacks* interpreter) {
   const JsonDocument document(description, source);
   if (const std::optional<JsonValue> error = document.root().find("error")) throw UsageError(error->text());
-  if (document.root().find("operands"))
-    return make_formula_op(read_info(source, document.root(), {}), document.root(), interpreter);
-  Ops members;
-  for (const JsonValue& member : items_of(document.root(), "members"))
-    members.push_back(std::make_shared<PythonOp>(member["source"].text(), member, interpreter));
-  return std::make_shared<PythonOp>(source, document.root(), interpreter, std::move(members), description);
+  return op_from(source, document.root(), interpreter, description);
 }
 
 }  // namespace gpubench::user
