@@ -44,7 +44,9 @@ Launcher fused_with(const Problem& problem, const Device& device, kernels::Launc
 }
 
 Launcher fused(const Problem& problem, const Device& device, bool dependent) {
-  return fused_with(problem, device, {.dependent = dependent});
+  Launcher launcher = fused_with(problem, device, {.dependent = dependent});
+  if (RoutedRows(problem).is_plain()) return launcher;
+  return specialized(std::move(launcher), problem, device);
 }
 
 Provider fused_with_cache_hints(bool discard_input) {

@@ -7,43 +7,17 @@
 #include "kernels/on_host.h"
 
 namespace gpubench {
-namespace {
-
-// A plain activation, a clamp and attention have only prebuilt kernels.
-bool uses_nvrtc(const Problem& problem, const Device& device) {
-  const Params& params = problem.params;
-  return device.info().id.kind == DeviceKind::cuda &&
-         (params.contains("experts") || params.contains("weight") || params.contains("hidden") ||
-          problem.outputs.at(0).dtype != problem.dtype);
-}
-
-std::string warning_without_nvrtc() {
-#ifdef GPUBENCH_HAS_CUDA
-  if (kernels::compile_kernel("namespace gpubench::kernels { __global__ void empty() {} }", "empty") ==
-      nullptr)
-    return std::string("it ran a prebuilt kernel, which may be slower: ") + kernels::compile_error();
-#endif
-  return "";
-}
-
-}  // namespace
 
 BuiltinOp::BuiltinOp(OpInfo info, MakeOracle make_oracle,
                      Launcher (*fused)(const Problem&, const Device&, bool), Providers others)
     : Op(std::move(info)), make_oracle_(make_oracle), providers_(std::move(others)) {
-  const auto prepare_fused = [fused](const Problem& problem, const Device& device, bool dependent) {
-    Launcher launcher = fused(problem, device, dependent);
-    launcher.compiles_at_first_launch = uses_nvrtc(problem, device);
-    if (launcher.compiles_at_first_launch) launcher.warning = warning_without_nvrtc();
-    return launcher;
+  providers_["fused"] = [fused](const Problem& problem, Device& device) {
+    return fused(problem, device, false);
   };
-  providers_["fused"] = [prepare_fused](const Problem& problem, Device& device) {
-    return prepare_fused(problem, device, false);
-  };
-  providers_["fused_pdl"] = [prepare_fused](const Problem& problem, Device& device) -> Prepared {
+  providers_["fused_pdl"] = [fused](const Problem& problem, Device& device) -> Prepared {
     if (device.info().compute_capability < 90)
       return Unsupported{"dependent launch needs a CUDA device of sm_90 or later"};
-    return prepare_fused(problem, device, true);
+    return fused(problem, device, true);
   };
 }
 
@@ -57,6 +31,20 @@ Prepared BuiltinOp::prepare(const std::string& provider, const Problem& problem,
   Prepared prepared = found->second(problem, device);
   if (auto* launcher = std::get_if<Launcher>(&prepared)) launcher->always_captures = true;
   return prepared;
+}
+
+Launcher specialized(Launcher launcher, const Case& point, const Device& device) {
+  launcher.compiles_at_first_launch = device.info().id.kind == DeviceKind::cuda;
+  // Only rows of 16-bit values that are aligned to 16 bytes get a kernel of their own.
+  const bool aligned = size_of(point.dtype) == 2 && (point.shape[1] | point.row_pad | point.offset) % 8 == 0;
+  if (!launcher.compiles_at_first_launch || !aligned) return launcher;
+#ifdef GPUBENCH_HAS_CUDA
+  if (kernels::compile_kernel("namespace gpubench::kernels { __global__ void empty() {} }", "empty") ==
+      nullptr)
+    launcher.warning =
+        std::string("it ran a prebuilt kernel, which may be slower: ") + kernels::compile_error();
+#endif
+  return launcher;
 }
 
 TensorSpec input_spec(const Case& point, std::string name, DType dtype, Shape shape, bool padded) {

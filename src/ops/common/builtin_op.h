@@ -44,6 +44,9 @@ class BuiltinOp : public Op {
   Providers providers_;
 };
 
+// For a launcher of the grouped kernels, which NVRTC compiles. It warns if a prebuilt one must stand in.
+Launcher specialized(Launcher launcher, const Case& point, const Device& device);
+
 // These have the case's offset, and an input its padding.
 TensorSpec input_spec(const Case& point, std::string name, DType dtype, Shape shape, bool padded = true);
 TensorSpec output_spec(const Case& point, std::string name, DType dtype, Shape shape);

@@ -34,7 +34,9 @@ Launcher fused(const Problem& problem, const Device& device, bool dependent) {
       throw Declined(kernels::describe(status));
     require(status);
   };
-  return {.launch = launch, .dependent_launch = dependent};
+  return {.launch = launch,
+          .dependent_launch = dependent,
+          .compiles_at_first_launch = device.info().id.kind == DeviceKind::cuda};
 }
 
 // As in a model, every launch writes its gate and up at the same address.

@@ -48,7 +48,7 @@ Launcher fused(const Problem& problem, const Device& device, bool dependent) {
                                       rows.for_library(tensors), as<kernels::Output>(tensors.outputs[0]),
                                       storage.for_library(tensors), launch_on(stream, dependent)));
   };
-  return {.launch = launch, .dependent_launch = dependent};
+  return specialized({.launch = launch, .dependent_launch = dependent}, problem, device);
 }
 
 Prepared prepare_fused_then_quantize(const Problem& problem, Device& device) {
