@@ -55,6 +55,11 @@ const std::vector<BuiltinProvider>& builtin_providers();
 // must outlive it.
 Provider native_provider(const ProviderSpec& spec, const Catalogue& catalogue);
 
+// The provider that `load` gives. What it does to the environment, the working folder and the umask is undone
+// after each of its steps, and done again before the next. Providers with one `owner` share those changes,
+// and keep them for good if its code `stays_loaded`, since that does not start twice.
+Provider kept_apart(const std::string& owner, bool stays_loaded, const std::function<Provider()>& load);
+
 // It gives this reason for every case.
 Provider unsupported_provider(const std::string& reason);
 

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/shared_library.h"
 #include "gpubench/plugin.h"
+#include "providers/kinds.h"
 
 namespace gpubench {
 namespace {
@@ -120,12 +121,10 @@ bool is_cut_short(const std::filesystem::path& library) {
              std::filesystem::file_size(library);
 }
 
-}  // namespace
-
-Provider load_plugin(const std::filesystem::path& library, const Details& details) {
+Provider open_plugin(const std::filesystem::path& library, const Details& details) {
   if (is_cut_short(library))
     throw ProviderError("it does not load: the file is cut short; build or copy it again", FailureKind::load);
-  const SharedLibrary loaded({std::filesystem::absolute(library)});
+  const SharedLibrary loaded({library});
   if (!loaded.loaded()) {
     const bool incomplete = loaded.error().find("undefined symbol") != std::string::npos;
     throw ProviderError(
@@ -156,6 +155,13 @@ Provider load_plugin(const std::filesystem::path& library, const Details& detail
                     .needs_unit_stride = true,
                     .details = [details] { return details; }};
   };
+}
+
+}  // namespace
+
+Provider load_plugin(const std::filesystem::path& library, const Details& details) {
+  const std::filesystem::path path = std::filesystem::absolute(library);
+  return kept_apart(path, true, [&] { return open_plugin(path, details); });
 }
 
 }  // namespace gpubench

@@ -53,8 +53,18 @@ def test_each_file_gets_its_own_helpers_and_its_own_import_errors(cli, with_torc
         call = f"def f(x):\n    from late import {folder}\n    return helper.run(x)\n"
         cli.write(f"{folder}/k.py", "import helper\n" + call)
     cli.write("typo.py", "import my_helpr\ndef f(x): return x\n")
-    rows = cli.rows(*TINY, "--providers", "old/k.py:f,new/k.py:f,typo.py:f", *with_torch, status=1)
-    assert statuses(rows) == ["ok", "wrong", "error"], rows
+    imports = {"k": "import helper", "later": "def f(x):\n    import late", "path": "import library"}
+    lacking = [cli.write(f"lacks/{name}.py", text) + ":f" for name, text in imports.items()]
+    # Both import one module, which can run only once. The working folder is their own too.
+    cli.write(
+        "lib/library.py", f"import torch\ntorch.library.define('a::b', '() -> ()')\nrun = lambda x: {SWIGLU}"
+    )
+    adds = "import os, sys\nsys.path.insert(0, 'one/../lib')\nfrom library import run as f\nos.chdir('one')\n"
+    first, second = (cli.write(f"{folder}/k.py", adds) + ":f" for folder in ("one", "two"))
+    providers = f"old/k.py:f,new/k.py:f,typo.py:f,{first},{second},{','.join(lacking)}"
+    rows = cli.rows(*TINY, "--providers", providers, *with_torch, status=1)
+    assert statuses(rows) == ["ok", "wrong", "error", "ok", "ok", *["error"] * 3], rows
+    assert all("No module named" in row["message"] for name, row in rows.items() if "lacks" in name)
     message = rows["typo.py:f"]["message"]
     assert "my_helpr" in message and "line 1" in message and "pip install" not in message
 

@@ -19,7 +19,7 @@ from torch._C._dynamo.guards import dict_version
 
 from gpubench._engine.errors import WrongResultError
 from gpubench._user_op.errors import is_installed
-from gpubench._user_op.loading import siblings_of
+from gpubench._user_op.loading import private_imports, siblings_of
 
 # The first part of a key says what kind of setting it is.
 Settings = dict[tuple[str, str], Any]
@@ -327,6 +327,7 @@ class _ProviderState:
     settings: Settings = field(default_factory=dict)
     patches: list[Patch] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # kept, since a file's top-level code runs only once
+    folders: list[str] = field(default_factory=list)  # that it imports from
 
 
 class Turns:
@@ -366,6 +367,8 @@ class Turns:
                 patch.apply()
             self._may_compile = bool(state.settings)
             self._watching.enter_context(watching_searches(self._searches))
+            self._folders = list(state.folders)
+            self._watching.enter_context(private_imports(self._folders))
             # A function may import a module beside its file only when it is called.
             self._watching.enter_context(
                 siblings_of(source.rpartition(":")[0] or source, before_libraries=False)
@@ -390,7 +393,8 @@ class Turns:
             *(f"it left {what}, {harm}" for what in sorted(interceptors() - self._interceptors)),
             *(f"it searched gpubench's memory with {name}" for name in self._searches),
         ]
-        self._states[source] = _ProviderState(new, [patch for patch in patches if patch.is_harmless], faults)
+        harmless = [patch for patch in patches if patch.is_harmless]
+        self._states[source] = _ProviderState(new, harmless, faults, self._folders)
         self._states.setdefault(_file_of(source), self._states[source])
         if faults:
             self._is_stale = True

@@ -5,18 +5,20 @@ from __future__ import annotations
 import ast
 import contextlib
 import importlib
+import importlib.abc
 import importlib.machinery
 import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from gpubench._user_op.digest import short_hash
-from gpubench._user_op.errors import Location, blaming, is_local
+from gpubench._user_op.errors import Location, blaming, is_installed, is_local
 
 
 @dataclass
@@ -31,6 +33,17 @@ class _Folder:
         for name in names:
             if sys.modules.get(name) is self.helpers[name]:
                 del sys.modules[name]
+
+    def note_helpers(self, folder: str, names: set[str]) -> None:
+        for name in names:
+            if file := _helper_file(sys.modules[name], folder):
+                self.helpers[name] = sys.modules[name]
+                if os.path.isfile(file):
+                    self.helper_sources[file] = Path(file).read_bytes()
+
+    def edits_path(self) -> bool:
+        sources = [*(source for _, source in self.files), *self.helper_sources.values()]
+        return any(b"sys.path" in source or b"addsitedir" in source for source in sources)
 
     def is_stale(self) -> bool:
         sources = self.helper_sources.items()
@@ -65,8 +78,12 @@ def _helper_file(module: ModuleType | None, folder: str) -> str | None:
         return None
     home = os.path.join(folder, spec.name.partition(".")[0])
     if spec.origin is None:
-        return home if home in list(spec.submodule_search_locations or ()) else None
-    return str(spec.origin) if spec.origin.startswith(home) and is_local(spec.origin, folder) else None
+        return home if home in map(os.path.abspath, spec.submodule_search_locations or ()) else None
+    return (
+        str(spec.origin)
+        if os.path.abspath(spec.origin).startswith(home) and is_local(spec.origin, folder)
+        else None
+    )
 
 
 @contextlib.contextmanager
@@ -92,16 +109,63 @@ def siblings_of(path: str, *, before_libraries: bool = True) -> Iterator[None]:
         yield
     finally:
         sys.dont_write_bytecode = wrote_no_bytecode
-        for name in set(sys.modules) - before:
-            if file := _helper_file(sys.modules[name], folder):
-                own.helpers[name] = sys.modules[name]
-                if os.path.isfile(file):
-                    own.helper_sources[file] = Path(file).read_bytes()
+        own.note_helpers(folder, set(sys.modules) - before)
         with contextlib.suppress(ValueError):
             sys.path.remove(folder)
-        # A provider may import a sibling when it is first called. Last in the list, it shadows nothing.
+        # A function may import a sibling when it is first called. Last in the list, it shadows nothing.
         if folder not in sys.path:
             sys.path.append(folder)
+
+
+class _Withdrawn(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Gives a helper back to an import that finds its file, since PyTorch registers no operator twice."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        known = [folder.helpers[name] for folder in _folders.values() if name in folder.helpers]
+        finders = [item for item in sys.meta_path if known and not target and type(item) is not _Withdrawn]
+        found = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+        for module in known:
+            if (
+                found
+                and found.origin
+                and os.path.realpath(found.origin) == os.path.realpath(vars(module).get("__file__") or "")
+            ):
+                return ModuleSpec(name, self, loader_state=module)
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = vars(module)["__spec__"].loader_state
+
+
+def _place_of(entry: str) -> str:
+    """Where an entry of the path has led, though the working folder may have changed since."""
+    return os.path.abspath(getattr(sys.path_importer_cache.get(entry), "path", entry))
+
+
+@contextlib.contextmanager
+def private_imports(folders: list[str]) -> Iterator[None]:
+    """Only such a block can import from `folders`. Those that a provider adds to the path join them."""
+    searched, finder = {*sys.path, *map(_place_of, sys.path)}, _Withdrawn()
+    for folder in filter(lambda folder: folder not in searched, folders):
+        sys.path.append(folder)
+        sys.modules.update(_folders.setdefault(folder, _Folder()).helpers)
+    before = set(sys.modules)
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            sys.meta_path.remove(finder)
+        places = {entry: _place_of(entry) for entry in sys.path if entry not in searched}
+        added = [folder for folder in places.values() if folder not in searched]
+        # A library may extend the path too, and needs that for each of its users.
+        is_own = any(_folders[folder].edits_path() for folder in added if folder in _folders)
+        folders[:] = dict.fromkeys(x for x in added if x in _folders or (is_own and not is_installed(x)))
+        for folder in folders:
+            _folders.setdefault(folder, _Folder()).note_helpers(folder, set(sys.modules) - before)
+        for folder in folders:
+            _folders[folder].withdraw(list(_folders[folder].helpers))
+        sys.path[:] = [entry for entry in sys.path if places.get(entry) not in folders]
 
 
 def load_module(path: str) -> ModuleType:
@@ -124,7 +188,7 @@ def execute(path: str, source: bytes | ast.Module, namespace: Mapping[str, Any],
     """Runs the source as a new module with these globals. `key` tells it from others of the same path."""
     name = f"gpubench_file_{short_hash(ascii((path, key)))}"
     loader = importlib.machinery.SourceFileLoader(name, path)
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader))
+    module = importlib.util.module_from_spec(ModuleSpec(name, loader))
     vars(module).update(namespace, __file__=path)
     importlib.invalidate_caches()
     # Dataclasses, Triton and torch.compile look a function's module up by its name.

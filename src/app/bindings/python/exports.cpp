@@ -83,8 +83,14 @@ WorkerParts parts_in(const Callbacks& python) {
   const auto resolve = [&python, catalogue](const ProviderSpec& spec) {
     const std::optional<std::string> source = python_source(spec);
     if (!source) return native_provider(spec, *catalogue);
-    return python_provider(python, *source, keywords_of(spec),
-                           kind_of_source(spec.source).compiles_at_first_launch);
+    const ProviderKind& kind = kind_of_source(spec.source);
+    const auto load = [&] {
+      return python_provider(python, *source, keywords_of(spec), kind.compiles_at_first_launch);
+    };
+    if (kind.id == SourceKind::built_in) return load();
+    // A Python file is run once for all of its functions.
+    return kept_apart(kind.id == SourceKind::python_file ? kind.parts(spec.source).files[0] : *source, false,
+                      load);
   };
   return {borrow_device,
           catalogue,
