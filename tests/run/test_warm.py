@@ -24,6 +24,7 @@ def reference(x):
     return x.abs() ** POWER
 """
 SQUARE = "def run(x):\n    return x * x\n"
+LOOKS = "import glob, os\nPOWER = 2 + os.path.exists('cubed') - len(glob.glob('less/*.txt'))\n"
 QUICK = {"op": "power.py", "sizes": "2x64", "dtype": "fp32", "budget": 1}
 LASTING_CHANGES = [
     "import colorsys; colorsys.added = 1",
@@ -151,6 +152,10 @@ def test_a_served_python_candidate_is_never_stale_and_costs_only_its_own_row(cli
     assert judge_again() == "values"
     edit(cli, "power.txt", "2")
     assert judge_again() == "ok"
+    cli.write("power.py", OP + "import os\nPOWER += os.path.getsize('power.txt') - 1\n")
+    assert judge_again() == "ok"
+    cli.write("power.txt", "22")
+    assert judge_again() == "values"
     cli.write("power.py", OP)
     assert judge_again() == "ok"
     edit(cli, "shared.py", "POWER = 3\n")
@@ -237,6 +242,23 @@ def test_each_match_of_a_pattern_streams_its_row_before_the_next_is_run(cli):
     assert cli.read("all.jsonl") == "".join(lines)
 
 
+def test_a_native_candidates_environment_folder_and_umask_are_its_own(cli):
+    cli.write("factor.h", "#include <sys/stat.h>\n#define FACTOR 1\n")
+    changed = (
+        '(getenv("MINE") != 0) + (getenv("PATH") == 0) + !!access("factor.h", F_OK) + (umask(mask) == 0123)'
+    )
+    changes = 'static int once = setenv("MINE", "1", 1) + unsetenv("PATH") + chdir("/") + umask(0123)'
+    for name, first, count in (("changes", changes, 4), ("plain", "", 0)):
+        cli.write(
+            f"{name}.cpp",
+            RELU2 % f"{first}; int mask = umask(0); umask(mask); if ({changed} != {count}) return",
+        )
+    server = Server(cli, *NATIVE)
+    for _ in range(2):
+        rows = server.ask(providers="changes.cpp,plain.cpp")["results"]
+        assert list(map(outcome, rows)) == ["ok", "ok"]
+
+
 def test_watch_runs_again_after_an_edit_of_a_header_or_a_new_match(cli):
     cli.write("a.cpp", RELU2 % "")
     cli.write("factor.h", "#error unfinished\n")
@@ -262,6 +284,7 @@ def test_watch_runs_again_after_an_edit_of_a_header_or_a_new_match(cli):
 def test_watch_follows_the_modules_of_an_op_and_of_a_provider_that_crashed(cli, with_torch):
     cli.write("power.py", OP)
     cli.write("shared.py", "POWER = \n")
+    (cli.folder / "less").mkdir()
     cli.write("tries/k.py", "from helper import run\n")
     flags = [f"--{name}={value}" for name, value in QUICK.items() if name != "budget"]
     process = cli.start(
@@ -272,6 +295,9 @@ def test_watch_follows_the_modules_of_an_op_and_of_a_provider_that_crashed(cli, 
         ("shared.py", "POWER = 2\n", "load"),
         ("tries/helper.py", "import os\nos.abort()\n", "crash"),
         ("tries/helper.py", SQUARE, "ok"),
+        ("shared.py", LOOKS, "ok"),
+        ("cubed", "", "values"),
+        ("less/one.txt", "", "ok"),
     ]:
         assert any("waiting for a file" in line for line in process.stderr)
         cli.write(name, contents)

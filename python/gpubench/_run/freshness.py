@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import importlib
 import linecache
@@ -13,7 +14,7 @@ import sys
 from collections.abc import Callable, Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -25,11 +26,16 @@ from gpubench._user_op.errors import is_installed
 # Up to this size the contents count too, since a quick edit may leave a file's size and time as they were.
 _SMALL_FILE_BYTES = 1 << 20
 _BYTECODE = re.compile(r"\.pyc(\.\d+)?$")
+_EXISTS = "/."  # It follows a path of which only the existence counts, as in src/app/cli/watch.cpp.
+_READS_STATUS = ("stat", "lstat", "getsize", "getmtime", "getctime")
 _PACKAGES_THAT_READ_FILES = ("gpubench._providers.", "gpubench._problem_files.")
 
 
 def _stamp(path: str, *, with_contents: bool) -> object:
     try:
+        if path.endswith(_EXISTS):
+            path = path.removesuffix(_EXISTS) or os.sep
+            return os.path.realpath(path), os.path.exists(path) and os.stat(path).st_mode
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
             return sorted(os.listdir(path))
@@ -39,6 +45,15 @@ def _stamp(path: str, *, with_contents: bool) -> object:
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     except OSError:
         return None
+
+
+def _users_call(frame: FrameType | None, name: str) -> str | None:
+    """The function of Python's own library that a user's code is calling, or None for anybody else's."""
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
+        if "importlib" in frame.f_code.co_filename:
+            return None
+        name, frame = frame.f_code.co_name, frame.f_back
+    return name if frame and not is_installed(frame.f_code.co_filename) else None
 
 
 def _operators() -> set[str]:
@@ -57,12 +72,17 @@ class LoadedFiles:
         self._held: dict[str, object] = {}
         self._installed: dict[str, object] = {}
         self._of_providers: dict[str, str] = {}  # each file with the text that it had when it was read
+        self._looked_at: dict[str, object] = {}  # held too, but not read
         self._written: set[str] = set()
+        self._reported: set[str] = set()  # A provider may look in every launch.
+        self._temporary: tuple[str, ...] = ("/proc/", "/sys/", "/dev/null")  # the starts of their paths
         self._is_stamping = self._is_mixed = False
         self._packages = {name.partition(".")[0] for name in sys.modules}
         self._kept = {id(module): module for module in sys.modules.values()}
         self._search_path, self._folder, self._operators = set(sys.path), os.getcwd(), _operators()
         self._users_names: set[str] = set()  # of the modules that have been imported from users' files
+        for owner, name in ((os, "stat"), (os, "lstat"), (os, "access"), (os, "readlink"), (Path, "stat")):
+            self._watch_calls(owner, name)
         self._leftovers = Leftovers()
         usual, usual_execution = SourceFileLoader.get_code, SourceFileLoader.exec_module
 
@@ -86,9 +106,32 @@ class LoadedFiles:
     def _is_users(self, name: str, path: str) -> bool:
         return name.partition(".")[0] not in self._packages and not is_installed(path)
 
+    def _watch_calls(self, owner: Any, name: str) -> None:
+        """These raise no audit event. Python 3.10's Path keeps the os.stat that it was imported with."""
+        usual = getattr(owner, name)
+
+        @functools.wraps(usual)
+        def watched(path: Any, *arguments: Any, **options: Any) -> Any:
+            if options.get("dir_fd") is None:
+                self._note_look(path, name, sys._getframe(1))
+            return usual(path, *arguments, **options)
+
+        setattr(owner, name, watched)
+        for functions in (
+            os.supports_dir_fd,
+            os.supports_fd,
+            os.supports_follow_symlinks,
+            os.supports_effective_ids,
+        ):
+            functions.update([watched] if usual in functions else [])
+
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            self._note(arguments[0], is_written=bool(arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC)))
+            is_written = bool(arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
+            self._note(arguments[0], is_written=is_written)
+            self._note_look(arguments[0], "open", sys._getframe(1))  # It may be missing.
+        elif event == "tempfile.mkdtemp":
+            self._temporary += (os.path.abspath(os.fsdecode(arguments[0])),)
         elif event == "import" and arguments[1]:  # Only a native module has its path here.
             self._note(arguments[1])
         elif event == "import":
@@ -96,7 +139,8 @@ class LoadedFiles:
         elif event == "ctypes.dlopen":
             self._note(arguments[0] if os.sep in str(arguments[0]) else None)
         elif event in ("os.listdir", "os.scandir") and "importlib" not in sys._getframe(1).f_code.co_filename:
-            self._note(arguments[0])
+            self._note(arguments[0] or ".")
+            self._note_look(arguments[0] or ".", "listdir", sys._getframe(1))
 
     def _note_import(self, name: str, importer: str) -> None:
         """A module that is missing now may be written later, beside the file that imports it."""
@@ -105,20 +149,37 @@ class LoadedFiles:
             for path in (place + ".py", os.path.join(place, "__init__.py")):
                 self._note(path, is_awaited=True)
 
+    def _is_followed(self, path: str) -> bool:
+        return not (
+            path in self._written
+            or path.startswith(self._temporary)
+            or _BYTECODE.search(path)
+            or is_installed(path)
+        )
+
+    def _note_look(self, name: object, function: str, caller: FrameType) -> None:
+        """Libraries look for many files, such as those of their caches, so only a user's code counts."""
+        if self._is_stamping or not isinstance(name, str | bytes | os.PathLike):
+            return
+        with contextlib.suppress(OSError, ValueError), self._stamping():
+            called = _users_call(caller, function)
+            if called and self._is_followed(path := os.path.abspath(os.fsdecode(name))):
+                path += os.sep if function == "listdir" else "" if called in _READS_STATUS else _EXISTS
+                if path not in self._reported:
+                    self._reported.add(path)
+                    self._report(path)
+                if self._is_holding and path not in self._looked_at:
+                    self._looked_at[path] = _stamp(path, with_contents=False)
+
     def _note(self, name: object, *, is_written: bool = False, is_awaited: bool = False) -> None:
         if self._is_stamping or not isinstance(name, str | bytes | os.PathLike):
             return
         with contextlib.suppress(OSError, ValueError), self._stamping():
-            path = os.path.abspath(os.fsdecode(name))
-            if (
-                path.startswith(("/proc/", "/sys/", "/dev/null"))
-                or _BYTECODE.search(path)
-                or is_installed(path)
-            ):
+            if not self._is_followed(path := os.path.abspath(os.fsdecode(name))):
                 return
             if is_written:
                 self._written.add(path)
-            elif path not in self._written and path not in self._held:
+            elif path not in self._held:
                 if is_awaited or os.path.exists(path):  # A cache looks for what it is about to write.
                     self._report(path)
                 if self._is_holding:
@@ -159,7 +220,7 @@ class LoadedFiles:
         with self._stamping():
             return any(
                 _stamp(path, with_contents=stamps is self._held) != stamp
-                for stamps in (self._held, self._installed)
+                for stamps in (self._held, self._looked_at, self._installed)
                 for path, stamp in stamps.items()
             )
 

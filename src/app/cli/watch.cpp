@@ -21,9 +21,12 @@ namespace fs = std::filesystem;
 // Editors replace files, and network file systems report no events, so it looks at each file in turn.
 class WatchedFiles {
  public:
-  // A folder changes with each temporary file of an editor.
+  // A path ends in "/" if the folder was listed, and in "/." if only its existence was tested. Any other
+  // folder is left out, since it changes with each temporary file of an editor.
   void add(const std::string& path) {
-    if (std::error_code ignored; !fs::is_directory(path, ignored)) stamps_.try_emplace(path, stamp_of(path));
+    if (std::error_code ignored;
+        path.ends_with('/') || path.ends_with("/.") || !fs::is_directory(path, ignored))
+      stamps_.try_emplace(path, stamp_of(path));
   }
 
   void add_patterns(const Request& request) {
@@ -67,9 +70,23 @@ class WatchedFiles {
  private:
   using Stamp = std::array<std::int64_t, 4>;
 
+  // It leaves out what editors and Python keep beside a file.
+  static std::int64_t hash_of_names(const std::string& folder) {
+    std::size_t hash = 0;
+    std::error_code failed;
+    for (fs::directory_iterator at(folder, failed); at != fs::directory_iterator(); at.increment(failed)) {
+      const std::string name = at->path().filename();
+      if (!name.starts_with('.') && !name.starts_with('#') && !name.ends_with('~') && name != "__pycache__")
+        hash += std::hash<std::string>{}(name);
+    }
+    return static_cast<std::int64_t>(hash);
+  }
+
   static Stamp stamp_of(const std::string& path) {
     struct stat now {};
-    stat(path.c_str(), &now);
+    stat(path.substr(0, path.size() - (path.ends_with("/.") ? 2 : 0)).c_str(), &now);
+    if (path.ends_with("/.")) return {now.st_mode};
+    if (path.ends_with('/')) return {now.st_mode, hash_of_names(path)};
     return {static_cast<std::int64_t>(now.st_ino), now.st_size, now.st_ctim.tv_sec, now.st_ctim.tv_nsec};
   }
 
