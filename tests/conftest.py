@@ -1,5 +1,7 @@
 """What all the pytest files share: where the package is, the devices, and what a skip means."""
 
+import atexit
+import gc
 import importlib.util
 import itertools
 import os
@@ -13,7 +15,7 @@ HAS_GPU = Path("/dev/nvidiactl").exists()
 # Parts of the names of the tests that take longest on a GPU.
 LONGEST = (
     "eager_torch_earns_standard",
-    "earn_standard",
+    "random_formulas_earn_standard",
     "the_ci_preset",
     "guide.md",
     "formulas.md",
@@ -24,6 +26,7 @@ LONGEST = (
     "inductor_trains",
     "honest_styles_pass",
     "torch_has_every_choice",
+    "row_wise_examples",
 )
 
 # The package is assembled beside the executable. It goes first, so that an installed copy is not tested.
@@ -80,6 +83,12 @@ def with_torch():
 @pytest.fixture
 def has_gpu():
     return HAS_GPU
+
+
+def pytest_collection_finish():
+    """Going through PyTorch's objects takes the garbage collector seconds, most of all as Python exits."""
+    gc.freeze()
+    atexit.register(gc.freeze)
 
 
 @pytest.hookimpl(trylast=True)

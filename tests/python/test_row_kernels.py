@@ -199,10 +199,16 @@ def test_no_rows_need_no_kernel():
 # The judge's verdicts. The host takes a second to compile each kernel, so it gets only a sample.
 
 
-def test_the_row_wise_examples_earn_standard(device):
-    param, check = {"formula": "add_rms_norm", "fp8": True}, "quick"
-    if device == "cuda":
-        param, check = {"formula": list(EXAMPLES["FORMULAS"]), "fp8": [False, True]}, "full"
+@pytest.mark.parametrize(
+    ("device", "formula"),
+    [
+        ("host", "add_rms_norm"),
+        *(pytest.param("cuda", f, marks=pytest.mark.gpu) for f in EXAMPLES["FORMULAS"]),
+    ],
+)
+def test_the_row_wise_examples_earn_standard(device, formula):
+    param = {"formula": formula, "fp8": [False, True] if device == "cuda" else True}
+    check = "full" if device == "cuda" else "quick"
     rows = gpubench.run(
         ["fused"], op=ROOT / "examples/row_ops.py", device=device, param=param, check=check, **QUICK
     )

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
+import importlib
 import json
 import os
 import signal
@@ -14,6 +17,15 @@ from gpubench._run.callbacks import Interpreter, describe
 
 if TYPE_CHECKING:
     from gpubench._run.judge_process import JudgeProcess
+
+
+def _import_torch() -> None:
+    """Once for all the forked workers. Its objects never become garbage, so the collector is spared them."""
+    gc.disable()
+    with contextlib.suppress(Exception):  # Whatever needs PyTorch says what is wrong with it.
+        importlib.import_module("torch")
+    gc.freeze()
+    gc.enable()
 
 
 def _fork_judge(descriptors: list[int]) -> JudgeProcess | None:
@@ -48,6 +60,7 @@ def main(job: str, *arguments: str) -> None:
     """`describe` and `example` take an op's file; `serve` and `judge_and_serve`, a worker's descriptors."""
     # One kernel is compiled at a time, so a pool of compilers would only cost its start.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    _import_torch()
     if job.endswith("serve"):
         descriptors = list(map(int, arguments))
         judge = _fork_judge(descriptors) if job == "judge_and_serve" else None

@@ -158,6 +158,7 @@ class Worker {
     if (keeper == 0) {
       process_ = getpid();
       const int null = open("/dev/null", O_WRONLY);
+      if (null < 0) _exit(1);
       for (const int output : {STDOUT_FILENO, STDERR_FILENO}) dup2(null, output);
       try {
         send(protocol::kDescribe, parts_.describe_op(JsonDocument(source, "source").root().text()));
