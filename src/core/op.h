@@ -82,6 +82,9 @@ class Op {
   // It has the op's defaults, and no shape yet.
   Case default_case() const;
 
+  // The op whose default providers and baseline suit this case.
+  virtual const OpInfo& compared_as(const Case& /*point*/) const { return info_; }
+
   // Gives a case that has its shape the one spelling that its id needs, by filling in or dropping parameters.
   // Throws UsageError if they do not fit together.
   virtual void settle(Case& /*point*/) const {}

@@ -58,8 +58,8 @@ const std::vector<OptionInfo>& option_table() {
        "bf16, fp16, fp32, int32, int64; for your own op, any of PyTorch's (the op's first)"},
       {"providers", "", list, sweep, "[LABEL=]P,...",
        "Built-in names, file.cu[:f], a.cpp+b.cu[:f], file.so, file.py:f, module:f, or a pattern such as "
-       "'tries/*.py:f' (fused,naive; for your own "
-       "op, torch,torch_compile)"},
+       "'tries/*.py:f' (fused,naive; for your own op, torch,torch_compile; for an activation file, also "
+       "fused; with a hidden size, fused,separate)"},
       {"mode", "", list, sweep, "A,B", "fwd, bwd, fwd_bwd (fwd)"},
       {"layout", "", list, sweep, "A,B", "packed, split (packed)"},
       {"row-pad", "", list, sweep, "N", "Spare elements after each input row (0)"},
@@ -76,7 +76,7 @@ const std::vector<OptionInfo>& option_table() {
       {"config", "", one, run, "FILE", "A JSON sweep spec, whose keys are these flags"},
       {"preset", "", one, run, "NAME", "A built-in spec; see `gpubench list presets`"},
       {"baseline", "", one, run, "LABEL",
-       "What speedups are relative to (naive, else torch, else the first provider)"},
+       "What speedups are relative to (naive or separate, else torch, else the first provider)"},
       {"device", "", one, run, "DEVICE", "auto, cuda, cuda:N, host (auto)"},
       {"devices", "", list, run, "0,1|all", "Spread the cases over these cards"},
       {"shard", "", one, run, "K/N", "Run part K of N; `gpubench merge` joins the parts"},
@@ -93,7 +93,7 @@ const std::vector<OptionInfo>& option_table() {
       {"context", "", one, timing, "KIND",
        "none, or mlp: time what each launch adds between the two matrix products of a layer (none)"},
       {"hidden", "", one, run, "N",
-       "The hidden size of that layer, or of a linear_ op (the model's, or 4096)"},
+       "The hidden size for --context mlp, a linear_ op or an activation file (the model's, or 4096)"},
       {"check", "", one, run, "full|given",
        "Also check the hard cases; or check nothing but the given inputs"},
       {"accuracy", "", one, run, "GRADE", "The grade needed to pass: strict, standard, loose (standard)"},

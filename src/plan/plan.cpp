@@ -77,7 +77,9 @@ void add_jobs(const Request& request, Catalogue& catalogue, DeviceKind device,
         ops.fail(fmt::format("two different ops are named {}; rename the file", op->info().name));
       Expansion expansion =
           expand_cases(own_options, *op, {device, lenient, trace != nullptr ? &calls : nullptr});
-      const ProviderList list = list_providers(options, op->info(), find_provider);
+      const ProviderList list = list_providers(
+          options, expansion.cases.empty() ? op->info() : op->compared_as(expansion.cases.front()),
+          find_provider);
       plan.has_pattern = plan.has_pattern || list.has_pattern;
       left_out.insert(expansion.left_out.begin(), expansion.left_out.end());
       code.insert(list.code_from_spec.begin(), list.code_from_spec.end());
@@ -141,7 +143,8 @@ std::string choose_baseline(const Given* given, const std::vector<Job>& jobs) {
     }
   }
   const std::vector<std::string> labels = names_in(providers, &ProviderSpec::label);
-  const std::vector<std::string> usual = {jobs.front().op->info().default_baseline, "torch"};
+  const std::vector<std::string> usual = {jobs.front().op->compared_as(jobs.front().point).default_baseline,
+                                          "torch"};
   for (const std::string& wanted : given != nullptr ? std::vector{given->single()} : usual) {
     if (std::ranges::count(labels, wanted) > 0) return wanted;
     for (const ProviderSpec& provider : providers) {

@@ -95,6 +95,7 @@ def test_it_runs_inside_the_product(device):
     providers = {"fused": "fused", "separate": "separate", "ours": lambda x, w: ours(x, w, fuse=True)}
     found = statuses(device, mish, providers | {"large": lambda x, w: too_large(x, w)}, hidden=40)
     assert found == {("fused", "ok"), ("separate", "ok"), ("ours", "ok"), ("large", "wrong")}
+    assert statuses(device, mish, None, hidden=40) == {("fused", "ok"), ("separate", "ok")}
 
 
 def test_only_fused_needs_a_formula_that_can_be_traced(device):

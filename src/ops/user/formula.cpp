@@ -100,6 +100,10 @@ class FormulaOp : public Op {
         functor_(std::move(functor)),
         interpreter_(interpreter) {}
 
+  const OpInfo& compared_as(const Case& point) const override {
+    return has(point, kHidden) ? twin_op(point).info() : info();
+  }
+
   void settle(Case& point) const override {
     if (has(point, kHidden) && format_of(point) != "none" && format_of(point) != "fp8")
       throw UsageError("with a hidden size, the format must be none or fp8");
