@@ -1,5 +1,5 @@
 # Fails if one of FILES includes a header of a layer other than LAYER and those in USES.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 string(REPLACE "," ";" FILES "${FILES}")
 string(REPLACE "," ";" allowed "${LAYER},${USES}")
 cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH root)

@@ -1,6 +1,6 @@
 # Each folder of src/ is a layer, and is built with its subfolders as one static library.
 #   gpubench_layer(<name> [USES <layers>] [LIBRARIES <private libraries>] [OPTIMIZE <flag>] [HOT <subfolder>]
-#                  [SOURCES <more files>] [EXCEPT <regex>] [EXECUTABLE|MODULE TARGET <target>])
+#                  [SOURCES <more files>] [EXCEPT <regex>] [TYPE OBJECT|SHARED TARGET <target>])
 # The build fails if one of its files includes a header of a layer that USES does not name.
 #
 # Parsing headers is most of the cost of compiling, so a layer's C++ files are compiled as one, and so are its
@@ -43,18 +43,15 @@ macro(gpubench_take from to regex)
 endmacro()
 
 function(gpubench_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "MODULE;EXECUTABLE" "OPTIMIZE;TARGET;HOT;EXCEPT" "USES;LIBRARIES;SOURCES")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "OPTIMIZE;TYPE;TARGET;HOT;EXCEPT" "USES;LIBRARIES;SOURCES")
   set(target gpubench_${name})
   if(layer_TARGET)
     set(target ${layer_TARGET})
   endif()
-  if(layer_EXECUTABLE)
-    add_executable(${target})
-  elseif(layer_MODULE)
-    add_library(${target} MODULE)
-  else()
-    add_library(${target} STATIC)
+  if(NOT layer_TYPE)
+    set(layer_TYPE STATIC)
   endif()
+  add_library(${target} ${layer_TYPE})
 
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.h *.cuh *.cpp *.cu)
   gpubench_check_includes(${target} ${name} "${sources}" "${layer_USES}")
@@ -85,8 +82,7 @@ function(gpubench_layer name)
 
   list(TRANSFORM layer_USES PREPEND gpubench_)
   target_link_libraries(${target} PUBLIC ${layer_USES} gpubench_headers PRIVATE ${layer_LIBRARIES})
-  # An executable's -fPIE does not match the precompiled header.
-  if(GPUBENCH_UNITY AND NOT layer_EXECUTABLE AND (CMAKE_CXX_COMPILER_ID STREQUAL GNU OR NOT CMAKE_BUILD_TYPE STREQUAL Release))
+  if(GPUBENCH_UNITY AND (CMAKE_CXX_COMPILER_ID STREQUAL GNU OR NOT CMAKE_BUILD_TYPE STREQUAL Release))
     target_precompile_headers(${target} REUSE_FROM gpubench_precompiled)
   endif()
 endfunction()
@@ -94,13 +90,13 @@ endfunction()
 # What every layer may include.
 add_library(gpubench_headers INTERFACE)
 target_include_directories(gpubench_headers INTERFACE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(gpubench_headers INTERFACE gpubench_kernel_math fmt::fmt nlohmann_json::nlohmann_json
+target_link_libraries(gpubench_headers INTERFACE gpubench_kernel_math gpubench_format nlohmann_json::nlohmann_json
                       ${CMAKE_DL_LIBS})
 
 # The headers that nearly every layer includes are parsed once.
 file(CONFIGURE OUTPUT ${GPUBENCH_GENERATED}/precompiled.cpp CONTENT "")
 add_library(gpubench_precompiled OBJECT EXCLUDE_FROM_ALL ${GPUBENCH_GENERATED}/precompiled.cpp)
-target_link_libraries(gpubench_precompiled PRIVATE fmt::fmt)
+target_link_libraries(gpubench_precompiled PRIVATE gpubench_format)
 target_compile_options(gpubench_precompiled PRIVATE $<$<CONFIG:Release>:-O1>)
 target_precompile_headers(gpubench_precompiled PRIVATE
   <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <optional> <set> <span> <string>

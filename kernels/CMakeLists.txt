@@ -23,7 +23,7 @@ target_include_directories(gpubench_kernel_math INTERFACE
 
 # The headers travel in the library as text, for the kernels that are compiled at run time.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h *.cuh ${PROJECT_SOURCE_DIR}/include/*.h)
-list(FILTER headers EXCLUDE REGEX "/attention|/plugin[.]h$")
+list(FILTER headers EXCLUDE REGEX "/attention|/(plugin|toolkit)[.]h$")
 set(header_texts ${GPUBENCH_GENERATED}/header_texts.cpp)
 list(APPEND headers ${GPUBENCH_GENERATED}/gpubench/activation.h ${GPUBENCH_GENERATED}/kernels/op_list.h)
 add_custom_command(OUTPUT ${header_texts} DEPENDS ${headers} jit/embed.cmake VERBATIM COMMENT "Embedding the kernels"
@@ -32,9 +32,14 @@ set_property(SOURCE ${header_texts} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 set_property(SOURCE ${header_texts} PROPERTY COMPILE_OPTIONS -Wno-overlength-strings)
 
 add_library(gpubench_kernel_arguments OBJECT arguments.cpp elementwise/launches.cpp attention/problem.cpp
-            grouped/calls.cpp grouped/quantization.cpp linear/call.cpp jit/sources.cpp jit/nvrtc.cpp ${header_texts})
+            grouped/calls.cpp grouped/quantization.cpp linear/call.cpp jit/sources.cpp jit/nvrtc.cpp
+            jit/toolkit.cpp ${header_texts})
 target_compile_options(gpubench_kernel_arguments PRIVATE $<$<CONFIG:Release>:-O2>)
-target_compile_definitions(gpubench_kernel_arguments PRIVATE GPUBENCH_TOOLKIT_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
+# A build for other machines must not search a folder of this one, which anybody might fill there.
+if(GPUBENCH_HAS_CUDA AND NOT GPUBENCH_EVERY_GPU)
+  cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
+endif()
+target_compile_definitions(gpubench_kernel_arguments PRIVATE GPUBENCH_BUILD_TOOLKIT="${toolkit}")
 set_target_properties(gpubench_kernel_arguments PROPERTIES UNITY_BUILD ${GPUBENCH_UNITY})
 target_link_libraries(gpubench_kernel_arguments PRIVATE gpubench_kernel_math)
 

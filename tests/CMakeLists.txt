@@ -3,7 +3,7 @@ include(GoogleTest)
 
 # Holds the precompiled GoogleTest headers, which every test executable reuses.
 add_library(gpubench_test_main STATIC support/main.cpp)
-target_link_libraries(gpubench_test_main PUBLIC GTest::gmock GTest::gtest fmt::fmt)
+target_link_libraries(gpubench_test_main PUBLIC GTest::gmock GTest::gtest gpubench_format)
 target_include_directories(gpubench_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(gpubench_test_main PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0 -fPIC>)
 target_precompile_headers(gpubench_test_main PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gmock/gmock.h$<ANGLE-R>>")

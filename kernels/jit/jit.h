@@ -41,9 +41,6 @@ std::string with_headers(std::string_view source, bool keep_system_includes = tr
 // Where compiled code is kept. It is empty if no such folder can be written.
 std::filesystem::path cache_folder();
 
-// The paths to try for a library of NVIDIA's, such as "nvrtc": in a toolkit, and in Python's packages.
-std::vector<std::string> nvidia_library_paths(const std::string& name);
-
 struct Cubin {
   std::string code;  // empty if it failed
   std::string kernel_name;

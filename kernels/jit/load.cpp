@@ -2,13 +2,13 @@
 
 #include <cuda.h>
 #include <cuda_runtime.h>
-#include <dlfcn.h>
 
 #include <map>
 #include <mutex>
 #include <tuple>
 
 #include "kernels/jit/jit.h"
+#include "kernels/jit/toolkit.h"
 
 namespace gpubench::kernels {
 namespace {
@@ -29,9 +29,8 @@ struct Loaded {
 void load(const Cubin& cubin, Loaded& loaded) {
   loaded.error = cubin.error;
   if (cubin.code.empty()) return;
-  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  auto* load_data = reinterpret_cast<decltype(&cuLibraryLoadData)>(dlsym(driver, "cuLibraryLoadData"));
-  auto* get_kernel = reinterpret_cast<decltype(&cuLibraryGetKernel)>(dlsym(driver, "cuLibraryGetKernel"));
+  auto* load_data = driver_function<decltype(cuLibraryLoadData)>("cuLibraryLoadData");
+  auto* get_kernel = driver_function<decltype(cuLibraryGetKernel)>("cuLibraryGetKernel");
   CUlibrary library = nullptr;
   CUkernel kernel = nullptr;
   CUresult result = CUDA_ERROR_NOT_SUPPORTED;

@@ -1,7 +1,6 @@
-// Finds NVRTC at run time, compiles with it, and keeps the results on disk.
+// Loads NVRTC at run time, compiles with it, and keeps the results on disk.
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,47 +10,33 @@
 #include <sstream>
 
 #include "kernels/jit/jit.h"
+#include "kernels/jit/toolkit.h"
 
 namespace gpubench::kernels {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets one
-  return value != nullptr ? value : "";
-}
-
-// `folder` is taken as it is, whatever characters it has.
-void add_matches(const std::string& folder, const std::string& pattern, std::vector<std::string>& paths) {
-  if (folder.empty()) return;
-  std::string escaped;
-  for (const char letter : folder) escaped += letter == '/' ? "/" : std::string{'\\', letter};
-  glob_t found{};
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): it is only so with GLOB_TILDE
-  if (glob((escaped + pattern).c_str(), GLOB_BRACE, nullptr, &found) == 0)
-    paths.insert(paths.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-}
-
 class Nvrtc {
  public:
   Nvrtc() {
-    const std::string chosen = variable("GPUBENCH_NVRTC");
+    const std::string chosen = environment("GPUBENCH_NVRTC");
     for (const std::string& path : chosen.empty() ? nvidia_library_paths("nvrtc") : std::vector{chosen}) {
       handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
       Dl_info library{};
       if (handle_ == nullptr || dladdr(dlsym(handle_, "nvrtcVersion"), &library) == 0) continue;
-      // NVRTC opens its built-ins by their name alone, which finds nothing inside a Python package.
-      std::vector<std::string> builtins;
-      add_matches(fs::path(library.dli_fname).parent_path(), "/libnvrtc-builtins.so.*", builtins);
-      for (const std::string& file : builtins) dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
       call("nvrtcVersion", &major_, &minor_);
+      if (!loaded()) continue;
+      // NVRTC opens its built-ins by their name alone, which finds nothing inside a Python package.
+      for (const std::string& file :
+           files_matching(fs::path(library.dli_fname).parent_path(), "/libnvrtc-builtins.so.*"))
+        dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
       return;
     }
   }
 
-  bool loaded() const { return major_ != 0; }
+  // The kernels use __maxnreg__, which came with 12.4.
+  bool loaded() const { return std::pair(major_, minor_) >= std::pair(12, 4); }
   std::string version() const { return std::to_string(major_) + "." + std::to_string(minor_); }
 
   Cubin compile(const std::string& text, const std::string& name, const std::string& architecture) const {
@@ -128,10 +113,10 @@ void write_entry(const fs::path& file, const Cubin& cubin) {
 }  // namespace
 
 fs::path cache_folder() {
-  const std::string home = variable("HOME");
-  const std::string shared = variable("XDG_CACHE_HOME");
+  const std::string home = environment("HOME");
+  const std::string shared = environment("XDG_CACHE_HOME");
   std::error_code ignored;
-  for (const std::string& folder : {variable("GPUBENCH_CACHE"), shared.empty() ? "" : shared + "/gpubench",
+  for (const std::string& folder : {environment("GPUBENCH_CACHE"), shared.empty() ? "" : shared + "/gpubench",
                                     home.empty() ? "" : home + "/.cache/gpubench"}) {
     fs::create_directories(folder, ignored);
     if (access(folder.c_str(), W_OK) == 0) return fs::absolute(folder);
@@ -139,33 +124,12 @@ fs::path cache_folder() {
   return {};
 }
 
-std::vector<std::string> nvidia_library_paths(const std::string& name) {
-  const std::string file = "lib" + name + ".so.";
-  const std::string versions = "/" + file + "1[2-9]";
-  // A bare name also finds the copy that PyTorch has loaded.
-  std::vector<std::string> paths = {file + "13", file + "12"};
-  for (const std::string& toolkit :
-       {variable("CUDA_HOME"), variable("CUDA_PATH"), std::string("/usr/local/cuda")})
-    add_matches(toolkit, "/{lib64,lib,extras/CUPTI/lib64}" + versions, paths);
-  add_matches(GPUBENCH_TOOLKIT_LIBRARIES, versions, paths);
-  // pip puts NVIDIA's packages beside ours, which holds this code.
-  std::error_code ignored;
-  Dl_info own{};
-  dladdr(reinterpret_cast<void*>(&nvidia_library_paths), &own);
-  for (const fs::path& code : {fs::path(own.dli_fname), fs::read_symlink("/proc/self/exe", ignored)})
-    add_matches(code.parent_path(), "/{..,../..}/nvidia/*/lib" + versions, paths);
-  std::istringstream folders(variable("PATH"));
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    if (folder.starts_with('/'))
-      add_matches(folder, "/../lib/python3*/{site,dist}-packages/nvidia/*/lib" + versions, paths);
-  }
-  return paths;
-}
-
 Cubin compile_cubin(const std::string& source, const std::string& name, int compute_capability) {
   static const Nvrtc nvrtc;
   if (!nvrtc.loaded())
-    return {.error = "NVRTC is in no CUDA toolkit or Python package here; set GPUBENCH_NVRTC to libnvrtc.so"};
+    return {.error =
+                "NVRTC 12.4 or later is in no CUDA toolkit or Python package here; set GPUBENCH_NVRTC to "
+                "libnvrtc.so"};
   const std::string text = with_headers("#include \"kernels/jit/standard.h\"\n" + source +
                                             "\nusing namespace gpubench;\nusing namespace kernels;\n",
                                         false);

@@ -93,7 +93,7 @@ inline TilePlan plan_with(const Card& card, const Product& product, TileShape sh
 inline TilePlan search_tiles(const Card& card, const Product& product) {
   TilePlan best{.microseconds = INFINITY};
   const auto consider = [&](Schedule schedule, int rows, int columns) {
-    for (const TileIndex cluster : {TileIndex{1, 2}, {2, 1}, {2, 2}, {1, 4}}) {
+    for (const TileIndex cluster : {TileIndex{1, 2}, TileIndex{2, 1}, TileIndex{2, 2}, TileIndex{1, 4}}) {
       const TilePlan plan = plan_with(card, product, {schedule, rows, columns}, cluster);
       if (plan.microseconds < best.microseconds) best = plan;
     }

@@ -8,5 +8,5 @@ gpubench_layer(app USES ${layers} OPTIMIZE -Og EXCEPT "cli/|bindings/")
 target_sources(gpubench_app PRIVATE ${version_file})  # It changes with every commit, so it is compiled apart.
 set_property(SOURCE ${version_file} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 add_dependencies(gpubench_app gpubench_version)
-add_subdirectory(cli)
 add_subdirectory(bindings)
+add_subdirectory(cli)

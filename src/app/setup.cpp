@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/program.h"
 #include "devices/devices.h"
+#include "kernels/jit/toolkit.h"
 #include "ops/builtin.h"
 #include "providers/compiled.h"
 #include "providers/kinds.h"
@@ -125,9 +126,7 @@ std::vector<std::string> python_worker_for(const std::vector<Job>& jobs, const O
 
 Sanitizer choose_sanitizer(const std::vector<Job>& jobs, const Options& run) {
   const std::string named = environment(kSanitizerVariable);
-  const std::vector<std::string> usual = {"compute-sanitizer",
-                                          environment("CUDA_HOME") + "/bin/compute-sanitizer",
-                                          "/usr/local/cuda/bin/compute-sanitizer"};
+  const std::vector<std::string> usual = kernels::nvidia_program_paths("compute-sanitizer");
   const std::vector<std::string> native = {std::filesystem::read_symlink("/proc/self/exe"), kWorkerFlag};
   const std::vector<std::string> python = python_worker_for(jobs, run);
   for (const std::string& candidate : named.empty() ? usual : std::vector{named}) {

@@ -15,6 +15,7 @@
 #include "base/files.h"
 #include "base/program.h"
 #include "kernels/jit/jit.h"
+#include "kernels/jit/toolkit.h"
 
 namespace gpubench {
 
@@ -59,10 +60,9 @@ fs::path cache_folder() {
 }
 
 std::optional<fs::path> find_compiler(DeviceKind kind) {
-  const Words candidates = kind == DeviceKind::cuda
-                               ? Words{environment("CUDACXX"), "nvcc", environment("CUDA_HOME") + "/bin/nvcc",
-                                       "/usr/local/cuda/bin/nvcc"}
-                               : Words{environment("CXX"), "c++", "g++", "clang++"};
+  const bool cuda = kind == DeviceKind::cuda;
+  Words candidates = cuda ? kernels::nvidia_program_paths("nvcc") : Words{"c++", "g++", "clang++"};
+  candidates.insert(candidates.begin(), environment(cuda ? "CUDACXX" : "CXX"));
   for (const std::string& candidate : candidates) {
     if (std::optional<fs::path> program = find_program(candidate)) return program;
   }
@@ -73,23 +73,28 @@ Words compiler_command(const DeviceInfo& device) {
   const bool cuda = device.id.kind == DeviceKind::cuda;
   const std::optional<fs::path> program = find_compiler(device.id.kind);
   if (!program) {
-    throw ProviderError(cuda ? "there is no nvcc on PATH; set CUDACXX to it"
-                             : "there is no C++ compiler on PATH; set CXX to one",
-                        FailureKind::compile);
+    throw ProviderError(
+        cuda ? "there is no nvcc; install the wheel with its extra [nvcc], or set CUDACXX to a toolkit's"
+             : "there is no C++ compiler on PATH; set CXX to one",
+        FailureKind::compile);
   }
   // Hidden symbols let two versions of a file use the same names.
   if (!cuda) return {*program, "-std=c++17", "-O3", "-shared", "-fPIC", "-fvisibility=hidden"};
   // The `a` targets add the card's own instructions, such as wgmma.
   const std::string target =
       std::to_string(device.compute_capability) + (device.compute_capability >= 90 ? "a" : "");
-  return {*program,
-          "-std=c++17",
-          "-O3",
-          "-shared",
-          "-Xcompiler=-fPIC,-fvisibility=hidden",
-          "-Xptxas=-v",
-          "-lineinfo",
-          fmt::format("-gencode=arch=compute_{0},code=sm_{0}", target)};
+  Words command = {*program,
+                   "-std=c++17",
+                   "-O3",
+                   "-shared",
+                   "-Xcompiler=-fPIC,-fvisibility=hidden",
+                   "-Xptxas=-v",
+                   "-lineinfo",
+                   fmt::format("-gencode=arch=compute_{0},code=sm_{0}", target)};
+  // The nvcc of NVIDIA's Python packages looks for its runtime in lib64, which they do not have.
+  const fs::path libraries = program->parent_path().parent_path() / "lib";
+  if (fs::exists(libraries / "libcudart_static.a")) command.push_back("-L" + libraries.string());
+  return command;
 }
 
 // The prerequisites in the Makefile rules that a compiler writes for -MD, one a line.

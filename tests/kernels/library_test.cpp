@@ -1,8 +1,10 @@
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <fstream>
 #include <random>
 #include <set>
 
@@ -12,6 +14,7 @@
 #include "kernels/grouped/groups.h"
 #include "kernels/grouped/tuning.h"
 #include "kernels/jit/jit.h"
+#include "kernels/jit/toolkit.h"
 #include "kernels/on_host.h"
 
 namespace gpubench::kernels {
@@ -280,6 +283,25 @@ TEST(Library, ClampsTheMostNegativePosition) {
   ASSERT_EQ(on_host::clamp_position(DType::int64, 4, x.data(), y.data()), Status::ok);
   EXPECT_THAT(y, testing::ElementsAre(0, 0, 1, INT64_MAX - 1));
 }
+
+// NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs
+TEST(Toolkit, IsFoundInPythonsPackagesOfEitherLayout) {
+  const std::string packages = testing::TempDir() + "nvidia [" + std::to_string(getpid()) + "]";
+  for (const char* name :
+       {"/cu13/bin/planted", "/cuda_planted/lib/libplanted.so.12", "/cu99/lib/libplanted.so.99"}) {
+    std::filesystem::create_directories(std::filesystem::path(packages + name).parent_path());
+    std::ofstream(packages + name) << name;
+  }
+  setenv("GPUBENCH_INSTALLED_NVIDIA", ("relative:" + packages).c_str(), 1);
+  EXPECT_THAT(nvidia_program_paths("planted"),
+              testing::ElementsAre("planted", packages + "/cu13/bin/planted"));
+  const std::vector<std::string> libraries = nvidia_library_paths("planted");
+  EXPECT_EQ(libraries.back(), packages + "/cuda_planted/lib/libplanted.so.12");
+  EXPECT_THAT(libraries, testing::Each(testing::Not(testing::EndsWith(".99"))));
+  unsetenv("GPUBENCH_INSTALLED_NVIDIA");
+  std::filesystem::remove_all(packages);
+}
+// NOLINTEND(concurrency-mt-unsafe)
 
 }  // namespace
 }  // namespace gpubench::kernels

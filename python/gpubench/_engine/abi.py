@@ -118,13 +118,20 @@ def engine_table(name: str) -> dict[str, Any]:
     return dict(call_engine("tables")[name])
 
 
+def nvidia_packages() -> list[str]:
+    """The folders of NVIDIA's Python packages, which PyTorch and the extra `nvcc` bring."""
+    spec = importlib.util.find_spec("nvidia")
+    return list(spec.submodule_search_locations or ()) if spec else []
+
+
 def program_and_environment() -> tuple[Path, dict[str, str]]:
     """The `gpubench` executable of a wheel, a build tree or an installation, and what to run it with."""
     places = ("bin/gpubench", "../../gpubench", "../../../../bin/gpubench")
     program = next(PACKAGE / place for place in places if (PACKAGE / place).is_file())
     # The default of --python. An environment with no PyTorch, as pipx makes, leaves that to `python3`.
     python = sys.executable if importlib.util.find_spec("torch") else ""
-    return program, os.environ | {"GPUBENCH_INSTALLED_PYTHON": python}
+    nvidia = os.pathsep.join(nvidia_packages())
+    return program, os.environ | {"GPUBENCH_INSTALLED_PYTHON": python, "GPUBENCH_INSTALLED_NVIDIA": nvidia}
 
 
 def end_with_parent(number: signal.Signals) -> None:

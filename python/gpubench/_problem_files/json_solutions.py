@@ -21,6 +21,7 @@ from gpubench._problem_files.problem import ProblemOfFile, defines_kernels
 from gpubench._providers.extension_build import (
     SOURCE_SUFFIXES,
     build,
+    cuda_home,
     flags_for_nvcc,
     split_flags,
     write_sources,
@@ -178,9 +179,7 @@ def _in_packages(pattern: str) -> list[Path]:
 
 
 def _headers(library: str, header: str, variable: str, patterns: list[str]) -> Path:
-    from torch.utils.cpp_extension import CUDA_HOME
-
-    homes = [os.environ.get(variable), CUDA_HOME, "/usr", "/usr/local", f"/usr/local/{library.lower()}"]
+    homes = [os.environ.get(variable), cuda_home(), "/usr", "/usr/local", f"/usr/local/{library.lower()}"]
     folders = [path for pattern in patterns for path in _in_packages(pattern)]
     own = [Path(home, "include") for home in homes if home]
     for folder in [*own[: bool(homes[0])], *folders, *own, *Path("/usr/include").glob("*-linux-gnu")]:
@@ -209,7 +208,5 @@ def _library_flags(sources: str, ld_flags: list[str]) -> tuple[list[Path], list[
         flags += [f"-L{versioned[0].parent}", f"-l:{versioned[0].name}"] if versioned else ["-lcudnn"]
     flags += [f"-l{name}" for name in ("cublas", "cublasLt") if re.search(rf"\b{name}(_v2)?\.h", included)]
     if "-lcuda" in flags or re.search(r"\bcu[A-Z]\w+\(", sources):
-        from torch.utils.cpp_extension import CUDA_HOME
-
-        flags += [f"-L{CUDA_HOME}/lib64/stubs", "-lcuda"]
+        flags += [f"-L{cuda_home()}/lib64/stubs", "-lcuda"]
     return folders, flags

@@ -25,7 +25,7 @@ from unittest import mock
 
 import torch
 
-from gpubench._engine.abi import end_with_parent
+from gpubench._engine.abi import end_with_parent, nvidia_packages
 from gpubench._engine.errors import ProviderError
 from gpubench._providers.extension_headers import lean_headers, prologue
 from gpubench._user_op.digest import short_hash
@@ -159,6 +159,17 @@ class _NinjaProcess(subprocess.Popen[Any]):
         self.send_signal(signal.SIGTERM if self._is_ninja else signal.SIGKILL)
 
 
+def cuda_home() -> str | None:
+    """The toolkit that PyTorch builds with. If it found none, it is given that of the extra `nvcc`."""
+    from torch.utils import cpp_extension
+
+    if cpp_extension.CUDA_HOME is None and torch.version.cuda:
+        package = f"cu{torch.version.cuda.partition('.')[0]}"
+        homes = (Path(folder, package) for folder in nvidia_packages())
+        cpp_extension.CUDA_HOME = next((str(home) for home in homes if (home / "bin/nvcc").exists()), None)
+    return cpp_extension.CUDA_HOME
+
+
 def _run_ninja(folder: Path, name: str, files: list[Path], flags: list[str], with_cuda: bool) -> Path:
     from torch.utils import cpp_extension
 
@@ -172,6 +183,15 @@ def _run_ninja(folder: Path, name: str, files: list[Path], flags: list[str], wit
     if with_cuda:
         wrapped = re.findall(r"^GPUBENCH_WRAP\(\w+, (\w+)", _DEFAULT_STREAM.read_text(), re.MULTILINE)
         linking += [f"-Wl,--wrap={function}" for function in wrapped]
+        if (home := cuda_home()) is None:
+            raise NotImplementedError(
+                "there is no nvcc; install the wheel with its extra [nvcc], or set CUDA_HOME"
+            )
+        # PyTorch links with -lcudart, and NVIDIA's Python package has that library only with its version.
+        for runtime in Path(home).glob("lib/libcudart.so.[0-9][0-9]"):
+            (folder / "libcudart.so").unlink(missing_ok=True)
+            (folder / "libcudart.so").symlink_to(runtime)
+            linking.append(f"-L{folder}")
     # An environment that is not activated has its ninja beside its interpreter.
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     if not shutil.which("ninja", path=path):

@@ -1,8 +1,9 @@
 # The Python package is assembled in the build tree too, where the executable finds it.
 set(package ${PROJECT_BINARY_DIR}/python/gpubench)
-gpubench_layer(app MODULE TARGET gpubench_engine USES app ${layers})
-# Our CUDA runtime must not be confused with PyTorch's.
-target_link_options(gpubench_engine PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)
+gpubench_layer(app TYPE SHARED TARGET gpubench_engine USES app ${layers})
+# Our copies of the CUDA runtime and of libstdc++ must not be confused with PyTorch's.
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: gpubench_*; main; local: *; };")
+target_link_options(gpubench_engine PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 set_target_properties(gpubench_engine PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden)
 
 set(sources ${PROJECT_SOURCE_DIR}/python/gpubench)

@@ -17,7 +17,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/shared_library.h"
+#include "kernels/jit/toolkit.h"
 
 namespace gpubench {
 namespace {
@@ -125,7 +125,7 @@ class CounterPlan {
 
 CUcontext current_context() {
   CUcontext context = nullptr;
-  SharedLibrary({"libcuda.so.1"}).find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent")(&context);
+  kernels::driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent")(&context);
   return context;
 }
 

@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "base/shared_library.h"
+#include "kernels/jit/toolkit.h"
 
 namespace gpubench {
 namespace {
@@ -94,10 +95,10 @@ void detach_cupti(void* /*subscriber*/) {
 }  // namespace
 
 void* cupti_function(const char* name) {
-  static const SharedLibrary library(
-      {fmt::format("libcupti.so.{}", CUDA_VERSION / 1000), GPUBENCH_CUPTI_LIBRARY, "libcupti.so"});
+  static const SharedLibrary library(kernels::nvidia_library_paths("cupti"));
   if (!library.loaded())
-    throw MachineError("the toolkit's libcupti is not on LD_LIBRARY_PATH: " + library.error());
+    throw MachineError(
+        "CUPTI is in no CUDA toolkit or Python package here; install PyTorch, which brings it");
   void* function = library.find<void>(name);
   if (function == nullptr) throw MachineError(fmt::format("this libcupti is too old to have {}", name));
   return function;

@@ -8,7 +8,8 @@ namespace {
 
 [[noreturn]] void refuse() {
   throw MachineError(
-      "this gpubench was built without a CUDA toolkit; rebuild with nvcc on PATH, or use --device host");
+      "this gpubench was built without a CUDA toolkit; install the wheel, rebuild with nvcc on PATH, or use "
+      "--device host");
 }
 
 }  // namespace

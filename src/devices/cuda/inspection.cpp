@@ -8,18 +8,18 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/shared_library.h"
 #include "devices/cuda/cupti.h"
+#include "kernels/jit/toolkit.h"
 
 namespace gpubench {
 namespace {
 
 // The runtime knows only the kernels that it registered itself, and a plug-in or PyTorch has another runtime.
 KernelRun kernel_of_node(cudaGraphNode_t node) {
-  static const SharedLibrary driver({"libcuda.so.1"});
-  auto* get_params = driver.find<decltype(cuGraphKernelNodeGetParams)>("cuGraphKernelNodeGetParams_v2");
-  auto* get_attribute = driver.find<decltype(cuFuncGetAttribute)>("cuFuncGetAttribute");
-  auto* get_name = driver.find<CUresult(const char**, CUfunction)>("cuFuncGetName");
+  auto* get_params =
+      kernels::driver_function<decltype(cuGraphKernelNodeGetParams)>("cuGraphKernelNodeGetParams_v2");
+  auto* get_attribute = kernels::driver_function<decltype(cuFuncGetAttribute)>("cuFuncGetAttribute");
+  auto* get_name = kernels::driver_function<CUresult(const char**, CUfunction)>("cuFuncGetName");
   CUDA_KERNEL_NODE_PARAMS params{};
   const char* name = nullptr;
   if (get_params == nullptr || get_name == nullptr || get_params(node, &params) != CUDA_SUCCESS ||

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/shared_library.h"
 #include "devices/cuda/runtime.h"
+#include "kernels/jit/toolkit.h"
 
 namespace gpubench {
 namespace {
@@ -31,9 +32,8 @@ constexpr std::array<std::pair<unsigned long long, const char*>, 5> kThrottleRea
 
 // A MIG instance's UUID, as NVML spells it. Only version 2 of cuDeviceGetUuid is documented to give it.
 std::string mig_uuid(int cuda_device) {
-  const SharedLibrary driver({"libcuda.so.1"});
-  auto* get_device = driver.find<int(int*, int)>("cuDeviceGet");
-  auto* get_uuid = driver.find<int(unsigned char*, int)>("cuDeviceGetUuid_v2");
+  auto* get_device = kernels::driver_function<int(int*, int)>("cuDeviceGet");
+  auto* get_uuid = kernels::driver_function<int(unsigned char*, int)>("cuDeviceGetUuid_v2");
   int device = 0;
   std::array<unsigned char, 16> bytes{};
   if (get_uuid == nullptr || get_device(&device, cuda_device) != 0 || get_uuid(bytes.data(), device) != 0)
@@ -60,8 +60,7 @@ constexpr std::size_t kWorkspaceBytes = 32 << 20;
 
 template <class Function, class... Arguments>
 CUresult call_driver(const char* name, Arguments... arguments) {
-  static const SharedLibrary driver({"libcuda.so.1"});
-  Function* function = driver.find<Function>(name);
+  auto* function = kernels::driver_function<Function>(name);
   return function != nullptr ? function(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
 }
 #define GPUBENCH_DRIVER(name, ...) call_driver<decltype(name)>(#name, __VA_ARGS__)
@@ -147,12 +146,11 @@ void Cublas::call(const char* name, Arguments... arguments) const {
       fmt::format("{} failed: {}", name, library_.find<const char*(int)>("cublasGetStatusString")(status)));
 }
 
-Cublas::Cublas(Device& device)
-    : library_({fmt::format("libcublas.so.{}", CUDART_VERSION / 1000), GPUBENCH_CUBLAS_LIBRARY,
-                "libcublas.so.12", "libcublas.so"}) {
+Cublas::Cublas(Device& device) : library_(kernels::nvidia_library_paths("cublas")) {
   if (!library_.loaded())
-    throw MachineError("a matrix product needs the toolkit's libcublas on LD_LIBRARY_PATH: " +
-                       library_.error());
+    throw MachineError(
+        "a matrix product needs cuBLAS, which is in no CUDA toolkit or Python package here; install PyTorch, "
+        "which brings it");
   workspace_ = device.allocate(kWorkspaceBytes);
   void* handle = nullptr;
   call("cublasCreate_v2", &handle);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <mutex>
-#include <stdexcept>
 
 #include "base/error.h"
 #include "kernels/math/vectors.h"
@@ -105,14 +104,17 @@ std::string register_kernels() {
 }
 
 void run_named(std::string_view op, const std::function<void(Stack&)>& kernel, Stack stack) {
+  std::string message;
   try {
-    kernel(stack);
+    return kernel(stack);
   } catch (const UsageError& error) {
     // The Python package knows a bad argument by these words.
-    throw std::runtime_error(fmt::format("bad argument to {}: {}", op, error.what()));
+    message = fmt::format("bad argument to {}: {}", op, error.what());
   } catch (const std::exception& error) {
-    throw std::runtime_error(fmt::format("{}: {}", op, error.what()));
+    message = fmt::format("{}: {}", op, error.what());
   }
+  // PyTorch throws what it will catch, since a wheel's libstdc++ is not the same as PyTorch's.
+  shim().check(false, "run_named", "gpubench", 0, message.c_str());
 }
 
 }  // namespace gpubench::torch

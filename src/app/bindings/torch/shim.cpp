@@ -38,6 +38,7 @@ Shim load_shim() {
   look_up(library, "torch_string_c_str", found.characters);
   look_up(library, "torch_new_list_reserve_size", found.new_list);
   look_up(library, "torch_list_push_back", found.append);
+  look_up(library, "aoti_torch_check", found.check);
 
   Shim::Function<> constant = nullptr;
   look_up(library, "aoti_torch_device_type_cuda", constant);

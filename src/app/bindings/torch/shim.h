@@ -39,6 +39,7 @@ struct Shim {
   Function<Handle, const char**> characters;
   Function<std::size_t, Handle*> new_list;
   Function<Handle, Boxed> append;
+  void (*check)(bool holds, const char* function, const char* file, std::uint32_t line, const char* message);
 
   std::int32_t cuda_type;
   std::map<DType, std::int32_t> dtype_codes;
