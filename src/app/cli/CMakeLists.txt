@@ -10,8 +10,6 @@ set(holder gpubench)
 if(SKBUILD)
   set(holder gpubench_engine)
   target_link_libraries(gpubench PRIVATE gpubench_engine)
-  # Else the executable would be linked with the engine's own layers again.
-  set_property(TARGET gpubench_engine PROPERTY INTERFACE_LINK_LIBRARIES)
 endif()
 target_link_libraries(${holder} PRIVATE gpubench_cli)
 # The linker keeps the first copy that it sees of an inline function. This layer's copies of std::string's are not
