@@ -11,6 +11,7 @@
 
 #include "gpubench/kernels.h"
 #include "kernels/card.h"
+#include "kernels/jit/launch.h"
 #include "kernels/overlap.cuh"
 
 namespace gpubench::kernels {
@@ -36,8 +37,7 @@ inline int compiled_major(const void* kernel) {
   int device = 0;
   if (cudaGetDevice(&device) != cudaSuccess) return 0;
   int& major = known[{kernel, device}];
-  if (cudaFuncAttributes attributes; major == 0 && cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess)
-    major = attributes.ptxVersion / 10;
+  if (major == 0) major = ptx_version(kernel) / 10;
   return major;
 }
 
@@ -77,7 +77,7 @@ inline Status launch_untyped(const void* kernel, const Card& card, Grid grid, La
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
     attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
-  return cudaLaunchKernelExC(&config, kernel, arguments) == cudaSuccess ? Status::ok : Status::launch_failed;
+  return launch_function(config, kernel, arguments) == cudaSuccess ? Status::ok : Status::launch_failed;
 }
 
 // A result of kernel_for(), with the parameters that launch_kernel() is to give it.

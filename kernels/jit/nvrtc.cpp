@@ -23,14 +23,9 @@ class Nvrtc {
     const std::string chosen = environment("GPUBENCH_NVRTC");
     for (const std::string& path : chosen.empty() ? nvidia_library_paths("nvrtc") : std::vector{chosen}) {
       handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-      Dl_info library{};
-      if (handle_ == nullptr || dladdr(dlsym(handle_, "nvrtcVersion"), &library) == 0) continue;
-      call("nvrtcVersion", &major_, &minor_);
+      if (handle_ != nullptr) call("nvrtcVersion", &major_, &minor_);
       if (!loaded()) continue;
-      // NVRTC opens its built-ins by their name alone, which finds nothing inside a Python package.
-      for (const std::string& file :
-           files_matching(fs::path(library.dli_fname).parent_path(), "/libnvrtc-builtins.so.*"))
-        dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+      load_beside(dlsym(handle_, "nvrtcVersion"), "libnvrtc-builtins.so.*");
       return;
     }
   }

@@ -17,6 +17,27 @@ constexpr int kNewestKnownCuda = 13;
 
 void append(Paths& paths, const Paths& more) { paths.insert(paths.end(), more.begin(), more.end()); }
 
+// `folder` is taken as it is, whatever characters it has.
+Paths files_matching(const std::string& folder, const std::string& pattern) {
+  if (folder.empty()) return {};
+  std::string escaped;
+  for (const char letter : folder) escaped += letter == '/' ? "/" : std::string{'\\', letter};
+  glob_t found{};
+  Paths paths;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): it is only so with GLOB_TILDE
+  if (glob((escaped + pattern).c_str(), GLOB_BRACE, nullptr, &found) == 0)
+    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  return paths;
+}
+
+// Of the library that has this symbol.
+std::string folder_of(const void* symbol) {
+  Dl_info library{};
+  const bool found = dladdr(symbol, &library) != 0;
+  return found ? std::filesystem::path(library.dli_fname).parent_path() : "";
+}
+
 // A relative entry would let the working folder supply a library.
 Paths absolute_folders_in(const char* variable) {
   Paths folders;
@@ -32,10 +53,7 @@ Paths installations() {
   Paths folders = {environment("CUDA_HOME"), environment("CUDA_PATH"), "/usr/local/cuda",
                    GPUBENCH_BUILD_TOOLKIT};
   // pip puts NVIDIA's packages beside ours. The wheel's command names those that its Python sees elsewhere.
-  Dl_info own{};
-  dladdr(reinterpret_cast<void*>(&installations), &own);
-  if (own.dli_fname != nullptr && own.dli_fname[0] == '/')
-    append(folders, files_matching(std::filesystem::path(own.dli_fname).parent_path(), "/../nvidia/*"));
+  append(folders, files_matching(folder_of(reinterpret_cast<void*>(&installations)), "/../nvidia/*"));
   for (const std::string& packages : absolute_folders_in("GPUBENCH_INSTALLED_NVIDIA"))
     append(folders, files_matching(packages, "/*"));
   // An active environment, of venv or of conda.
@@ -58,17 +76,9 @@ std::string environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-Paths files_matching(const std::string& folder, const std::string& pattern) {
-  if (folder.empty()) return {};
-  std::string escaped;
-  for (const char letter : folder) escaped += letter == '/' ? "/" : std::string{'\\', letter};
-  glob_t found{};
-  Paths paths;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): it is only so with GLOB_TILDE
-  if (glob((escaped + pattern).c_str(), GLOB_BRACE, nullptr, &found) == 0)
-    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  return paths;
+void load_beside(const void* symbol, const std::string& pattern) {
+  for (const std::string& file : files_matching(folder_of(symbol), "/" + pattern))
+    dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
 }
 
 void* driver_symbol(const char* name) {

@@ -10,8 +10,10 @@ namespace gpubench::kernels {
 // The value of an environment variable, or nothing.
 std::string environment(const char* name);
 
-// The files that match a glob pattern below `folder`, which is taken as it is, whatever characters it has.
-std::vector<std::string> files_matching(const std::string& folder, const std::string& pattern);
+// Loads the libraries that match a glob pattern, from the folder of the one that has `symbol`. NVRTC and
+// CUPTI open their helpers by name alone, which finds nothing inside a Python package unless they are loaded
+// already.
+void load_beside(const void* symbol, const std::string& pattern);
 
 // A function of the driver's libcuda, or null.
 void* driver_symbol(const char* name);

@@ -47,8 +47,7 @@ Status launch_tiled(Activation op, DType dtype, const Product& product, const Ca
   if (kernel == nullptr) return Status::compile_failed;
   TiledProduct call{.tiling = tiling, .product = product};
   // The attribute comes first, since it makes the device's context current, which the driver needs.
-  bool ready = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    kMostBlockSharedBytes) == cudaSuccess &&
+  bool ready = allow_shared_bytes(kernel, kMostBlockSharedBytes) == cudaSuccess &&
                map_matrix(call.maps[2], product.x, product.rows, product.hidden, tiling.x_part);
   for (int half = 0; half < 2; ++half)
     ready = ready &&

@@ -3,7 +3,7 @@ if(NOT GPUBENCH_HAS_CUDA)
   return()
 endif()
 
-gpubench_layer(devices USES base core LIBRARIES gpubench_kernels_on_host HOT host
+gpubench_layer(devices USES base core LIBRARIES gpubench_kernels HOT host
                EXCEPT "cuda/(host_only|matrix_rate)")
 target_link_libraries(gpubench_devices PUBLIC CUDA::cudart_static)
 gpubench_tensor_core_objects(gpubench_matrix_rate cuda/matrix_rate.cu)

@@ -161,6 +161,7 @@ std::vector<std::uint8_t> configure(CUpti_RangeProfiler_Object* profiler, Counte
 
 Counters count_with_cupti(int device, const std::function<void()>& prepare,
                           const std::function<void()>& work) {
+  kernels::load_beside(cupti_function("cuptiProfilerInitialize"), "libnvperf_{host,target}.so");
   GPUBENCH_PROFILER(cuptiProfilerInitialize, CUpti_Profiler_Initialize_Params);
   const std::shared_ptr<void> started(nullptr, stop_profiler);
   const std::shared_ptr<CUpti_RangeProfiler_Object> enabled(

@@ -4,7 +4,7 @@
 #include <map>
 
 #ifdef GPUBENCH_HAS_CUDA
-#include <cuda_runtime.h>
+#include "kernels/jit/launch.h"
 #endif
 
 #include "app/bindings/torch/operators.h"
@@ -222,9 +222,12 @@ Reply gpubench_launch_rows(void* kernel, void* arguments, int gpu, [[maybe_unuse
     }
     const std::shared_ptr<void> selection = select_cuda_device(gpu);
 #ifdef GPUBENCH_HAS_CUDA
-    if (cudaLaunchKernel(kernel, blocks, threads, &arguments, 0, static_cast<cudaStream_t>(stream)) !=
-        cudaSuccess)
-      throw ProviderError(cudaGetErrorString(cudaGetLastError()));
+    const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), 0, static_cast<cudaStream_t>(stream)};
+    if (const cudaError_t error = kernels::launch_function(config, kernel, &arguments);
+        error != cudaSuccess) {
+      cudaGetLastError();
+      throw ProviderError(cudaGetErrorString(error));
+    }
 #endif
     return "null";
   });
