@@ -5,10 +5,10 @@ if(POLICY CMP0135)
   cmake_policy(SET CMP0135 NEW)  # Extracted files are as new as the download.
 endif()
 
-#   gpubench_dependency(<package> <least version> TARGET <name> URL <urls> SHA256 <hash> HEADERS <folder> [SOURCES <glob>])
+#   gpubench_dependency(<package> <least version> TARGET <name> URL <url> SHA256 <hash> HEADERS <folder> [SOURCES <glob>])
 # A fetched library's own CMake files are left out, since they would add targets, options and files to install.
 function(gpubench_dependency package version)
-  cmake_parse_arguments(PARSE_ARGV 2 library "" "TARGET;SHA256;HEADERS;SOURCES" "URL")
+  cmake_parse_arguments(PARSE_ARGV 2 library "" "TARGET;URL;SHA256;HEADERS;SOURCES" "")
   if(NOT TARGET ${library_TARGET})
     find_package(${package} ${version} QUIET)
   endif()
@@ -36,14 +36,14 @@ gpubench_dependency(fmt 9 TARGET fmt::fmt HEADERS include SOURCES src/format.cc
   URL https://github.com/fmtlib/fmt/archive/12.2.0.tar.gz
   SHA256 8b852bb5aa6e7d8564f9e81394055395dd1d1936d38dfd3a17792a02bebd7af0)
 gpubench_dependency(nlohmann_json 3.11 TARGET nlohmann_json::nlohmann_json HEADERS include
-  URL https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
-  SHA256 4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
+  URL https://github.com/nlohmann/json/archive/v3.11.3.tar.gz
+  SHA256 0d8ef5af7f9794e3263480193c491549b2ba6cc74bb018906202ada498a79406)
 gpubench_dependency(CLI11 2.1 TARGET CLI11::CLI11 HEADERS include
   URL https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
   SHA256 46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
 gpubench_dependency(ZLIB 1.2 TARGET ZLIB::ZLIB HEADERS . SOURCES *.c
-  URL https://github.com/madler/zlib/releases/download/v1.3.2/zlib-1.3.2.tar.gz https://zlib.net/fossils/zlib-1.3.2.tar.gz
-  SHA256 bb329a0a2cd0274d05519d61c667c062e06990d72e125ee2dfa8de64f0119d16)
+  URL https://github.com/madler/zlib/archive/v1.3.1.tar.gz
+  SHA256 17e88863f3600672ab49182f217281b6fc4d3c762bde361935e436a95214d05c)
 if(TARGET gpubench_ZLIB)
   enable_language(C)
   target_compile_definitions(gpubench_ZLIB PRIVATE HAVE_UNISTD_H)
