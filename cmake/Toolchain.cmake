@@ -42,8 +42,12 @@ if(GPUBENCH_CUDA AND (CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX}))
   set(asked "${CMAKE_CUDA_ARCHITECTURES}$ENV{CUDAARCHS}")
   # The static runtime lets the executable start on a machine with no driver.
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  if(asked STREQUAL "")
+    set(GPUBENCH_CHOOSES_ARCHITECTURES ON CACHE INTERNAL "")
+  endif()
   enable_language(CUDA)
-  if(asked STREQUAL "")  # CMake's own default is older than sm_80.
+  # CMake's own default is older than sm_80. It is in the cache already if an earlier run failed in the line above.
+  if(asked STREQUAL "" OR (GPUBENCH_CHOOSES_ARCHITECTURES AND asked MATCHES "^[0-7][0-9]$"))
     set(architectures ${present})
     if(NOT present)
       set(architectures 90)
@@ -54,6 +58,7 @@ if(GPUBENCH_CUDA AND (CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX}))
     endif()
     set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "CUDA architectures" FORCE)
   endif()
+  unset(GPUBENCH_CHOOSES_ARCHITECTURES CACHE)
   set(CMAKE_CUDA_STANDARD 20)
   if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know that nvcc has C++20.
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -23,7 +23,7 @@ target_include_directories(gpubench_kernel_math INTERFACE
 
 # The headers travel in the library as text, for the kernels that are compiled at run time.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h *.cuh ${PROJECT_SOURCE_DIR}/include/*.h)
-list(FILTER headers EXCLUDE REGEX "/attention|/(plugin|toolkit|launch)[.]h$")
+list(FILTER headers EXCLUDE REGEX "/attention(/[^/]*|[.]h)$|/(plugin|toolkit|launch)[.]h$")
 set(header_texts ${GPUBENCH_GENERATED}/header_texts.cpp)
 list(APPEND headers ${GPUBENCH_GENERATED}/gpubench/activation.h ${GPUBENCH_GENERATED}/kernels/op_list.h)
 add_custom_command(OUTPUT ${header_texts} DEPENDS ${headers} jit/embed.cmake VERBATIM COMMENT "Embedding the kernels"

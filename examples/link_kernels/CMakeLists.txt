@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(link_kernels LANGUAGES CXX)
 
 find_package(gpubench REQUIRED)

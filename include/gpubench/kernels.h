@@ -25,7 +25,7 @@ enum class Status {
   bad_stride,
   bad_pointer,
   bad_parameter,
-  launch_failed,  // cudaGetLastError() has the cause
+  launch_failed,  // cudaGetLastError() has the cause; before CUDA 12.8, only for a prebuilt kernel
   unsupported_head_dim,
   misaligned,
   not_gated,

@@ -54,8 +54,7 @@ Paths installations() {
                    GPUBENCH_BUILD_TOOLKIT};
   // pip puts NVIDIA's packages beside ours. The wheel's command names those that its Python sees elsewhere.
   append(folders, files_matching(folder_of(reinterpret_cast<void*>(&installations)), "/../nvidia/*"));
-  for (const std::string& packages : absolute_folders_in("GPUBENCH_INSTALLED_NVIDIA"))
-    append(folders, files_matching(packages, "/*"));
+  append(folders, absolute_folders_in("GPUBENCH_INSTALLED_NVIDIA"));
   // An active environment, of venv or of conda.
   for (const std::string& programs : absolute_folders_in("PATH"))
     append(folders, files_matching(programs, "/..{/lib/python3*/{site,dist}-packages/nvidia/*,}"));

@@ -125,7 +125,10 @@ std::string digest_of_files(const std::string& paths) {
 }
 
 ProviderError compile_error(const ProgramRun& run) {
-  return ProviderError("it does not compile:\n" + run.output.substr(0, kMostErrorBytes),
+  // A later `pip install torch` changes the runtime's headers, and leaves the extra's nvcc as it is.
+  const bool mixed = run.output.find("toolkit headers are incompatible") != std::string::npos;
+  const std::string hint = mixed ? " (if nvcc came with the extra [nvcc], install that again)" : "";
+  return ProviderError("it does not compile" + hint + ":\n" + run.output.substr(0, kMostErrorBytes),
                        FailureKind::compile);
 }
 

@@ -292,7 +292,8 @@ TEST(Toolkit, IsFoundInPythonsPackagesOfEitherLayout) {
     std::filesystem::create_directories(std::filesystem::path(packages + name).parent_path());
     std::ofstream(packages + name) << name;
   }
-  setenv("GPUBENCH_INSTALLED_NVIDIA", ("relative:" + packages).c_str(), 1);
+  setenv("GPUBENCH_INSTALLED_NVIDIA",
+         ("relative:" + packages + "/cu13:" + packages + "/cu99:" + packages + "/cuda_planted").c_str(), 1);
   EXPECT_THAT(nvidia_program_paths("planted"),
               testing::ElementsAre("planted", packages + "/cu13/bin/planted"));
   const std::vector<std::string> libraries = nvidia_library_paths("planted");

@@ -1,9 +1,9 @@
 # Builds a project of two layers with our CMake functions, and then makes the lower one include the upper.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 file(REMOVE_RECURSE ${WORK})
 file(COPY ${SOURCE}/cmake DESTINATION ${WORK})
 file(WRITE ${WORK}/CMakeLists.txt [[
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(layers LANGUAGES CXX)
 set(GPUBENCH_GENERATED ${PROJECT_BINARY_DIR})
 set(GPUBENCH_UNITY OFF)

@@ -6,13 +6,21 @@ import subprocess
 from program import ROOT
 
 
-def configure(folder, *flags, cards=""):
+def configure(folder, *flags, cards="", source=ROOT):
     (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho {cards}\n")
     (folder / "nvidia-smi").chmod(0o755)
     environment = {name: value for name, value in os.environ.items() if name != "CUDACXX"}
     environment["PATH"] = f"{folder}:{environment['PATH']}"
     # An empty name counts as a search for nvcc that has been made.
-    command = ["cmake", "-S", ROOT, "-B", folder / "build", "-DGPUBENCH_TESTS=OFF", "-DCMAKE_CUDA_COMPILER="]
+    command = [
+        "cmake",
+        "-S",
+        source,
+        "-B",
+        folder / "build",
+        "-DGPUBENCH_TESTS=OFF",
+        "-DCMAKE_CUDA_COMPILER=",
+    ]
     return subprocess.run([*command, *flags], env=environment, capture_output=True, text=True)
 
 
@@ -45,3 +53,18 @@ def test_a_library_that_is_too_old_is_fetched(tmp_path):
     assert run.returncode == 0, run.stderr
     assert "no CLI11 2.1 or later" in run.stdout
     assert f"-isystem {fetched}" in (tmp_path / "build/compile_commands.json").read_text()
+
+
+def test_the_checkouts_path_does_not_change_which_headers_are_embedded(tmp_path):
+    (tmp_path / "attention").symlink_to(ROOT)
+    assert (
+        configure(
+            tmp_path, "-DGPUBENCH_CUDA=OFF", "-GUnix Makefiles", source=tmp_path / "attention"
+        ).returncode
+        == 0
+    )
+    rules = tmp_path / "build/kernels/CMakeFiles/gpubench_kernel_arguments.dir/build.make"
+    (rule,) = (line for line in rules.read_text().splitlines() if "-DHEADERS=" in line)
+    assert (
+        "kernels/card.h" in rule and "kernels/attention/" not in rule and "gpubench/attention.h" not in rule
+    )

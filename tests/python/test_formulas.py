@@ -228,6 +228,14 @@ def test_parameters_are_constants_that_may_steer_python():
     assert "0.1F" in activation_source(with_a_branch, False, {"steep": False})
 
 
+def test_a_formula_may_assert_that_its_arguments_match():
+    def checked(gate, up):
+        assert gate.is_same_size(up)
+        return gate * up * 0.5
+
+    assert "0.5F" in activation_source(checked, True, {})
+
+
 def test_a_threshold_is_rounded_to_the_inputs_dtype_as_pytorch_does():
     assert "gate > 0.100097656F" in activation_source(lambda x: x * (x > 0.1), False, {}, torch.bfloat16)
     assert "gate > 0.1F" in activation_source(lambda x: x * (x.float() > 0.1), False, {}, torch.bfloat16)

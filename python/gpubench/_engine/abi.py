@@ -118,10 +118,13 @@ def engine_table(name: str) -> dict[str, Any]:
     return dict(call_engine("tables")[name])
 
 
-def nvidia_packages() -> list[str]:
-    """The folders of NVIDIA's Python packages, which PyTorch and the extra `nvcc` bring."""
+def nvidia_folders() -> list[str]:
+    """The folders of pip or conda that may hold NVIDIA's `bin` and `lib`, the command's own included."""
     spec = importlib.util.find_spec("nvidia")
-    return list(spec.submodule_search_locations or ()) if spec else []
+    roots = (spec and spec.submodule_search_locations) or ()
+    packages = [str(folder) for root in roots for folder in sorted(Path(root).glob("*/"))]
+    inherited = os.environ.get("GPUBENCH_INSTALLED_NVIDIA", "").split(os.pathsep)
+    return [*filter(None, inherited), *packages, sys.base_prefix]
 
 
 def program_and_environment() -> tuple[Path, dict[str, str]]:
@@ -130,7 +133,7 @@ def program_and_environment() -> tuple[Path, dict[str, str]]:
     program = next(PACKAGE / place for place in places if (PACKAGE / place).is_file())
     # The default of --python. An environment with no PyTorch, as pipx makes, leaves that to `python3`.
     python = sys.executable if importlib.util.find_spec("torch") else ""
-    nvidia = os.pathsep.join(nvidia_packages())
+    nvidia = os.pathsep.join(nvidia_folders())
     return program, os.environ | {"GPUBENCH_INSTALLED_PYTHON": python, "GPUBENCH_INSTALLED_NVIDIA": nvidia}
 
 

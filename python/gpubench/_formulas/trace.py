@@ -27,7 +27,7 @@ _FILLS = {"zeros": 0, "ones": 1, "empty": 0, "empty_strided": 0, "full": None, "
 # Of a tensor's plain attributes, a kernel knows only these. The pattern matches the methods that tell more.
 _KNOWN = ("dtype", "shape", "ndim", "itemsize", "nbytes", "layout", "is_sparse", "is_nested", "is_quantized")
 _ASKS = re.compile(
-    r"_?is_(?!floating_point|complex|signed)|.*(stride$|storage|data_ptr|dim_order|get_device)"
+    r"_?is_(?!floating_point|complex|signed|same_size)|.*(stride$|storage|data_ptr|dim_order|get_device)"
 )
 
 # The dtypes that a kernel can read and write, with the C++ names of the floats.

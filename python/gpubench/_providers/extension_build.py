@@ -25,7 +25,7 @@ from unittest import mock
 
 import torch
 
-from gpubench._engine.abi import end_with_parent, nvidia_packages
+from gpubench._engine.abi import end_with_parent, nvidia_folders
 from gpubench._engine.errors import ProviderError
 from gpubench._providers.extension_headers import lean_headers, prologue
 from gpubench._user_op.digest import short_hash
@@ -165,7 +165,7 @@ def cuda_home() -> str | None:
 
     if cpp_extension.CUDA_HOME is None and torch.version.cuda:
         package = f"cu{torch.version.cuda.partition('.')[0]}"
-        homes = (Path(folder, package) for folder in nvidia_packages())
+        homes = (folder for folder in map(Path, nvidia_folders()) if folder.name == package)
         cpp_extension.CUDA_HOME = next((str(home) for home in homes if (home / "bin/nvcc").exists()), None)
     return cpp_extension.CUDA_HOME
 
