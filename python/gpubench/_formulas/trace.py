@@ -181,6 +181,8 @@ class Tracer(TorchDispatchMode):
             # Where autograd is off, PyTorch does not take these apart itself.
             with self:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
+        if name == "is_same_size":
+            return args[0].shape == args[1].shape
         if func is torch.ops.aten.view.dtype:
             raise self.origin.refusal("reads the bits of one dtype as another")
         if (fill := name.removeprefix("new_").removesuffix("_like")) in _FILLS:
