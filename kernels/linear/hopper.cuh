@@ -43,8 +43,11 @@ __device__ inline void publish_barriers(bool in_cluster) {
   if (in_cluster) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-__device__ inline void prefetch(const TensorMap& map) {
+// Before CUDA 12.6, ptxas drops the map's offset among the kernel's parameters, and the prefetch then faults.
+__device__ inline void prefetch([[maybe_unused]] const TensorMap& map) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1206
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+#endif
 }
 
 __device__ inline void prefetch_bytes(const char* from, int bytes) {
