@@ -51,14 +51,6 @@ def _seeded_torch() -> None:
         torch.manual_seed(0)
 
 
-@pytest.fixture(autouse=True)
-def _card_memory_returned():
-    """A full check's huge case would stay in PyTorch's cache, while the other workers need the memory."""
-    yield
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-
-
 @pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs the test once on each device. `cli` follows it."""

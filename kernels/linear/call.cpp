@@ -43,10 +43,10 @@ Status check_block_fp8(Output y, Extent extent, const Quantization& how) {
 }  // namespace
 
 bool are_linear_sizes(Extent extent, std::int64_t hidden) {
-  constexpr std::int64_t kMostElements = std::int64_t{1} << 38;  // of y, so that an int counts its tiles
+  constexpr std::int64_t kMostOfY = std::int64_t{1} << 38;  // so that an int counts its tiles
   return hidden > 0 && hidden % 8 == 0 && extent.width % 8 == 0 &&
          std::max({extent.rows, extent.width, hidden}) <= kMostLinearSize &&
-         extent.rows * extent.width <= kMostElements;
+         extent.rows * extent.width <= kMostOfY;
 }
 
 Status make_product(Activation op, Parameters parameters, Extent extent, const Linear& linear, Output y,

@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include "kernels/jit/jit.h"
+#include "kernels/jit/toolkit.h"
 #include "kernels/launch.cuh"
 #include "kernels/linear/call.h"
 #include "kernels/linear/tuning.h"
@@ -11,20 +12,9 @@
 namespace gpubench::kernels {
 namespace {
 
-// The library does not link the driver.
-decltype(&cuTensorMapEncodeTiled) find_map_encoder() {
-  void* found = nullptr;
-#if CUDART_VERSION >= 12050
-  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault);
-#else
-  cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &found, cudaEnableDefault);
-#endif
-  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
-}
-
 // For copies of one slice of `box_rows` rows.
 bool map_matrix(TensorMap& map, Source matrix, int rows, int hidden, int box_rows) {
-  static const auto encode = find_map_encoder();
+  static auto* const encode = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   const cuuint64_t sizes[] = {static_cast<cuuint64_t>(hidden), static_cast<cuuint64_t>(rows)};
   const auto stride = static_cast<cuuint64_t>(matrix.row_bytes);
   const cuuint32_t box[] = {kSliceDepth, static_cast<cuuint32_t>(box_rows)};

@@ -74,6 +74,12 @@ class OwnSettings {
     }
   }
 
+  void step(const std::function<void()>& work) {
+    begin();
+    within_step(work);
+    end();
+  }
+
  private:
   ProcessSettings own_;
   ProcessSettings before_;
@@ -96,14 +102,10 @@ std::shared_ptr<OwnSettings> settings_of(const std::string& owner, bool stays_lo
 Provider kept_apart(const std::string& owner, bool stays_loaded, const std::function<Provider()>& load) {
   const std::shared_ptr<OwnSettings> own = settings_of(owner, stays_loaded);
   Provider provider;
-  own->begin();
-  own->within_step([&] { provider = load(); });
-  own->end();
+  own->step([&] { provider = load(); });
   return [own, provider](const Problem& problem, Device& device) {
     Prepared prepared;
-    own->begin();
-    own->within_step([&] { prepared = provider(problem, device); });
-    own->end();
+    own->step([&] { prepared = provider(problem, device); });
     if (auto* launcher = std::get_if<Launcher>(&prepared)) {
       launcher->around_step = [own, inner = launcher->around_step](bool begins) {
         if (begins) own->begin();
