@@ -43,6 +43,16 @@ def test_columns_that_were_asked_for_stay(cli):
     assert {"GB/s", "p20–p80", "ULP"} <= set(heading_words(asked))
 
 
+def test_a_provider_with_wrong_values_in_many_cases_has_three_messages_and_a_count(cli):
+    def wrong(provider, tokens, failure="values"):
+        return failed(provider, tokens=tokens) | {"failure": failure, "message": f"{provider}'s {tokens}."}
+
+    rows = [*(wrong("a", tokens) for tokens in range(1, 8)), wrong("a", 8, "bounds"), wrong("b", 8)]
+    text = words(report(cli, rows))
+    assert re.findall(r"wrong: (\w)'s (\d)", text) == [*(("a", n) for n in "1238"), ("b", "8")]
+    assert "a at 4x14336 and 3 more: wrong values too" in text
+
+
 def test_a_long_id_wraps_and_loses_nothing(cli):
     rows = [timed("fused", 4, op="an_op_with_a_name_that_is_quite_long")]
     text = cli.run("compare", saved(cli, rows, "old.json"), saved(cli, rows, "new.json"))

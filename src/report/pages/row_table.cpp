@@ -125,9 +125,14 @@ class Remarks {
 };
 
 std::vector<Cell> notes_for(const RowGroup& group, const Settings& settings) {
+  // One fault gives other values in every case, so a folder of candidates would print pages of them.
+  constexpr int kMostWrongValues = 3;
+  std::unordered_map<std::string, int> wrong_values;
   Remarks remarks;
   for (const Row* row : group.rows) {
-    if (row->status != Status::ok)
+    if (row->failure == FailureKind::values && ++wrong_values[row->provider] > kMostWrongValues)
+      remarks.add(*row, "wrong values too; the JSON has each message", tone_of(row->status));
+    else if (row->status != Status::ok)
       remarks.add(*row, name_of(row->status) + ": " + row->message, tone_of(row->status));
     if (!row->doubt().empty()) remarks.add(*row, "cannot tell: " + row->doubt(), Tone::plain);
     for (const auto& [property, observation] : row->properties) {
