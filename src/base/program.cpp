@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,7 +14,6 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/names.h"
 
 namespace gpubench {
@@ -152,6 +153,16 @@ ProgramRun run_program(std::vector<std::string> command) {
   const int status = wait_for_end(child);
   run.succeeded = WIFEXITED(status) && WEXITSTATUS(status) == 0;
   return run;
+}
+
+// The lock is an abstract socket's name, which needs no folder that all users share. Nothing listens on it.
+std::optional<Descriptor> try_lock(const std::string& name) {
+  Descriptor lock(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  ("gpubench/" + name).copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  if (bind(lock.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) return lock;
+  if (errno == EADDRINUSE) return std::nullopt;
+  return Descriptor();
 }
 
 }  // namespace gpubench

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "base/files.h"
+
 namespace gpubench {
 
 // An executable file, by its path or else on PATH.
@@ -36,6 +38,10 @@ ProgramRun run_program(std::vector<std::string> command);
 
 // For exec and spawn. It points into `command`.
 std::vector<char*> argument_pointers(std::vector<std::string>& command);
+
+// Takes a lock that all of the machine's processes see, until the descriptor closes. Gives nothing if another
+// holds it, and an empty descriptor if the system has no such locks.
+std::optional<Descriptor> try_lock(const std::string& name);
 
 // Empty if the variable is not set.
 std::string environment(const char* name);

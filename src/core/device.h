@@ -123,6 +123,7 @@ class Device {
   virtual ~Device() = default;
 
   virtual const DeviceInfo& info() const = 0;
+  virtual std::string identity() const { return "host"; }  // the same in every process, unlike its index
   virtual std::optional<DeviceState> state() = 0;
   // The process that judges users' ops is idle during timing, so state() does not count it as another.
   void share_with_judge() { has_judge_ = true; }

@@ -1,8 +1,10 @@
 #include "run/case_runner.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/error.h"
+#include "base/program.h"
 #include "run/explain/explain.h"
 #include "run/timing/in_context.h"
 #include "run/timing/timing.h"
@@ -259,25 +261,38 @@ void CaseRunner::check_hard_cases(const Op& op, const Case& point, std::vector<P
     check_hard_case(op, hard, alignment, results);
     if (hard.offset != 0) alignment = 1;
   }
-  if (!results.empty()) check_huge_case(op, point, results);
+  if (settings_.huge_check && device_.info().id.kind != DeviceKind::host) {
+    if (const std::optional<Case> huge = op.huge_case(point))
+      check_hard_case(op, *huge, std::nullopt, results);
+  }
+  hard_arena_.release();
   for (PendingRow& row : rows) {
     if (!row.running()) continue;
     row.record(hard_results_.try_emplace(key_of(row), results[&row]).first->second);
   }
 }
 
-void CaseRunner::check_huge_case(const Op& op, const Case& point, HardResults& results) {
-  const std::optional<Case> huge = op.huge_case(point);
-  if (!huge || !settings_.huge_check || device_.info().id.kind == DeviceKind::host) return;
-  check_hard_case(op, *huge, std::nullopt, results);
-  hard_arena_.release();
+// Runs that share a card would otherwise fill it together, and then skip their huge cases or fail to start.
+// The wait has a limit, since the holder may be a stopped process.
+Descriptor CaseRunner::wait_for_memory_lock() {
+  const double deadline_ms = steady_now_ms() + 1000 * settings_.timeout_s;
+  while (true) {
+    if (std::optional<Descriptor> lock = try_lock(device_.identity())) return std::move(*lock);
+    if (steady_now_ms() > deadline_ms) return {};
+    log_.during({}, [] { std::this_thread::sleep_for(std::chrono::milliseconds(20)); });
+  }
 }
 
 void CaseRunner::check_hard_case(const Op& op, const Case& hard, std::optional<std::int64_t> fence_alignment,
                                  HardResults& results) {
   if (std::ranges::none_of(results, [](const auto& entry) { return entry.first->running(); })) return;
+  constexpr int kLargeShareOfMemory = 32;
+  std::optional<Descriptor> lock;
   try {
-    const std::unique_ptr<Oracle> oracle = open_oracle(op, op.resolve(hard));
+    const Problem problem = op.resolve(hard);
+    if (Placement(problem).bytes(1) > device_.info().memory_bytes / kLargeShareOfMemory)
+      lock = wait_for_memory_lock();
+    const std::unique_ptr<Oracle> oracle = open_oracle(op, problem);
     CaseMemory memory(device_, hard_arena_, oracle->problem(), 1);
     Checker checker = checker_for(memory, *oracle);
     for (auto& [row, result] : results)
@@ -286,6 +301,7 @@ void CaseRunner::check_hard_case(const Op& op, const Case& hard, std::optional<s
   } catch (const OutOfMemory&) {
     for (auto& [row, result] : results) result.without_memory.push_back(op.case_id(hard));
   }
+  if (lock) hard_arena_.release();
 }
 
 void CaseRunner::check_hard_row(PendingRow& row, const Problem& problem, Checker& checker,

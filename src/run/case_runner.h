@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/files.h"
 #include "check/checker.h"
 #include "core/op.h"
 #include "run/pending_row.h"
@@ -77,7 +78,7 @@ class CaseRunner {
   void check_other_inputs(const Oracle& oracle, Checker& checker, std::vector<PendingRow>& rows);
   void watch_kernels(Checker& checker, std::vector<PendingRow>& rows);
   void check_hard_cases(const Op& op, const Case& point, std::vector<PendingRow>& rows);
-  void check_huge_case(const Op& op, const Case& point, HardResults& results);
+  Descriptor wait_for_memory_lock();
   void check_hard_case(const Op& op, const Case& hard, std::optional<std::int64_t> fence_alignment,
                        HardResults& results);
   void check_hard_row(PendingRow& row, const Problem& problem, Checker& checker,

@@ -5,6 +5,7 @@
 
 #include "app/selftest/selftest.h"
 #include "base/error.h"
+#include "base/program.h"
 #include "providers/python/callbacks.h"
 #include "run/timing/timing.h"
 #include "run/workers/supervisor.h"
@@ -101,6 +102,45 @@ TEST_P(Runner, SkipsACaseThatIsTooBigAndGoesOn) {
   EXPECT_EQ(big.status, Status::skipped);
   EXPECT_THAT(big.message, testing::MatchesRegex("needs 105.6 TB of memory, and .* is free"));
   expect_right(runner.run(*catalogue()->find("silu"), make_case("silu", {2, 2}), {builtin("fused")}));
+}
+
+// The host, with so little memory that every hard case is a large one.
+class SharedDevice : public OnDevice {
+ protected:
+  DeviceKind kind() const override { return DeviceKind::host; }
+
+  // Says for each case that the provider got whether the device's lock was taken.
+  std::vector<bool> check(double timeout_s, const ActivityLog::Listener& listener) {
+    const_cast<DeviceInfo&>(device().info()).memory_bytes = 0;
+    std::vector<bool> locked;
+    const Provider provider = [&](const Problem& problem, Device& on) {
+      locked.push_back(!try_lock(on.identity()));
+      return builtin("naive").provider(problem, on);
+    };
+    const Case point = make_case("clamp_position", {8}, DType::int32);
+    CaseRunner runner(device(), {.timed = false, .full_check = true, .timeout_s = timeout_s}, {listener});
+    expect_right(runner.run(op_of(point), point, {{"mine", provider}}));
+    return locked;
+  }
+};
+
+TEST_F(SharedDevice, LargeHardCasesWaitForAnotherRunButNotForEver) {
+  const std::vector<bool> alone = check(60, {});
+  EXPECT_FALSE(alone.front());
+  EXPECT_TRUE(alone.back());
+
+  std::optional<Descriptor> other_run = try_lock(device().identity());
+  ASSERT_TRUE(other_run);
+  EXPECT_EQ(check(0.01, {}).size(), alone.size());
+
+  // Only a wait announces the harness's own work so many times in a row.
+  int idle = 0;
+  check(60, [&](const Activity& activity) {
+    idle = activity.provider ? 0 : idle + 1;
+    if (idle == 20) other_run.reset();
+  });
+  EXPECT_FALSE(other_run);
+  EXPECT_TRUE(try_lock(device().identity()));
 }
 
 TEST(PendingRow, OwnsAFaultThatItsProviderReportedAsAnError) {

@@ -38,6 +38,7 @@ class CudaDevice : public Device {
   }
 
   const DeviceInfo& info() const override { return info_; }
+  std::string identity() const override { return uuid_of(info_.id.index); }
   std::optional<DeviceState> state() override { return nvml_.state(has_judge_ ? 2 : 1); }
   int sm_clock_mhz() override { return nvml_.sm_clock_mhz(); }
   std::optional<double> energy_mj() override { return nvml_.energy_mj(); }

@@ -30,20 +30,6 @@ constexpr std::array<std::pair<unsigned long long, const char*>, 5> kThrottleRea
      {0x40, "hardware temperature"},
      {0x80, "power brake"}}};
 
-// A MIG instance's UUID, as NVML spells it. Only version 2 of cuDeviceGetUuid is documented to give it.
-std::string mig_uuid(int cuda_device) {
-  auto* get_device = kernels::driver_function<int(int*, int)>("cuDeviceGet");
-  auto* get_uuid = kernels::driver_function<int(unsigned char*, int)>("cuDeviceGetUuid_v2");
-  int device = 0;
-  std::array<unsigned char, 16> bytes{};
-  if (get_uuid == nullptr || get_device(&device, cuda_device) != 0 || get_uuid(bytes.data(), device) != 0)
-    return "";
-  std::string text = "MIG-";
-  for (std::size_t i = 0; i < bytes.size(); ++i)
-    text += fmt::format("{}{:02x}", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", bytes.at(i));
-  return text;
-}
-
 // cuBLAS's constants, because a toolkit may come without its headers.
 constexpr int kNotTransposed = 0;
 constexpr int kTransposed = 1;
@@ -74,6 +60,20 @@ int Nvml::call(const char* name, Arguments... arguments) const {
 }
 
 // NVML numbers cards in its own order, so the bus address is what names ours.
+// Only version 2 of cuDeviceGetUuid is documented to give a MIG instance's own.
+std::string uuid_of(int cuda_device) {
+  auto* get_device = kernels::driver_function<int(int*, int)>("cuDeviceGet");
+  auto* get_uuid = kernels::driver_function<int(unsigned char*, int)>("cuDeviceGetUuid_v2");
+  int device = 0;
+  std::array<unsigned char, 16> bytes{};
+  if (get_uuid == nullptr || get_device(&device, cuda_device) != 0 || get_uuid(bytes.data(), device) != 0)
+    return "";
+  std::string text;
+  for (std::size_t i = 0; i < bytes.size(); ++i)
+    text += fmt::format("{}{:02x}", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", bytes.at(i));
+  return text;
+}
+
 Nvml::Nvml(int cuda_device) : library_({"libnvidia-ml.so.1"}) {
   std::array<char, 32> bus{};
   if (call("nvmlInit_v2") != kSuccess ||
@@ -92,8 +92,8 @@ void* Nvml::find_instance(int cuda_device) const {
   if (call("nvmlDeviceGetMigMode", card_, &mode, &pending_mode) != kSuccess || mode != kMigEnabled)
     return card_;
   void* instance = nullptr;
-  return call("nvmlDeviceGetHandleByUUID", mig_uuid(cuda_device).c_str(), &instance) == kSuccess ? instance
-                                                                                                 : nullptr;
+  const std::string name = "MIG-" + uuid_of(cuda_device);
+  return call("nvmlDeviceGetHandleByUUID", name.c_str(), &instance) == kSuccess ? instance : nullptr;
 }
 
 std::string Nvml::driver_version() const {

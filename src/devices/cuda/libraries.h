@@ -12,6 +12,9 @@
 
 namespace gpubench {
 
+// A card's UUID, or its MIG instance's, as NVML spells it after the prefix.
+std::string uuid_of(int cuda_device);
+
 // Read-only queries of the driver's management library. Where it is missing they give nothing.
 class Nvml {
  public:
