@@ -158,6 +158,7 @@ ProgramRun run_program(std::vector<std::string> command) {
 // The lock is an abstract socket's name, which needs no folder that all users share. Nothing listens on it.
 std::optional<Descriptor> try_lock(const std::string& name) {
   Descriptor lock(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!lock) return lock;
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   ("gpubench/" + name).copy(&address.sun_path[1], sizeof address.sun_path - 1);
   if (bind(lock.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) return lock;
