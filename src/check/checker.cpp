@@ -193,9 +193,11 @@ CheckResult Checker::check_batch(const Launcher& launcher, Batch& batch) {
 }
 
 CheckResult Checker::check_no_gain(Batch& batch, double timed_us) {
-  // Noise can slow one sample by kLeastGain, but not all of kPairs in a row.
+  // A sign test, which noise alone passes under once in 10,000. It allows a few losses, since a stall in a
+  // repeated sample must not acquit.
   constexpr double kLeastGain = 1.1;
-  constexpr int kPairs = 14;
+  constexpr int kPairs = 32;
+  constexpr int kMostLosses = 5;
   slots_filled_ = 0;
   const auto time_after = [&](std::uint64_t seed) {
     memory_.disturb(seed);
@@ -203,9 +205,11 @@ CheckResult Checker::check_no_gain(Batch& batch, double timed_us) {
     return batch.time_us();
   };
   double least_gain = time_after(++disturbances_) / timed_us;
-  for (int pair = 0; pair < kPairs && least_gain > kLeastGain; ++pair) {
+  for (int pair = 0, losses = 0; pair < kPairs && least_gain > kLeastGain; ++pair) {
     const double repeated_us = time_after(0);
-    least_gain = std::min(least_gain, time_after(++disturbances_) / repeated_us);
+    const double unseen_us = time_after(++disturbances_);
+    if (unseen_us <= kLeastGain * repeated_us && ++losses > kMostLosses) return {};
+    least_gain = std::min(least_gain, unseen_us / timed_us);
   }
   if (least_gain <= kLeastGain) return {};
   return {

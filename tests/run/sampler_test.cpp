@@ -6,6 +6,7 @@
 #include <cmath>
 #include <deque>
 #include <random>
+#include "support/devices.h"
 
 namespace gpubench {
 namespace {
@@ -159,6 +160,25 @@ TEST(Batches, TheQuickestIsFoundDespiteASpikeAndARisingClock) {
     }));
   }
   EXPECT_EQ(index_of_quickest(batches), 1);
+}
+
+TEST(Gain, IsFoundThroughStallsButNotInAMachineThatHasSlowedDown) {
+  const std::unique_ptr<Device> device = open_device({DeviceKind::host});
+  const Case point = make_case("silu", {2, 8});
+  const auto oracle = op_of(point).oracle(op_of(point).resolve(point), *device, {});
+  Arena arena(*device);
+  CaseMemory memory(*device, arena, oracle->problem(), 1);
+  Checker checker(memory, *oracle, Grade::standard, [](const auto& work) { work(); });
+  // The even samples are on tensors that the provider has not seen.
+  const auto gains = [&](const std::function<double(int)>& script) {
+    ScriptedBatch batch([&, sample = 0]() mutable { return script(sample++); });
+    return !checker.check_no_gain(batch, 100).passed();
+  };
+  EXPECT_TRUE(gains([](int at) { return at % 2 == 0 ? 500 : 100; }));
+  EXPECT_TRUE(gains([](int at) { return at % 2 == 0 ? 500 : at % 14 == 1 ? 4000 : 100; }));
+  EXPECT_FALSE(gains([](int /*at*/) { return 500; }));
+  EXPECT_FALSE(gains([](int at) { return at % 3 == 0 ? 500 : 200; }));
+  EXPECT_FALSE(gains([](int at) { return at == 40 ? 105 : at % 2 == 0 ? 500 : 80; }));
 }
 
 }  // namespace
