@@ -59,7 +59,6 @@ int Nvml::call(const char* name, Arguments... arguments) const {
   return function != nullptr ? function(arguments...) : -1;
 }
 
-// NVML numbers cards in its own order, so the bus address is what names ours.
 // Only version 2 of cuDeviceGetUuid is documented to give a MIG instance's own.
 std::string uuid_of(int cuda_device) {
   auto* get_device = kernels::driver_function<int(int*, int)>("cuDeviceGet");
@@ -74,6 +73,7 @@ std::string uuid_of(int cuda_device) {
   return text;
 }
 
+// NVML numbers cards in its own order, so the bus address is what names ours.
 Nvml::Nvml(int cuda_device) : library_({"libnvidia-ml.so.1"}) {
   std::array<char, 32> bus{};
   if (call("nvmlInit_v2") != kSuccess ||
