@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 MUTANTS = Path(__file__).with_name("mutants.py")
 BRIEFLY = ("--iters", 6, "--warmup", 0)
 
@@ -99,6 +101,10 @@ def test_the_hard_cases_catch_faults_that_ordinary_inputs_hide(cli, device, with
     assert not_caught(rows, "hard case") == {}
 
 
+# Eager PyTorch's temporaries on the huge cases take nearly all of a card's memory.
+@pytest.mark.parametrize(
+    "device", ["host", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.serial])]
+)
 def test_each_honest_kernel_earns_its_grade(cli, device, with_torch):
     cases = {name: sweep for name, (sweep, _) in HONEST.items()}
     rows = rows_of(cli, cases, *BRIEFLY, "--check", "full", "--accuracy", "loose", *with_torch)

@@ -105,7 +105,8 @@ def test_each_planted_fault_costs_its_own_row(cli, device):
     faults = GPU_FAULTS if device == "cuda" else FAULTS
     source = write_source(cli, "faulty", (ROOT / "tests/support/faulty.cu").read_text())
     tuning = ("--tune", f"FAULT=none,{','.join(faults)}")
-    rows = cli.rows(*RELU2, "--providers", f"f={source},fused", *tuning, "--timeout", 2)
+    timeout = 10 if device == "cuda" else 2  # A short step can take seconds on a card that other tests share.
+    rows = cli.rows(*RELU2, "--providers", f"f={source},fused", *tuning, "--timeout", timeout)
     for name, (status, fragment) in faults.items():
         row = rows[f"f[FAULT={name}]"]
         assert row["status"] == status, row

@@ -39,6 +39,12 @@ assert shared.POWER == 2 and not hasattr(colorsys, "added")
 assert os.path.sameopenfile(1, 2)
 warnings.warn("only a warning")
 """
+RINGS_A_PENDING_ALARM = """
+import signal
+if signal.alarm(0):
+    open("rang", "w").close()
+    signal.raise_signal(signal.SIGALRM)
+"""
 
 RELU2 = """
 #include <csignal>
@@ -75,6 +81,7 @@ class Server:
     def outcome(self, provider, **request):
         (row,) = self.ask(providers=provider, **request)["results"]
         self.message = row.get("message", "")
+        print(provider, outcome(row), self.message)  # pytest shows it with a failure.
         return outcome(row)
 
 
@@ -135,8 +142,9 @@ def test_a_served_python_candidate_is_never_stale_and_costs_only_its_own_row(cli
     defines = "import torch\nkept = torch.library.define('mine::square', '(Tensor x) -> Tensor')\n" + SQUARE
     assert [judge(defines), judge_again()] == ["ok", "ok"]
     # The alarm of an earlier candidate goes off in the next one's step.
-    assert judge("import signal\nsignal.alarm(1)\n" + SQUARE) == "ok"
-    assert judge("import time\ntime.sleep(1)\n" + SQUARE) == "ok"
+    assert judge("import signal\nsignal.alarm(3600)\n" + SQUARE) == "ok"
+    assert judge(RINGS_A_PENDING_ALARM + SQUARE) == "ok"
+    assert (cli.folder / "rang").exists()
 
     assert judge("import os, sys\nif os.fork() == 0:\n    sys.exit()\nos.wait()\n" + SQUARE) == "ok"
     for change in LASTING_CHANGES:
